@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.26)
+project(pyinterp VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+option(PYINTERP_WERROR "Treat warnings as errors" OFF)
+set(PYINTERP_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread or address,undefined")
+
+find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             OPTIONAL_COMPONENTS Development.Embed)
+find_package(Threads REQUIRED)
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+add_compile_options(-Wall -Wextra -fno-semantic-interposition -fno-plt -fno-math-errno)
+if(PYINTERP_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PYINTERP_SANITIZE)
+  add_compile_options(-fsanitize=${PYINTERP_SANITIZE} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${PYINTERP_SANITIZE})
+endif()
+
+# The build tree has the wheel's layout: modules in pyinterp/, libraries in pyinterp/lib/.
+set(PYINTERP_PACKAGE_DIR ${CMAKE_BINARY_DIR}/pyinterp)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PYINTERP_PACKAGE_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/lib")
+
+add_subdirectory(csrc)

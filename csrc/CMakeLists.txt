@@ -1,0 +1,33 @@
+# One library holds everything below the Python line, so that all its users see one dispatcher.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp dispatch/*.cpp kernels/*.cpp graph/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/kernels/cpu/")
+add_library(pyinterp_core SHARED ${core_sources})
+target_include_directories(pyinterp_core
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:pyinterp/include>
+  PRIVATE .)
+target_compile_features(pyinterp_core PUBLIC cxx_std_20)
+target_link_libraries(pyinterp_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(pyinterp_core PRIVATE -Wl,-Bsymbolic-functions -Wl,--no-undefined)
+
+# Compiles inner loops for one instruction set. Baseline is linked first, so that the linker keeps
+# its copy of any inline function that the sets share.
+function(add_cpu_loops isa sources)
+  if(sources)
+    add_library(loops_${isa} OBJECT ${sources})
+    target_include_directories(loops_${isa} PRIVATE include .)
+    target_compile_definitions(loops_${isa} PRIVATE PYINTERP_ISA=${isa})
+    target_compile_options(loops_${isa} PRIVATE -O3 -fno-trapping-math ${ARGN})
+    target_sources(pyinterp_core PRIVATE $<TARGET_OBJECTS:loops_${isa}>)
+  endif()
+endfunction()
+
+file(GLOB_RECURSE loops CONFIGURE_DEPENDS kernels/cpu/*.cpp)
+file(GLOB wide_loops CONFIGURE_DEPENDS kernels/cpu/nn/*.cpp)
+add_cpu_loops(Baseline "${loops}")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT PYINTERP_SANITIZE)
+  add_cpu_loops(AVX2 "${loops}" -mavx2 -mfma -mf16c)
+  add_cpu_loops(AVX512 "${wide_loops}" -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+endif()
+
+install(TARGETS pyinterp_core EXPORT pyinterp LIBRARY DESTINATION pyinterp/lib)
+install(DIRECTORY include DESTINATION pyinterp)

@@ -1,0 +1,103 @@
+// Operators, kernels, and calls through the dispatcher.
+#pragma once
+
+#include <array>
+
+#include "pyinterp/boxing.h"
+#include "pyinterp/dispatch_key.h"
+
+namespace pyinterp {
+
+class OperatorEntry;
+
+/// One definition of an operator. A name that is defined again gets a new Operator.
+class Operator : public std::enable_shared_from_this<Operator> {
+ public:
+  Operator(Schema schema, Site site, OperatorEntry& entry, int64_t owner);
+
+  const Schema& schema() const { return schema_; }
+  /// "aten::add.Tensor"
+  const std::string& name() const { return name_; }
+  const Site& site() const { return site_; }
+
+  /// Calls it as the calling interpreter, with one value for every argument of the schema. The
+  /// result is None for no returns, and a Tuple for several.
+  Value call(Args args) const;
+  /// Calls the highest of `keys`, without looking at the arguments or the thread.
+  Value redispatch(DispatchKeySet keys, Args args) const;
+
+  OperatorEntry& entry() const { return entry_; }
+  /// The id of the context that defined it; 0 for the base.
+  int64_t owner() const { return owner_; }
+  bool defined() const { return defined_.load(std::memory_order_relaxed); }
+  void undefine() { defined_ = false; }
+
+ private:
+  OperatorEntry& entry_;
+  int64_t owner_;
+  std::atomic<bool> defined_{true};
+  Schema schema_;
+  std::string name_;
+  Site site_;
+};
+
+/// The operator "ns::name.overload" as the calling interpreter sees it, or null.
+std::shared_ptr<const Operator> find_operator(std::string_view name);
+/// The overloads of "ns::name" that the calling interpreter sees, in the order of definition.
+std::vector<std::shared_ptr<const Operator>> find_overloads(std::string_view name);
+/// Every operator that the calling interpreter sees, sorted by name.
+std::vector<std::shared_ptr<const Operator>> list_operators();
+
+/// What runs for an operator on a key.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// The highest of `keys` is the key being run. The result owns its contents.
+  virtual Value call(const Operator& op, DispatchKeySet keys, Args args) const = 0;
+  /// Whether it can serve an operator with this schema.
+  virtual bool matches(const Schema&) const { return true; }
+};
+
+/// Registered as a kernel or a fallback, it makes calls skip the key.
+std::shared_ptr<const Kernel> fallthrough_kernel();
+
+/// A name to call from C++: `static const Op mm("aten::mm"); Tensor c = mm(a, b);`
+/// Each call reaches whatever the calling interpreter has under that name, and takes no lock.
+class Op {
+ public:
+  /// `name` must outlive the Op.
+  explicit constexpr Op(const char* name) : name_(name) {}
+
+  /// Missing trailing arguments take their defaults.
+  Value call_boxed(Args args) const;
+
+  template <class Result = Tensor, class... Ts>
+  Result call(const Ts&... args) const {
+    const std::array<Value, sizeof...(Ts)> boxed{box(args)...};
+    if constexpr (std::is_void_v<Result>) {
+      call_boxed(boxed);
+    } else if constexpr (std::same_as<Result, Value>) {
+      return call_boxed(boxed);
+    } else if constexpr (std::same_as<Result, Tensor>) {
+      return call_boxed(boxed).to_tensor();
+    } else {
+      return Box<Result>::from(call_boxed(boxed));
+    }
+  }
+  template <class... Ts>
+  Tensor operator()(const Ts&... args) const {
+    return call<Tensor>(args...);
+  }
+
+  /// Whether a call on plain CPU tensors would reach the built-in kernel and nothing else: the
+  /// caller has no handler, mode, autocast or trace in the way. Only then may a fused or short-cut
+  /// path skip this operator.
+  bool unobserved() const;
+
+ private:
+  OperatorEntry& entry() const;
+  const char* name_;
+  mutable std::atomic<OperatorEntry*> entry_{nullptr};
+};
+
+}  // namespace pyinterp
