@@ -13,6 +13,8 @@ namespace pyinterp {
 using IntSpan = std::span<const int64_t>;
 
 void append(std::string& out, std::string_view text);
+/// Without this, a literal would convert to a Scalar as readily as to text.
+inline void append(std::string& out, const char* text) { out += text; }
 void append(std::string& out, double number);
 /// Appends a shape, as in "(2, 3)".
 void append(std::string& out, IntSpan shape);
