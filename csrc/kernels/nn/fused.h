@@ -1,0 +1,50 @@
+// Several operators in one pass, for a caller that observes none of them (see Op::unobserved).
+//
+// Each function takes plain float32 CPU tensors whose shapes fit exactly. For anything else it
+// returns an undefined tensor and does nothing: the caller then runs the operators one by one,
+// which handle the case or report it. None of them writes to an argument.
+#pragma once
+
+#include "kernels/nn/loops.h"
+#include "pyinterp/boxing.h"
+
+namespace pyinterp::nn {
+
+/// What follows a product: `activation(result + residual)`. The residual has the result's shape.
+struct Epilogue {
+  OptionalTensor residual = std::nullopt;
+  Activation activation = Activation::None;
+};
+
+/// `linear(input, weight, bias)` for a weight of (n, k), or `addmm(bias, input, weight)` for one of
+/// (k, n). The input is (..., k) and the bias (n). The result is contiguous.
+enum class WeightOrder : uint8_t { Linear, Addmm };
+Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order,
+                    OptionalTensor bias, const Epilogue& epilogue);
+
+/// `layer_norm(input + residual)` over the last dimension. The result is contiguous.
+Tensor fused_add_layer_norm(const Tensor& input, const Tensor& residual, OptionalTensor weight,
+                            OptionalTensor bias, double eps);
+
+/// scaled_dot_product_attention on (batch, heads, tokens, features), without dropout. The mask is
+/// bool or float32. With `tokens_first`, the result's transpose(1, 2) is contiguous; without it,
+/// the result is. Keys and values may have fewer heads only with `enable_gqa`.
+Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                       OptionalTensor mask, bool is_causal, std::optional<double> scale,
+                       bool enable_gqa, bool tokens_first);
+
+/// Batch normalisation with running statistics. It is skipped if `mean` is absent.
+struct BatchNorm {
+  OptionalTensor weight = std::nullopt, bias = std::nullopt;
+  OptionalTensor mean = std::nullopt, variance = std::nullopt;
+  double eps = 1e-5;
+};
+
+/// A batched convolution that is not transposed, then `norm`, then `epilogue`. Convolutions and
+/// pooling compute with channels last, so a chain of them is fastest if each leaves its result so.
+/// Without `channels_last`, the result is contiguous.
+Tensor fused_convolution(const Tensor& input, const Tensor& weight, OptionalTensor bias,
+                         IntSpan stride, IntSpan padding, IntSpan dilation, int64_t groups,
+                         const BatchNorm& norm, const Epilogue& epilogue, bool channels_last);
+
+}  // namespace pyinterp::nn
