@@ -1,0 +1,85 @@
+#include "pyinterp/storage.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace pyinterp {
+namespace {
+
+constexpr size_t kAlignment = 64;
+
+// The kernel would grant more than this, and kill the process when the pages are touched.
+void check_machine_has(int64_t nbytes) {
+  static const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  PYINTERP_CHECK_AS(Memory, nbytes <= physical, "cannot allocate ", nbytes,
+                    " bytes: the machine has ", physical);
+}
+
+void* allocate_block(size_t nbytes) {
+  void* block = std::malloc(nbytes);
+  PYINTERP_CHECK_AS(Memory, block, "out of memory while allocating ", nbytes, " bytes");
+  return block;
+}
+
+}  // namespace
+
+Ref<Storage> Storage::allocate(int64_t nbytes, Device device) {
+  PYINTERP_CHECK_AS(Value, nbytes >= 0, "cannot allocate ", nbytes, " bytes");
+  if (device == Device::CPU) [[likely]] {
+    if (nbytes > 1 << 20) check_machine_has(nbytes);
+    // The data follows its header, so that a small tensor costs one allocation here.
+    auto* block = static_cast<char*>(allocate_block(sizeof(Storage) + kAlignment + nbytes));
+    char* data = block + sizeof(Storage);
+    data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
+    return Ref<Storage>::adopt(new (block) Storage(data, nbytes, device));
+  }
+  auto storage =
+      Ref<Storage>::adopt(new (allocate_block(sizeof(Storage))) Storage(nullptr, nbytes, device));
+  if (device == Device::PrivateUse1) {
+    const Backend& backend = privateuse1_backend();
+    storage->data_ = storage->context_ = backend.allocate(nbytes ? nbytes : 1);
+    PYINTERP_CHECK_AS(Memory, storage->data_, "device ", device, " cannot allocate ", nbytes,
+                      " bytes");
+    storage->deleter_ = backend.free;
+  }
+  return storage;
+}
+
+Ref<Storage> Storage::borrow(void* data, int64_t nbytes, Device device, Deleter deleter,
+                             void* context, bool outlives_lender) {
+  auto* storage = new (allocate_block(sizeof(Storage))) Storage(data, nbytes, device);
+  storage->deleter_ = deleter;
+  storage->context_ = context;
+  storage->outlives_lender_ = outlives_lender;
+  storage->state_ = kEscaped;
+  return Ref<Storage>::adopt(storage);
+}
+
+void Storage::destroy(Storage* storage) {
+  for (Derived* item = storage->derived_; item;) delete std::exchange(item, item->next);
+  if (storage->deleter_) storage->deleter_(storage->context_);
+  storage->~Storage();
+  std::free(storage);
+}
+
+// Freezing and exporting race for the untouched state, and the first one wins.
+bool Storage::try_freeze() {
+  uint8_t state = 0;
+  return state_.compare_exchange_strong(state, kReadOnly) || state == kReadOnly;
+}
+
+bool Storage::mark_exported() {
+  uint8_t state = state_.load();
+  if (state == 0 && state_.compare_exchange_strong(state, kEscaped)) return true;
+  return !(state & kReadOnly);
+}
+
+const Derived* Storage::add_derived(std::unique_ptr<Derived> item) {
+  item->next = derived_.load();
+  while (!derived_.compare_exchange_weak(item->next, item.get())) {
+  }
+  return item.release();
+}
+
+}  // namespace pyinterp

@@ -1,0 +1,77 @@
+// The dispatcher's view of one interpreter, or of the base.
+#pragma once
+
+#include <deque>
+#include <unordered_set>
+
+#include "dispatch/operator_entry.h"
+
+namespace pyinterp {
+
+struct ThreadState;
+
+struct RandomState {
+  RandomState();
+  std::atomic<uint64_t> seed;
+  std::atomic<uint64_t> position{0};
+};
+
+class Context {
+ public:
+  static constexpr size_t kChunkSize = 512, kChunks = 1024;
+  static constexpr size_t kMaxOperators = kChunkSize * kChunks;
+
+  /// Makes an interpreter's context.
+  explicit Context(std::string name);
+  Context(const Context&) = delete;
+  ~Context();
+
+  bool is_base() const { return id == 0; }
+  /// This interpreter's table for the operator, or null if the base's serves. Takes no lock.
+  const Table* own_table(const OperatorEntry& entry) const {
+    const Chunk* chunk = chunks_[entry.index / kChunkSize].load();
+    return chunk ? (*chunk)[entry.index % kChunkSize].load() : nullptr;
+  }
+  const Table& table(const OperatorEntry& entry) const {
+    const Table* own = own_table(entry);
+    return own ? *own : *entry.base.load();
+  }
+
+  const int64_t id;
+  const std::string name;
+  /// Changes whenever its definitions do. No two contexts ever share a value.
+  std::atomic<uint64_t> definitions_stamp{0};
+  /// Runs modes and tensor subclasses. The bindings set it, once.
+  std::atomic<const Kernel*> python_dispatch{nullptr};
+  alignas(64) RandomState random;
+
+  // The rest is guarded by the registry's lock.
+
+  /// Publishes a table, and returns the one that it replaces.
+  const Table* exchange_table(const OperatorEntry& entry, const Table* table);
+
+  /// A replaced table, and the calls that were under way when it was replaced.
+  struct Retired {
+    std::unique_ptr<const Table> table;
+    std::vector<std::pair<std::shared_ptr<ThreadState>, uint64_t>> readers;
+  };
+  std::deque<Retired> retired;
+  std::unordered_set<std::shared_ptr<ThreadState>> threads;
+  std::unordered_set<OperatorEntry*> entries;  ///< Those in which it has a share.
+  Registrations fallbacks;
+  bool closed = false;
+
+ private:
+  friend Context& base_context();
+  Context() : id(0), name("base") {}
+  using Chunk = std::array<std::atomic<const Table*>, kChunkSize>;
+  std::atomic<Chunk*> chunks_[kChunks] = {};
+};
+
+/// Holds the registrations that every interpreter sees, and serves threads outside any.
+Context& base_context();
+
+/// `interpreter "blue"`, or `the base`.
+void append(std::string& out, const Context& context);
+
+}  // namespace pyinterp

@@ -1,0 +1,120 @@
+#include "dispatch/dispatcher.h"
+
+#include "dispatch/registry.h"
+#include "dispatch/registry_state.h"
+
+namespace pyinterp {
+namespace {
+
+class Trampoline final : public Kernel {
+  Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
+    const Table& table = table_for(*calling_thread().context, op);
+    keys = keys & table.live;
+    return table.top[static_cast<int>(keys.highest())]->call(op, keys, args);
+  }
+};
+
+void check_count(const Operator& op, size_t count) {
+  const Schema& schema = op.schema();
+  const size_t expected = schema.arguments.size();
+  PYINTERP_CHECK_AS(Argument, count == expected || (schema.is_vararg && count > expected),
+                    op.name(), ": takes ", expected, " arguments, got ", count);
+}
+
+[[gnu::noinline]] Value dispatch_with_defaults(ThreadState& thread, const Operator& op, Args args) {
+  const std::vector<Argument>& formals = op.schema().arguments;
+  if (args.size() > formals.size()) return op.call(args);
+  std::array<Value, 8> few;
+  std::vector<Value> many(formals.size() > few.size() ? formals.size() : 0);
+  Value* all = many.empty() ? few.data() : many.data();
+  for (size_t i = 0; i < formals.size(); ++i) {
+    PYINTERP_CHECK_AS(Argument, i < args.size() || formals[i].default_value, op.name(),
+                      ": missing argument '", formals[i].name, "'");
+    all[i] = i < args.size() ? args[i].borrowed() : formals[i].default_value->borrowed();
+  }
+  return dispatch(thread, op, {all, formals.size()});
+}
+
+}  // namespace
+
+const Kernel* trampoline() {
+  static const Kernel* const kernel = new Trampoline;
+  return kernel;
+}
+
+DispatchKeySet keys_of_items(Args items) { return keys_of(items); }
+
+void throw_undefined(Context& context, std::string_view name) {
+  const std::string reason = epitaph(context, name);
+  const std::string state =
+      find_operator(name) ? "this handle is to a definition that is gone; look the name up again"
+                          : concat("no such operator is defined in ", context);
+  Error error(ErrorKind::Runtime, concat(name, ": ", state, reason.empty() ? "" : "; ", reason));
+  error.mark_attributed();
+  throw error;
+}
+
+Value call_beneath(const Registration& registration, const Operator& op, DispatchKeySet keys,
+                   Args args) {
+  ThreadState& thread = calling_thread();
+  const ReadGuard guard(thread);
+  const DispatchKey key = keys.highest();
+  const auto* next = table_for(*thread.context, op).below(key, rank_on(key, registration));
+  return (next ? next->registration->kernel.get() : missing_kernel())->call(op, keys, args);
+}
+
+Operator::Operator(Schema schema, Site site, OperatorEntry& entry, int64_t owner)
+    : entry_(entry),
+      owner_(owner),
+      schema_(std::move(schema)),
+      name_(schema_.full_name()),
+      site_(std::move(site)) {}
+
+Value Operator::call(Args args) const {
+  ThreadState& thread = calling_thread();
+  check_visible(thread, *this);
+  check_count(*this, args.size());
+  const CallingScope scope(thread);
+  const ReadGuard guard(thread);
+  return dispatch(thread, *this, args);
+}
+
+Value Operator::redispatch(DispatchKeySet keys, Args args) const {
+  ThreadState& thread = calling_thread();
+  check_visible(thread, *this);
+  check_count(*this, args.size());
+  const CallingScope scope(thread);
+  const ReadGuard guard(thread);
+  return run_shared("redispatch", thread, *this, keys, args);
+}
+
+OperatorEntry& Op::entry() const {
+  OperatorEntry* entry = entry_.load(std::memory_order_acquire);
+  if (!entry) [[unlikely]]
+    entry_ = entry = &RegistryLock().entry(name_);
+  return *entry;
+}
+
+Value Op::call_boxed(Args args) const {
+  ThreadState& thread = calling_thread();
+  const CallingScope scope(thread);
+  const ReadGuard guard(thread);
+  const Operator* op = thread.context->table(entry()).op.get();
+  if (!op) [[unlikely]]
+    throw_undefined(*thread.context, name_);
+  if (args.size() != op->schema().arguments.size())
+    return dispatch_with_defaults(thread, *op, args);
+  return dispatch(thread, *op, args);
+}
+
+bool Op::unobserved() const {
+  ThreadState& thread = calling_thread();
+  constexpr LocalKeys usual;
+  constexpr DispatchKeySet cpu = tensor_keys(Device::CPU);
+  const DispatchKeySet keys = (cpu | thread.keys.included) - thread.keys.excluded;
+  if (show_dispatch_trace || keys != (cpu | usual.included) - usual.excluded) return false;
+  const ReadGuard guard(thread);
+  return thread.context->table(entry()).pristine;
+}
+
+}  // namespace pyinterp

@@ -1,0 +1,67 @@
+// The call path. It takes no lock, and writes only to the calling thread's own state.
+#pragma once
+
+#include "dispatch/thread_state.h"
+
+namespace pyinterp {
+
+/// Set by PYINTERP_SHOW_DISPATCH_TRACE.
+extern const bool show_dispatch_trace;
+
+/// Says why the caller cannot use the operator of this name.
+[[noreturn]] void throw_undefined(Context& context, std::string_view name);
+Value call_with_trace(const char* verb, ThreadState& thread, const Operator& op,
+                      DispatchKeySet keys, Args args);
+
+DispatchKeySet keys_of_items(Args items);
+
+inline DispatchKeySet keys_of(Args args) {
+  DispatchKeySet keys;
+  for (const Value& arg : args) {
+    if (arg.is_tensor()) {
+      const Tensor& tensor = arg.to_tensor();
+      keys = keys | tensor_keys(tensor.device());
+      if (tensor.subclass()) keys = keys | DispatchKeySet{DispatchKey::Python};
+    } else if (arg.has_items()) {
+      keys = keys | keys_of_items(arg.items());
+    }
+  }
+  return keys;
+}
+
+inline void check_visible(const ThreadState& thread, const Operator& op) {
+  if (!op.defined() || (op.owner() != 0 && op.owner() != thread.context->id)) [[unlikely]] {
+    throw_undefined(*thread.context, op.name());
+  }
+}
+
+/// Runs the shared table's entry for the highest of `keys`. The caller holds a ReadGuard.
+inline Value run_shared(const char* verb, ThreadState& thread, const Operator& op,
+                        DispatchKeySet keys, Args args) {
+  if (show_dispatch_trace) [[unlikely]]
+    return call_with_trace(verb, thread, op, keys, args);
+  const OperatorEntry& entry = op.entry();
+  keys = keys & entry.live.load();
+  return entry.kernels[static_cast<int>(keys.highest())].load()->call(op, keys, args);
+}
+
+/// A whole call, for a caller that holds a ReadGuard and has one value for each argument.
+inline Value dispatch(ThreadState& thread, const Operator& op, Args args) {
+  const DispatchKeySet keys = (keys_of(args) | thread.keys.included) - thread.keys.excluded;
+  return run_shared("call", thread, op, keys, args);
+}
+
+/// The table through which `context` calls `op`. The caller holds a ReadGuard.
+inline const Table& table_for(Context& context, const Operator& op) {
+  const Table* table = context.own_table(op.entry());
+  if (!table || table->op.get() != &op) table = op.entry().base.load();
+  if (table->op.get() != &op) [[unlikely]]
+    throw_undefined(context, op.name());
+  return *table;
+}
+
+/// Runs what the highest of `keys` would run if `registration` and all above it were gone.
+Value call_beneath(const Registration& registration, const Operator& op, DispatchKeySet keys,
+                   Args args);
+
+}  // namespace pyinterp

@@ -1,0 +1,78 @@
+// Static registration, and shared libraries that use it.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "pyinterp/library.h"
+
+namespace pyinterp {
+namespace {
+
+struct Block {
+  const char* ns;
+  DispatchKey key;
+  void (*body)(Library&);
+};
+
+// An exception must not unwind through dlopen, so blocks wait here until it has returned.
+thread_local std::vector<Block>* deferred = nullptr;
+
+struct Loader {
+  std::recursive_mutex mutex;
+  /// The blocks of each opened library that have not been applied, because they failed.
+  std::map<void*, std::vector<Block>> pending;
+};
+
+Loader& loader() {
+  static Loader& instance = *new Loader;
+  return instance;
+}
+
+void apply(std::span<const Block> blocks) {
+  std::vector<Library> libraries;
+  libraries.reserve(blocks.size());
+  for (const Block& block : blocks) block.body(libraries.emplace_back(block.ns, block.key));
+
+  static std::mutex mutex;
+  static auto& forever = *new std::vector<std::vector<Library>>;
+  const std::lock_guard lock(mutex);
+  forever.push_back(std::move(libraries));
+}
+
+// Without a slash, dlopen would search the system's folders instead of the current one.
+std::string as_file(const std::string& path) {
+  return path.find('/') == path.npos ? "./" + path : path;
+}
+
+}  // namespace
+
+bool detail::register_static(const char* ns, DispatchKey key, void (*body)(Library&)) {
+  const Block block{ns, key, body};
+  deferred ? deferred->push_back(block) : apply({&block, 1});
+  return true;
+}
+
+void load_library(const std::string& path) {
+  PYINTERP_CHECK_AS(FileNotFound, access(path.c_str(), F_OK) == 0, "cannot load the library ", path,
+                    ": no such file");
+  const std::lock_guard lock(loader().mutex);
+  std::vector<Block> found;
+  std::vector<Block>* outer = std::exchange(deferred, &found);
+  void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NODELETE);
+  deferred = outer;
+  PYINTERP_CHECK_AS(OS, handle, "cannot load the library ", path, ": ", dlerror());
+  std::vector<Block>& blocks = loader().pending[handle];
+  blocks.insert(blocks.end(), found.begin(), found.end());
+  if (!blocks.empty()) apply(blocks);
+  blocks.clear();
+}
+
+bool is_library_loaded(const std::string& path) {
+  const std::lock_guard lock(loader().mutex);
+  void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NOLOAD);
+  return handle && loader().pending[handle].empty();
+}
+
+}  // namespace pyinterp

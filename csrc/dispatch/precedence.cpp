@@ -1,0 +1,111 @@
+#include <algorithm>
+
+#include "dispatch/table.h"
+
+namespace pyinterp {
+namespace {
+
+using enum DispatchKey;
+
+constexpr DispatchKeySet kBackends{CPU, PrivateUse1, Meta};
+constexpr DispatchKeySet kAutograd{AutogradCPU, AutogradPrivateUse1, AutogradMeta};
+constexpr DispatchKeySet kPlainCpuCall{CPU, BackendSelect, ADInplaceOrView, AutogradCPU};
+
+enum Tier : uint64_t { kNever, kFallback, kAutogradAlias, kImplicit, kExplicit, kDirect };
+constexpr int kTierShift = 60;
+
+// The entry for a key is the first of these that exists, and the newest if there are several:
+//   1. A kernel registered on the key, or on an Override alias of it.
+//   2. For a backend key or Undefined: CompositeExplicitAutograd, then CompositeImplicitAutograd.
+//   3. For AutogradX: CompositeImplicitAutograd, if there is neither an X kernel nor an explicit
+//      composite (build_table checks that). Then the Autograd alias.
+//   4. The key's fallback.
+Tier tier_on(DispatchKey key, const Registration& registration) {
+  const DispatchKey on = registration.key;
+  const bool direct = on == key || stacks_of(on).has(key);
+  const bool by_autograd = on == Autograd && kAutograd.has(key);
+  if (registration.kind == Registration::Kind::Fallback) {
+    return direct || by_autograd ? kFallback : kNever;
+  }
+  if (direct) return kDirect;
+  const bool backend = key == Undefined || kBackends.has(key);
+  if (on == CompositeExplicitAutograd && backend) return kExplicit;
+  if (on == CompositeImplicitAutograd && (backend || kAutograd.has(key))) return kImplicit;
+  return by_autograd ? kAutogradAlias : kNever;
+}
+
+DispatchKey backend_of(DispatchKey autograd_key) {
+  return autograd_key == AutogradCPU ? CPU : autograd_key == AutogradMeta ? Meta : PrivateUse1;
+}
+
+// It ranks as the oldest kernel on BackendSelect.
+const std::shared_ptr<Registration>& backend_selection() {
+  static const auto& registration = *new std::shared_ptr<Registration>(
+      new Registration{.kind = Registration::Kind::Kernel,
+                       .origin = Origin::Builtin,
+                       .key = BackendSelect,
+                       .kernel = backend_select_kernel(),
+                       .site = {"csrc/dispatch/precedence.cpp", __LINE__}});
+  return registration;
+}
+
+}  // namespace
+
+DispatchKeySet stacks_of(DispatchKey key) {
+  switch (key) {
+    case OverrideCPU:
+      return {CPU};
+    case OverridePrivateUse1:
+      return {PrivateUse1};
+    case OverrideMeta:
+      return {Meta};
+    case Override:
+      return kBackends;
+    default:
+      return {key};
+  }
+}
+
+uint64_t rank_on(DispatchKey key, const Registration& registration) {
+  const Tier tier = tier_on(key, registration);
+  return tier == kNever ? 0 : tier << kTierShift | registration.age;
+}
+
+std::unique_ptr<Table> build_table(std::shared_ptr<const Operator> op,
+                                   const Registrations& registrations) {
+  auto table = std::make_unique<Table>();
+  table->op = std::move(op);
+  auto& candidates = table->candidates;
+  candidates.reserve(registrations.size() + 6);
+  const Kernel* const fallthrough = fallthrough_kernel().get();
+
+  // Backend keys come first, so each is settled before the autograd key that asks about it.
+  for (int i = 0; i < kNumRuntimeKeys; ++i) {
+    const auto key = static_cast<DispatchKey>(i);
+    const Table::Candidate* backend = kAutograd.has(key) ? table->below(backend_of(key)) : nullptr;
+    const bool hide_implicit = backend && backend->rank >> kTierShift >= kExplicit;
+
+    const size_t first = candidates.size();
+    const auto consider = [&](const std::shared_ptr<Registration>& registration) {
+      const uint64_t rank = rank_on(key, *registration);
+      if (rank && !(hide_implicit && rank >> kTierShift == kImplicit)) {
+        candidates.push_back({key, rank, registration});
+      }
+    };
+    std::ranges::for_each(registrations, consider);
+    if (key == BackendSelect && table->op && is_factory(table->op->schema())) {
+      consider(backend_selection());
+    }
+    std::ranges::sort(candidates.begin() + first, candidates.end(), std::greater{},
+                      &Table::Candidate::rank);
+
+    const Registration* winner =
+        first < candidates.size() ? candidates[first].registration.get() : nullptr;
+    table->top[i] = winner ? winner->kernel.get() : missing_kernel();
+    if (table->top[i] != fallthrough) table->live = table->live | DispatchKeySet{key};
+    if (kPlainCpuCall.has(key)) table->pristine &= winner && winner->origin == Origin::Builtin;
+  }
+  return table;
+}
+
+}  // namespace pyinterp

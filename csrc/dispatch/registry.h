@@ -1,0 +1,32 @@
+// Registration in any context, and questions about it.
+#pragma once
+
+#include "dispatch/context.h"
+
+namespace pyinterp {
+
+/// `schema.name` has its namespace.
+RegistrationHandle define_operator(Context& context, Schema schema, Site site);
+/// `name` is "ns::name.overload", and need not be defined yet.
+RegistrationHandle register_kernel(Context& context, std::string_view name, DispatchKey key,
+                                   std::shared_ptr<const Kernel> kernel, Site site,
+                                   Origin origin = Origin::User);
+RegistrationHandle register_fallback(Context& context, DispatchKey key,
+                                     std::shared_ptr<const Kernel> kernel, Site site);
+
+/// Removes all of an interpreter's registrations, and refuses new ones.
+void close_context(Context& context);
+
+/// Puts "ns::" before a name that has no namespace, and refuses one that has another.
+std::string qualify(std::string_view ns, std::string_view name);
+
+/// The site of the kernel that a new one on `key` would cover, if there is one.
+std::optional<Site> covered_kernel(Context& context, std::string_view name, DispatchKey key);
+
+/// Why `context` lost a registration of "ns::name" or "ns::name.overload"; usually empty.
+std::string epitaph(Context& context, std::string_view name);
+
+/// Every (operator, key) whose entry in the shared table is the trampoline.
+std::vector<std::pair<std::string, DispatchKey>> list_trampolines();
+
+}  // namespace pyinterp

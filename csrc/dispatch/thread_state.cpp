@@ -1,0 +1,97 @@
+#include "dispatch/thread_state.h"
+
+#include <pthread.h>
+
+#include <unordered_map>
+
+#include "dispatch/registry_state.h"
+
+namespace pyinterp {
+
+constinit thread_local ThreadCache thread_cache;
+
+namespace {
+
+constinit std::atomic<const RuntimeHooks*> runtime{nullptr};
+
+using States = std::unordered_map<int64_t, std::shared_ptr<ThreadState>>;
+
+void end_thread(void* pointer) {
+  const std::unique_ptr<States> states(static_cast<States*>(pointer));
+  thread_cache = {};
+  const RegistryLock registry;
+  for (const auto& [id, state] : *states) {
+    if (state->home) state->home->threads.erase(state);
+  }
+}
+
+// A thread_local object would be gone when other destructors of the thread call operators.
+States& this_threads_states() {
+  static const pthread_key_t key = [] {
+    pthread_key_t created;
+    PYINTERP_CHECK_AS(OS, pthread_key_create(&created, end_thread) == 0, "out of thread keys");
+    return created;
+  }();
+  auto* states = static_cast<States*>(pthread_getspecific(key));
+  if (!states) pthread_setspecific(key, states = new States);
+  return *states;
+}
+
+}  // namespace
+
+ThreadState& find_thread_state(Context& context) {
+  States& states = this_threads_states();
+  auto found = states.find(context.id);
+  if (found == states.end()) {
+    auto state = std::make_shared<ThreadState>();
+    state->context = state->home = &context;
+    state->home_id = context.id;
+    state->random = &context.random;
+    const RegistryLock registry;
+    std::erase_if(states, [](const auto& item) { return !item.second->home; });
+    context.threads.insert(state);
+    found = states.emplace(context.id, std::move(state)).first;
+  }
+  return *(thread_cache.recent = found->second.get());
+}
+
+ThreadState& outside_thread_state() {
+  // Another extension module may call from an interpreter without passing through the bindings.
+  const RuntimeHooks* hooks = runtime.load();
+  Context* attached = hooks ? hooks->attached_context() : nullptr;
+  return thread_state(attached ? *attached : base_context());
+}
+
+void install_runtime_hooks(const RuntimeHooks* hooks) { runtime = hooks; }
+
+void ReleaseGil::release() {
+  const RuntimeHooks* hooks = runtime.load();
+  if (hooks) state_ = hooks->release_gil();
+}
+
+void ReleaseGil::reacquire() { runtime.load()->reacquire_gil(state_); }
+
+void check_interrupt() {
+  const RuntimeHooks* hooks = runtime.load();
+  PYINTERP_CHECK_AS(Interpreter, !hooks || !hooks->interrupt_pending(), "interrupted");
+}
+
+std::optional<UfuncLoop> find_ufunc_loop(const char* name, DType dtype) {
+  const RuntimeHooks* hooks = runtime.load();
+  return hooks ? hooks->find_ufunc_loop(name, dtype) : std::nullopt;
+}
+
+LocalKeys& local_keys() { return calling_thread().keys; }
+
+RandomStream reserve_random(uint64_t count) {
+  RandomState& random = *calling_thread().random;
+  return {random.seed.load(), random.position.fetch_add(count)};
+}
+
+void manual_seed(uint64_t seed) {
+  RandomState& random = *calling_thread().random;
+  random.seed = seed;
+  random.position = 0;
+}
+
+}  // namespace pyinterp

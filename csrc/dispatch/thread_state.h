@@ -1,0 +1,99 @@
+// What belongs to a (thread, interpreter) pair, and which pair is calling.
+#pragma once
+
+#include "dispatch/context.h"
+#include "pyinterp/caller.h"
+
+namespace pyinterp {
+
+struct alignas(64) ThreadState {
+  /// Whose registrations calls see: `home`, except inside a hosted kernel, where it is the base.
+  Context* context;
+  RandomState* random;
+  LocalKeys keys;
+  int depth = 0;
+  /// Odd while a call is under way. See ReadGuard.
+  std::atomic<uint64_t> epoch{0};
+  /// The innermost call from Python, for the bindings.
+  const void* python_call = nullptr;
+  int64_t home_id;
+  /// Null once the context is destroyed. Guarded by the registry's lock.
+  Context* home;
+};
+
+/// This thread's two most needed states. It is one small block so that it fits in static TLS.
+struct ThreadCache {
+  ThreadState* calling = nullptr;
+  ThreadState* recent = nullptr;
+};
+#ifdef __GLIBC__
+[[gnu::tls_model("initial-exec")]]
+#endif
+extern constinit thread_local ThreadCache thread_cache;
+
+ThreadState& find_thread_state(Context& context);
+
+/// This thread's state in `context`.
+inline ThreadState& thread_state(Context& context) {
+  ThreadState* recent = thread_cache.recent;
+  return recent && recent->home_id == context.id ? *recent : find_thread_state(context);
+}
+
+ThreadState& outside_thread_state();
+
+/// The state of the calling interpreter.
+inline ThreadState& calling_thread() {
+  ThreadState* calling = thread_cache.calling;
+  return calling ? *calling : outside_thread_state();
+}
+
+/// Makes `context` the calling interpreter for a scope, whether or not its GIL is held.
+class CallingScope {
+ public:
+  explicit CallingScope(Context& context) : CallingScope(thread_state(context)) {}
+  explicit CallingScope(ThreadState& thread)
+      : thread(thread), before_(std::exchange(thread_cache.calling, &thread)) {}
+  CallingScope(const CallingScope&) = delete;
+  ~CallingScope() { thread_cache.calling = before_; }
+  ThreadState& thread;
+
+ private:
+  ThreadState* before_;
+};
+
+/// Keeps every table that this thread reads, and the kernels in it, alive for a scope.
+///
+/// Tables are immutable. A registration publishes a new one and retires the old, noting which
+/// threads had an odd epoch just after. The old table is freed once each of them has moved on.
+/// Both sides use sequentially consistent operations, so a thread either is noted or reads the new
+/// table. An interpreter's tables wait for its own threads only.
+class ReadGuard {
+ public:
+  explicit ReadGuard(ThreadState& thread) : thread_(thread) {
+    if (thread.depth++ == 0) thread.epoch.fetch_add(1);
+  }
+  ReadGuard(const ReadGuard&) = delete;
+  ~ReadGuard() {
+    if (--thread_.depth == 0) {
+      thread_.epoch.store(thread_.epoch.load(std::memory_order_relaxed) + 1,
+                          std::memory_order_release);
+    }
+  }
+
+ private:
+  ThreadState& thread_;
+};
+
+/// What the Python runtime does for the layers below it.
+struct RuntimeHooks {
+  /// The context of the interpreter whose GIL this thread holds, or null.
+  Context* (*attached_context)();
+  /// Returns null if the thread held no GIL.
+  void* (*release_gil)();
+  void (*reacquire_gil)(void* state);
+  bool (*interrupt_pending)();
+  std::optional<UfuncLoop> (*find_ufunc_loop)(const char* name, DType dtype);
+};
+void install_runtime_hooks(const RuntimeHooks* hooks);
+
+}  // namespace pyinterp
