@@ -1,0 +1,168 @@
+// Writing along one dimension by index.
+#include <algorithm>
+
+#include "kernels/builtin.h"
+#include "kernels/copy.h"
+#include "kernels/indexing/selection.h"
+#include "kernels/iterator/layout.h"
+#include "kernels/views/geometry.h"
+
+namespace pyinterp {
+namespace {
+
+/// The part of `src` that `index` covers.
+Tensor source_for(const Tensor& self, const Tensor& index, const Tensor& src) {
+  check_alike(self, src, "the source");
+  if (index.numel() == 0) return Tensor::empty(index.shape(), src.dtype());
+  const int64_t rank = std::max<int64_t>(index.dim(), 1);
+  bool covers = std::max<int64_t>(src.dim(), 1) == rank;
+  for (int64_t d = 0; covers && d < rank; ++d)
+    covers = size_or_one(index, d) <= size_or_one(src, d);
+  PYINTERP_CHECK(covers, "the source, of shape ", src.shape(),
+                 ", does not cover the index, of shape ", index.shape());
+  const Dims strides = src.dim() == index.dim() ? Dims(src.strides()) : Dims(index.dim());
+  return src.as_strided(index.shape(), strides, src.storage_offset());
+}
+
+Tensor source_for(const Tensor& self, const Tensor&, Scalar value) {
+  return scalar_like(self, value);
+}
+
+Selection scatter_target(const Tensor& self, int64_t dim, const Tensor& index) {
+  check_no_internal_overlap(self);
+  return select_along(self, wrap_dim(dim, self.dim()), index);
+}
+
+template <class Source, Combine how = Combine::Assign>
+Tensor scatter_(const Tensor& self, int64_t dim, const Tensor& index, const Source& src) {
+  scatter_target(self, dim, index).write(source_for(self, index, src), how);
+  return self;
+}
+
+template <class Source>
+Tensor scatter_with_(const Tensor& self, int64_t dim, const Tensor& index, const Source& src,
+                     std::string_view reduce) {
+  if (reduce == "add") return scatter_<Source, Combine::Sum>(self, dim, index, src);
+  PYINTERP_CHECK(reduce == "multiply", "reduce must be 'add' or 'multiply', got '", reduce, "'");
+  return scatter_<Source, Combine::Product>(self, dim, index, src);
+}
+
+Combine parse_reduction(std::string_view name) {
+  if (name == "sum" || name == "mean") return Combine::Sum;
+  if (name == "prod") return Combine::Product;
+  if (name == "amax" || name == "max") return Combine::Max;
+  PYINTERP_CHECK(name == "amin" || name == "min",
+                 "reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', got '", name, "'");
+  return Combine::Min;
+}
+
+Tensor scatter_reduce_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
+                       std::string_view reduce, bool include_self) {
+  static const Op div_("aten::div_.Tensor_mode");
+  const Combine how = parse_reduction(reduce);
+  PYINTERP_CHECK(reduce != "mean" || self.dtype() != DType::Bool, "cannot take a mean of bools");
+  const Selection target = scatter_target(self, dim, index);
+  const Tensor values = fresh_copy(source_for(self, index, src));
+  if (!include_self) {
+    // Any one of its values serves as the start of a maximum or minimum.
+    const bool extreme = how == Combine::Max || how == Combine::Min;
+    target.write(extreme ? values : scalar_like(self, how == Combine::Product));
+  }
+  target.write(values, how);
+  if (reduce != "mean") return self;
+  const Tensor counts = Tensor::empty(self.shape(), DType::Int64, self.device());
+  fill(counts, 1);
+  const Selection counted = scatter_target(counts, dim, index);
+  if (!include_self) counted.write(scalar_like(counts, 0));
+  counted.write(scalar_like(counts, 1), Combine::Sum);
+  div_(self, counts, is_floating(self.dtype()) ? Value() : Value("floor"));
+  return self;
+}
+
+/// Writes the slices of `source` along `dim` to those of `self` that `index` names.
+Tensor write_slices(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                    Combine how) {
+  check_no_internal_overlap(self);
+  const Selection target = select_slices(self, wrap_dim(dim, self.dim()), index);
+  PYINTERP_CHECK(same_shape(source.dim() ? Dims(source.shape()) : Dims{1}, target.shape),
+                 "expected a source of shape ", target.shape, ", got ", source.shape());
+  target.write(source, how);
+  return self;
+}
+
+Tensor index_copy_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+  return write_slices(self, dim, index, source, Combine::Assign);
+}
+
+Tensor index_add_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                  Scalar alpha) {
+  static const Op mul("aten::mul.Tensor");
+  check_alike(self, source, "the source");
+  const bool scaled = alpha.to<double>() != 1;
+  return write_slices(self, dim, index, scaled ? mul(source, scalar_like(self, alpha)) : source,
+                      Combine::Sum);
+}
+
+Tensor index_fill_(const Tensor& self, int64_t dim, const Tensor& index, Scalar value) {
+  select_slices(self, wrap_dim(dim, self.dim()), index, {.counts_from_end = true})
+      .write(scalar_like(self, value));
+  return self;
+}
+
+Tensor index_fill_tensor_(const Tensor& self, int64_t dim, const Tensor& index,
+                          const Tensor& value) {
+  PYINTERP_CHECK(value.dim() == 0, "the value must be a 0-d tensor, got shape ", value.shape());
+  check_device(self, value, "the value");
+  return index_fill_(self, dim, index, value.is_meta() ? Scalar(0) : value.item());
+}
+
+template <const Op& in_place, class Source>
+Tensor index_fill(const Tensor& self, int64_t dim, const Tensor& index, const Source& value) {
+  return in_place(dispatched::clone(self, MemoryFormat::Preserve), dim, index, value);
+}
+const Op index_fill_scalar_op("aten::index_fill_.int_Scalar");
+const Op index_fill_tensor_op("aten::index_fill_.int_Tensor");
+
+/// Defines `name_.overload`, and `name.overload`, which runs it on a copy.
+template <auto in_place, class... Params>
+void define_both(Builtins& m, Tensor (*)(const Tensor&, Params...), std::string_view name,
+                 std::string_view overload, std::string_view arguments, int line) {
+  const auto functional = [](const Tensor& self, Params... params) {
+    return in_place(fresh_copy(self), params...);
+  };
+  const auto rest = concat(" self, int dim, Tensor index, ", arguments, ") -> Tensor");
+  m.kernel(concat(name, overload, "(Tensor", rest).c_str(), functional, line);
+  m.kernel(concat(name, "_", overload, "(Tensor(a!)", rest, "(a!)").c_str(), in_place, line);
+}
+
+template <auto in_place>
+void both(Builtins& m, std::string_view name, std::string_view overload, std::string_view arguments,
+          int line = __builtin_LINE()) {
+  define_both<in_place>(m, in_place, name, overload, arguments, line);
+}
+
+}  // namespace
+
+PYINTERP_BUILTINS(m) {
+  both<scatter_<Scalar>>(m, "scatter", ".value", "Scalar value");
+  both<scatter_<Tensor>>(m, "scatter", ".src", "Tensor src");
+  both<scatter_with_<Tensor>>(m, "scatter", ".reduce", "Tensor src, *, str reduce");
+  both<scatter_with_<Scalar>>(m, "scatter", ".value_reduce", "Scalar value, *, str reduce");
+  both<scatter_<Tensor, Combine::Sum>>(m, "scatter_add", "", "Tensor src");
+  both<scatter_reduce_>(m, "scatter_reduce", ".two",
+                        "Tensor src, str reduce, *, bool include_self=True");
+  both<index_add_>(m, "index_add", "", "Tensor source, *, Scalar alpha=1");
+  both<index_copy_>(m, "index_copy", "", "Tensor source");
+  m.any_device("index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
+               index_fill<index_fill_tensor_op, Tensor>);
+  m.any_device("index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
+               index_fill<index_fill_scalar_op, Scalar>);
+  m.kernel(
+      "index_fill_.int_Tensor(Tensor(a!) self, int dim, Tensor index, Tensor value) -> Tensor(a!)",
+      index_fill_tensor_);
+  m.kernel(
+      "index_fill_.int_Scalar(Tensor(a!) self, int dim, Tensor index, Scalar value) -> Tensor(a!)",
+      index_fill_);
+}
+
+}  // namespace pyinterp
