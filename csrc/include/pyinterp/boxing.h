@@ -155,8 +155,9 @@ struct Box<std::tuple<Ts...>> {
     const Args items = value.items();
     PYINTERP_CHECK_AS(Type, items.size() == sizeof...(Ts), "expected ", sizeof...(Ts),
                       " values, got ", items.size());
-    size_t i = 0;
-    return std::tuple<Ts...>{Box<Ts>::from(items[i++])...};
+    return [&]<size_t... I>(std::index_sequence<I...>) {
+      return std::tuple<Ts...>{Box<Ts>::from(items[I])...};
+    }(std::index_sequence_for<Ts...>{});
   }
   static Value to(const std::tuple<Ts...>& x) {
     return std::apply([](const Ts&... items) { return Value::tuple({Box<Ts>::to(items)...}); }, x);
