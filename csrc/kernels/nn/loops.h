@@ -43,6 +43,7 @@ struct Matrix {
 /// The right operand of a product. A filter's rows come in runs, one for each tap, so row `p`
 /// starts at `p / run * run_stride + p % run * row_stride`.
 struct RightMatrix : Matrix {
+  DType dtype = DType::Float32;  ///< The product's, or a half type if that is float32.
   int64_t run = INT64_MAX;
   int64_t run_stride = 0;
   bool operator==(const RightMatrix&) const = default;

@@ -1,0 +1,16 @@
+// What the normalisation operators share.
+#pragma once
+
+#include "kernels/nn/common.h"
+
+namespace pyinterp::nn {
+
+/// An output, and the means and reciprocal standard deviations that made it.
+using Normalised = std::tuple<Tensor, Tensor, Tensor>;
+
+/// Checks that the parameters have `shape`, and either the input's dtype or, beside a half input,
+/// float32. Returns theirs, which is that of the statistics.
+DType check_parameters(const Tensor& input, IntSpan shape,
+                       std::initializer_list<std::pair<const char*, OptionalTensor>> parameters);
+
+}  // namespace pyinterp::nn
