@@ -26,13 +26,16 @@ SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 CXX_SOURCES = $(shell find . -name build -prune -o \( -name '*.cpp' -o -name '*.h' \) -print)
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: build configure demo test bench serve lint format test-pythons venv help clean
+.PHONY: build configure demo minilm test bench serve lint format test-ray test-pythons venv help clean
 
 build: configure ## Compile, and put the checkout and a `pyinterp` command in the environment
 	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc)
 
 demo: build ## Run a small transformer in three tenants
 	$(VENV)/bin/pyinterp demo $(ARGS)
+
+minilm: build $(VENV)/.has-minilm ## Run the MiniLM example, which downloads its model
+	$(PY) examples/minilm/similarity.py $(ARGS)
 
 test: build $(VENV)/.has-test ## Run the tests
 	$(PY) -m pytest -n auto $(ARGS)
@@ -54,6 +57,9 @@ lint: $(VENV)/.has-lint ## Check formatting, lint and types
 format: $(VENV)/.has-lint ## Format all code
 	$(PY) -m ruff format
 	@$(VENV)/bin/clang-format -i $(CXX_SOURCES)
+
+test-ray: build $(VENV)/.has-test $(VENV)/.has-ray ## Test two replicas on a local Ray
+	PYINTERP_TEST_RAY=1 $(PY) -m pytest tests/serve/test_ray.py
 
 test-pythons: ## Run the tests on Python 3.15 and on free-threaded 3.14
 	python=$$(sh tools/conda-env.sh build/pythons/3.15 python=3.15 'python_abi=*=*_cp315') && \

@@ -22,4 +22,6 @@ jobs:
             ~/.cache/huggingface
           key: ci-${{ github.sha }}
           restore-keys: ci-
+      - name: Allow the namespaces that confine the Ray test
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run

@@ -1,0 +1,67 @@
+"""Score sentences against a query with MiniLM, in three tenants that share one copy of it."""
+
+import argparse
+from contextlib import ExitStack
+from pathlib import Path
+
+import model
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+import pyinterp
+
+HERE = Path(__file__).absolute().parent
+TENANTS = {"plain": None, "tanh": HERE / "tanh_gelu.py", "int8": HERE / "int8_addmm.py"}
+TEXTS = [
+    "How do I bake bread at home?",
+    "Knead the dough, let it rise, then put it in a hot oven.",
+    "The bakery on the corner opens at six.",
+    "Each interpreter has a lock of its own.",
+]
+
+
+def tokenise(texts: list[str]) -> dict[str, pyinterp.Tensor]:
+    """Tenants cannot import tokenizers, so this runs in the main interpreter."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(model.REPOSITORY, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on; transformers installs older ones.
+        tokenizer = tokenizer.compile()
+    rows = tokenizer.encode_batch(texts)  # The file pads or cuts each to 128 tokens.
+    longest = max(sum(row.attention_mask) for row in rows)
+    return {
+        "input_ids": pyinterp.tensor([row.ids[:longest] for row in rows]),
+        "attention_mask": pyinterp.tensor([row.attention_mask[:longest] for row in rows]),
+    }
+
+
+def start_tenant(name: str) -> pyinterp.Interpreter:
+    tenant = pyinterp.Interpreter(name=name)
+    if overrides := TENANTS[name]:
+        tenant.run_path(overrides)
+    tenant.prepare_main(directory=str(HERE))
+    tenant.exec("import sys; sys.path.insert(0, directory)")
+    return tenant
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("texts", nargs="*", default=TEXTS, help="the query, then the sentences")
+    texts = parser.parse_args().texts
+    if len(texts) < 2:
+        parser.error("give a query and at least one sentence")
+
+    weights, inputs = model.load(), tokenise(texts)
+    with ExitStack() as stack:
+        tenants = [stack.enter_context(start_tenant(name)) for name in TENANTS]
+        # The tensors are shared, not copied, and the three calls run at the same time.
+        futures = [tenant.submit("model:forward", weights, **inputs) for tenant in tenants]
+        embeddings = [future.result() for future in futures]
+
+    print(f"Similarity to: {texts[0]}\n")
+    print("".join(f"{name:>10}" for name in TENANTS))
+    scores = [(rows[1:] @ rows[0]).tolist() for rows in embeddings]
+    for text, *row in zip(texts[1:], *scores, strict=True):
+        print("".join(f"{score:10.5f}" for score in row), "", text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Setting up an interpreter as a tenant, and explaining its failures."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pyinterp import _tenant_side
+from pyinterp._model import Model, Source, UsageError
+
+# A name goes into URLs, file names, metrics and logs as it is.
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r:.80} is not a valid tenant name: use 1 to 64 letters, digits, '_', '.' and "
+            "'-', starting with none of the last two; no slashes, quotes or spaces"
+        )
+    return name
+
+
+def read_overrides(path: Path | None) -> Source | None:
+    return Source.read("__tenant__", path) if path else None
+
+
+def setup_calls(model: Model | None, overrides: Source | None) -> Iterator[tuple[Any, ...]]:
+    """The arguments of each `Interpreter.call` that makes a new interpreter a tenant."""
+    # The overrides come first, because they may define operators that the model looks up.
+    for source in (overrides, model and model.source):
+        if source:
+            yield _tenant_side.run_file, source.module, source.path, source.text
+    if model:
+        module = model.source and model.source.module
+        yield _tenant_side.set_model, module, model.loaded, list(model.outputs)
+
+
+def explain(error: BaseException) -> str:
+    """The traceback of a tenant's failure, with the remedy where there is a usual one."""
+    remote = str(error.__cause__ or "").strip("\n")
+    text = remote or "".join(traceback.format_exception(error)).rstrip()
+    if isinstance(error, ImportError) and not isinstance(error, ModuleNotFoundError):
+        text += (
+            "\nNumPy, PyTorch and many other extension modules cannot be imported in a tenant. "
+            "Move the import inside the model's load(), which runs in the main interpreter, and "
+            "use pyinterp's operators in forward() and in overrides."
+        )
+    return text

@@ -1,0 +1,47 @@
+"""Reading the file that --input names."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pyinterp import Tensor
+from pyinterp._arrays import from_json
+from pyinterp._model import Model, UsageError
+from pyinterp._weights import load_weights
+
+
+def read_inputs(path: Path, model: Model) -> dict[str, Tensor]:
+    try:
+        inputs = _read_json(path, model) if path.suffix.lower() == ".json" else load_weights(path)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    try:
+        model.check(inputs)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return inputs
+
+
+def _read_json(path: Path, model: Model) -> dict[str, Tensor]:
+    try:
+        document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise ValueError(f'{path}: expected an object of named inputs, such as {{"x": [1, 2]}}')
+    inputs = {}
+    for name, data in document.items():
+        spec = model.inputs.get(name)
+        try:
+            inputs[name] = from_json(data, spec.dtype if spec else None)
+        except ValueError as error:
+            raise ValueError(f"{path}: input {name!r}: {error}") from None
+    return inputs
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{name!r} appears {count} times")
+    return dict(pairs)

@@ -1,0 +1,48 @@
+"""Serve tenants over HTTP, with the Open Inference Protocol (KServe v2).
+
+With no model and no --config, it serves the demo. Set PYINTERP_ADMIN_TOKEN to allow loading and
+unloading tenants while it runs.
+"""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from pyinterp import demo
+from pyinterp._model import UsageError
+from pyinterp.cli._shared import add_tenant_option, parse_tenants
+from pyinterp.serve._config import Config, TenantConfig, read_config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", type=Path, metavar="MODEL", help="a .py or .pt2 file")
+    add_tenant_option(parser)
+    parser.add_argument("--config", type=Path, metavar="FILE", help="models and tenants, in TOML")
+    parser.add_argument("--host", help=f"default: {Config.host}")
+    parser.add_argument("--port", type=int, help=f"default: {Config.port}; 0 picks a free one")
+
+
+def main(args: argparse.Namespace) -> int:
+    config = _config(args)
+    given = {key: value for key in ("host", "port") if (value := getattr(args, key)) is not None}
+    try:
+        from pyinterp.serve._server import run_server
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"serving needs {error.name}: install pyinterp-dispatch with its extra, as in "
+            "`pip install '.[serve]'` in a checkout"
+        ) from None
+    return run_server(dataclasses.replace(config, **given))
+
+
+def _config(args: argparse.Namespace) -> Config:
+    if args.config:
+        if args.model or args.tenant:
+            raise UsageError("--config names the models and tenants, so give no MODEL or --tenant")
+        return read_config(args.config)
+    tenants = parse_tenants(args.tenant)
+    if args.model and not tenants:
+        raise UsageError("name at least one tenant with --tenant NAME[=FILE]")
+    model = args.model or demo.MODEL
+    files = tenants or demo.TENANTS
+    return Config({name: TenantConfig(name, model, file) for name, file in files.items()})

@@ -1,0 +1,65 @@
+"""Show what each dispatch key runs for an operator, in the base and in each tenant."""
+
+import argparse
+import sys
+
+import pyinterp
+from pyinterp import Interpreter, _tenant_side
+from pyinterp._model import UsageError
+from pyinterp._tenant import explain, read_overrides, setup_calls
+from pyinterp.cli._shared import add_tenant_option, parse_tenants, print_table, short_site
+
+type Table = dict[str, tuple[str, str]]  # key: (source, site)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP", help="such as aten::add.Tensor, aten.gelu or gelu")
+    add_tenant_option(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    op = _qualified(args.op)
+    tenants = [(name, read_overrides(file)) for name, file in parse_tenants(args.tenant).items()]
+    columns: list[tuple[str, Table]] = []
+    unknown, failed = [], False
+    for name, overrides in [("base", None), *tenants]:
+        with Interpreter(name=name) as interpreter:
+            for call in setup_calls(None, overrides):
+                if error := interpreter.submit(*call).exception():
+                    print(f"tenant {name} failed:\n{explain(error)}\n", file=sys.stderr)
+                    failed = True
+                    break
+            else:
+                try:
+                    columns.append((name, interpreter.call(_tenant_side.table, op)))
+                except (AttributeError, ValueError, RuntimeError) as missing:
+                    # An operator that one tenant defines does not exist for the others.
+                    columns.append((name, {}))
+                    unknown.append(missing)
+    if len(unknown) == len(columns):
+        raise UsageError(str(unknown[0]))
+
+    base = columns[0][1]
+    keys = dict.fromkeys(key for _, table in columns for key in table)
+    rows = [[key, *(_cell(table.get(key), base.get(key)) for _, table in columns)] for key in keys]
+    print(op)
+    print_table([["key", *(name for name, _ in columns)], *rows])
+    if any(table != base for _, table in columns):
+        print("* differs from the base")
+    return int(failed)
+
+
+def _qualified(op: str) -> str:
+    """The schema's spelling of an operator's name, from that or from Python's."""
+    op = op.removesuffix(".default")
+    if "::" in op:
+        return op
+    first, dot, _ = op.partition(".")
+    if not dot or hasattr(pyinterp.ops.aten, first):
+        return f"aten::{op}"
+    return op.replace(".", "::", 1)
+
+
+def _cell(entry: tuple[str, str] | None, base: tuple[str, str] | None) -> str:
+    text = f"{entry[0]} {short_site(entry[1])}" if entry else "-"
+    return text if entry == base else f"* {text}"

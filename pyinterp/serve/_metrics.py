@@ -1,0 +1,38 @@
+"""What /metrics reports. A label holds only a name from the config, never one from a request."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+_SECONDS = [scale * 10**power for power in range(-3, 2) for scale in (1, 2.5, 5)]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+        def metric[M: (Counter, Gauge)](kind: type[M], name: str, text: str, *labels: str) -> M:
+            return kind(f"pyinterp_{name}", text, ["tenant", *labels], registry=self.registry)
+
+        self.requests = metric(Counter, "requests", "Inference requests answered.")
+        self.errors = metric(Counter, "errors", "Inference requests that failed.", "status")
+        self.queue_depth = metric(Gauge, "queue_depth", "Requests waiting for an interpreter.")
+        self.override_calls = metric(Counter, "override_calls", "Calls of kernels.", "op", "key")
+        self.set_aside = metric(Counter, "stuck_interpreters", "Interpreters that would not stop.")
+        self.latency = Histogram(
+            "pyinterp_request_duration_seconds",
+            "Time from a request's arrival to its answer.",
+            ["tenant"],
+            registry=self.registry,
+            buckets=_SECONDS,
+        )
+
+    def add_tenant(self, name: str) -> None:
+        """Start its series at zero, so that a rate over the first requests is right."""
+        for metric in (self.requests, self.queue_depth, self.set_aside, self.latency):
+            metric.labels(name)
+
+    def count_request(self, tenant: str, status: int, seconds: float) -> None:
+        self.requests.labels(tenant).inc()
+        self.latency.labels(tenant).observe(seconds)
+        if status != 200:
+            self.errors.labels(tenant, status).inc()
