@@ -42,7 +42,7 @@ def set_model(module: str | None, loaded: Any, output_names: Sequence[str]) -> N
         _model = loaded
     else:
         function = sys.modules[module].forward
-        _model = lambda /, **inputs: function(loaded, **inputs)  # noqa: E731
+        _model = lambda **inputs: function(loaded, **inputs)  # noqa: E731
 
 
 def forward(inputs: Tensors) -> tuple[Tensors, float, Calls]:
@@ -87,7 +87,9 @@ def operators_run(inputs: Tensors) -> list[str]:
     seen: dict[str, None] = {}
 
     class Recorder(pyinterp.TorchDispatchMode):
-        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
             seen[op.name()] = None
             return op(*args, **(kwargs or {}))
 

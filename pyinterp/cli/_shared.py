@@ -40,4 +40,4 @@ def short_site(site: str) -> str:
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+        print("  ".join(map(str.ljust, row, widths, strict=True)).rstrip(), flush=True)
