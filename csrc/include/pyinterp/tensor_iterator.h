@@ -15,6 +15,7 @@ enum class Promotion : uint8_t {
   Floating,   ///< The same, but float32 in place of bool or an integer.
   Predicate,  ///< The promoted dtype, and bool.
   Copy,       ///< Both are the output's. It must be given, and the inputs broadcast to its shape.
+  Reduce,     ///< Both are the output's. It must be given, and it broadcasts to the inputs' shape.
 };
 
 /// Operand 0 is the output, and the inputs follow. Each keeps its own dtype: a kernel converts
@@ -37,7 +38,7 @@ class TensorIterator {
   DType common_dtype() const { return common_; }
   /// Where the output is. So is every input, except that a 0-d one may be on the CPU.
   Device device() const { return output().device(); }
-  int64_t numel() const { return output().numel(); }
+  int64_t numel() const { return numel_; }
   /// The arguments of the operator that are not operands, such as `alpha`, in the schema's order.
   Args parameters() const { return parameters_; }
 
@@ -83,7 +84,7 @@ class TensorIterator {
   DType choose_dtypes(Promotion promotion);
   Device choose_device() const;
   void check_output(IntSpan shape, DType dtype) const;
-  Dims order_dimensions(IntSpan shape) const;
+  Dims order_dimensions(IntSpan shape, int first_operand) const;
   void merge_dimensions(IntSpan shape, IntSpan order);
   void visit(void (*fn)(const Block&, void*), void* closure) const;
 
@@ -91,6 +92,7 @@ class TensorIterator {
   char* data_[kMaxOperands];
   Tensor allocated_;
   Args parameters_;
+  int64_t numel_;
   int count_;
   int rank_;
   DType common_;

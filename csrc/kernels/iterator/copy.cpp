@@ -9,8 +9,8 @@ namespace {
 void copy_on_cpu(const TensorIterator& iter) {
   if (iter.dtype(0) == iter.dtype(1)) {
     return iter.for_each_block([size = item_size(iter.dtype())](const TensorIterator::Block& b) {
-      move_elements_stub(Device::CPU, {b.data[0], b.strides[0], b.row_strides[0]},
-                         {b.data[1], b.strides[1], b.row_strides[1]}, size, b.count, b.rows);
+      move_elements_stub(Device::CPU, grid_at(b, 0, 0, 0), grid_at(b, 1, 0, 0), size, b.count,
+                         b.rows);
     });
   }
   if (iter.is_contiguous()) {

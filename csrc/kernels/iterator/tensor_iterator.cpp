@@ -30,7 +30,7 @@ TensorIterator::TensorIterator(const Tensor* out, std::span<const Tensor* const>
     tensors_[i] = inputs[i - 1];
     data_[i] = address(tensor(i));
   }
-  if (promotion == Promotion::Copy || !set_up_flat(promotion)) set_up_strided(promotion);
+  if (promotion >= Promotion::Copy || !set_up_flat(promotion)) set_up_strided(promotion);
   data_[0] = address(output());
 }
 
@@ -66,7 +66,7 @@ inline bool TensorIterator::set_up_flat(Promotion promotion) {
     return false;
   }
   strides_[0][0] = item_size(output().dtype());
-  shape_[0] = first.numel();
+  shape_[0] = numel_ = first.numel();
   rank_ = 1;
   common_ = dtype;
   return true;
@@ -75,7 +75,7 @@ inline bool TensorIterator::set_up_flat(Promotion promotion) {
 [[gnu::noinline]] void TensorIterator::set_up_strided(Promotion promotion) {
   const DType result = choose_dtypes(promotion);
   const Device device = choose_device();
-  Dims shape = promotion == Promotion::Copy ? output().shape() : IntSpan();
+  Dims shape = promotion >= Promotion::Copy ? output().shape() : IntSpan();
   for (int i = 1; i < count_; ++i) {
     if (shape.empty()) {
       shape = tensor(i).shape();
@@ -83,8 +83,10 @@ inline bool TensorIterator::set_up_flat(Promotion promotion) {
       shape = broadcast_shapes(shape, tensor(i).shape());
     }
   }
-  if (tensors_[0]) check_output(shape, result);
-  const Dims order = order_dimensions(shape);
+  numel_ = checked_numel(shape);
+  const bool reduces = promotion == Promotion::Reduce;
+  if (tensors_[0]) check_output(reduces ? output().shape() : IntSpan(shape), result);
+  const Dims order = order_dimensions(shape, tensors_[0] && !reduces ? 0 : 1);
   if (!tensors_[0]) {
     allocated_ = Tensor::empty_strided(shape, dense_strides(shape, order), result, device);
     tensors_[0] = &allocated_;
@@ -94,8 +96,8 @@ inline bool TensorIterator::set_up_flat(Promotion promotion) {
 
 /// Sets the common dtype, and returns the result's.
 DType TensorIterator::choose_dtypes(Promotion promotion) {
-  if (promotion == Promotion::Copy) {
-    PYINTERP_CHECK(tensors_[0], "a copy needs an output");
+  if (promotion >= Promotion::Copy) {
+    PYINTERP_CHECK(tensors_[0], "a copy or a reduction needs an output");
     return common_ = dtype(0);
   }
   common_ = result_type({tensors_ + 1, tensors_ + count_});
@@ -127,10 +129,10 @@ void TensorIterator::check_output(IntSpan shape, DType dtype) const {
   for (int i = 1; i < count_; ++i) check_no_partial_overlap(out, tensor(i));
 }
 
-Dims TensorIterator::order_dimensions(IntSpan shape) const {
+Dims TensorIterator::order_dimensions(IntSpan shape, int first_operand) const {
   Dims strides[kMaxOperands];
   size_t known = 0;
-  for (int i = tensors_[0] ? 0 : 1; i < count_; ++i)
+  for (int i = first_operand; i < count_; ++i)
     strides[known++] = broadcast_strides(tensor(i), shape);
   return dimension_order(shape, {strides, known});
 }
