@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "kernels/iterator/layout.h"
-#include "kernels/nn/fused.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -20,11 +19,6 @@ Tensor additive_mask(const Tensor& mask, IntSpan full_shape, DType dtype) {
   }
   shape.back() = full_shape.back();
   const Tensor numbers = contiguous(mask.as_strided(shape, strides, mask.storage_offset()), dtype);
-  if (mask.dtype() == DType::Bool) {  // Only fused_attention passes one, and so in float32.
-    for (float& number : std::span(numbers.mutable_data<float>(), numbers.numel())) {
-      number = std::bit_cast<float>(-uint32_t{number == 0} & std::bit_cast<uint32_t>(-INFINITY));
-    }
-  }
   for (int i = 0; i < 4; ++i) strides[i] = shape[i] == 1 ? 0 : numbers.stride(i);
   return numbers.as_strided(full_shape, strides, numbers.storage_offset());
 }
@@ -34,7 +28,7 @@ int64_t row_offset(const Tensor& tensor, int64_t batch, int64_t head, int64_t ro
   return batch * strides[0] + head * strides[1] + row * strides[2];
 }
 
-/// All tensors have the dtype of `out`, whose last stride is 1. `log_sums` may be undefined.
+/// All tensors have the dtype of `out`, whose last stride is 1.
 void attend(const Tensor& out, const Tensor& log_sums, const Tensor& q, const Tensor& k,
             const Tensor& v, OptionalTensor any_mask, bool causal, double scale) {
   const DType dtype = out.dtype();
@@ -75,24 +69,14 @@ void attend(const Tensor& out, const Tensor& log_sums, const Tensor& q, const Te
         softmax.mask = address(mask, row_offset(mask, batch, head, row));
         softmax.mask_stride = mask.stride(2);
       }
-      if (log_sums.defined()) {
-        softmax.log_sums = output_address(log_sums, row_offset(log_sums, batch, head, row));
-        softmax.log_sum_stride = log_sums.stride(2);
-      }
+      softmax.log_sums = output_address(log_sums, row_offset(log_sums, batch, head, row));
+      softmax.log_sum_stride = log_sums.stride(2);
       softmax_stub(Device::CPU, softmax);
 
       combine.c = output_address(out, row_offset(out, batch, head, row));
       gemm_stub(Device::CPU, combine);
     }
   }
-}
-
-/// An uninitialised (batch, heads, tokens, ...) tensor that lies in memory with tokens before
-/// heads.
-Tensor empty_tokens_first(IntSpan shape, DType dtype, Device device) {
-  Dims swapped = shape;
-  std::swap(swapped[1], swapped[2]);
-  return moved_dim(Tensor::empty(swapped, dtype, device), 1, 2);
 }
 
 std::tuple<Tensor, Tensor> flash_attention(const Tensor& query, const Tensor& key,
@@ -109,7 +93,9 @@ std::tuple<Tensor, Tensor> flash_attention(const Tensor& query, const Tensor& ke
   Dims strides = preserved_strides(query);
   if (strides.back() != 1) strides = contiguous_strides(query.shape());
   const Tensor out = Tensor::empty_strided(query.shape(), strides, dtype, query.device());
-  const Tensor log_sums = empty_tokens_first(query.shape().first(3), dtype, query.device());
+  const Tensor log_sums = moved_dim(
+      Tensor::empty(Dims{query.size(0), query.size(2), query.size(1)}, dtype, query.device()), 1,
+      2);
   if (!out.is_meta()) {
     attend(out, log_sums, cast(query, dtype), cast(key, dtype), cast(value, dtype), mask, causal,
            attention_scale(query, scale));
@@ -151,21 +137,6 @@ void check_attention_dtypes(const Tensor& query, const Tensor& key, const Tensor
   PYINTERP_CHECK(!mask || mask->dtype() == DType::Bool || mask->dtype() == DType::Float32 ||
                      mask->dtype() == query.dtype(),
                  "attn_mask must be bool, float32 or ", query.dtype(), ", got ", mask->dtype());
-}
-
-Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                       OptionalTensor mask, bool is_causal, std::optional<double> scale,
-                       bool enable_gqa, bool tokens_first) {
-  const bool bool_mask =
-      mask && mask->dtype() == DType::Bool && mask->device() == Device::CPU && !mask->subclass();
-  if (!all_plain_float32({query, key, value, bool_mask ? std::nullopt : mask}) ||
-      attention_obstacle(query, key, value, mask, enable_gqa)) {
-    return {};
-  }
-  const Tensor out = tokens_first ? empty_tokens_first(query.shape(), DType::Float32, Device::CPU)
-                                  : Tensor::empty(query.shape(), DType::Float32);
-  attend(out, {}, query, key, value, mask, is_causal, attention_scale(query, scale));
-  return out;
 }
 
 PYINTERP_BUILTINS(m) {

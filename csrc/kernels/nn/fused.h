@@ -22,17 +22,6 @@ enum class WeightOrder : uint8_t { Linear, Addmm };
 Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order,
                     OptionalTensor bias, const Epilogue& epilogue);
 
-/// `layer_norm(input + residual)` over the last dimension. The result is contiguous.
-Tensor fused_add_layer_norm(const Tensor& input, const Tensor& residual, OptionalTensor weight,
-                            OptionalTensor bias, double eps);
-
-/// scaled_dot_product_attention on (batch, heads, tokens, features), without dropout. The mask is
-/// bool or float32. With `tokens_first`, the result's transpose(1, 2) is contiguous; without it,
-/// the result is. Keys and values may have fewer heads only with `enable_gqa`.
-Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                       OptionalTensor mask, bool is_causal, std::optional<double> scale,
-                       bool enable_gqa, bool tokens_first);
-
 /// Batch normalisation with running statistics. It is skipped if `mean` is absent.
 struct BatchNorm {
   OptionalTensor weight = std::nullopt, bias = std::nullopt;

@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "kernels/nn/calls.h"
-#include "kernels/nn/fused.h"
 #include "kernels/nn/norm.h"
 
 namespace pyinterp::nn {
@@ -18,32 +17,22 @@ size_t check_trailing(const Tensor& input, IntSpan shape) {
   return input.dim() - shape.size();
 }
 
-/// All but `input` may be absent. `mean` and `rstd` have the dtype that the loop computes in.
-Tensor normalise(const Tensor& input, int64_t rows, int64_t columns, OptionalTensor residual,
-                 OptionalTensor weight, OptionalTensor bias, double eps, const Tensor& mean = {},
-                 const Tensor& rstd = {}) {
-  const DType dtype = real_dtype(input.dtype());
-  const Tensor x = contiguous(input, dtype), r = contiguous_or_none(residual, dtype);
-  const Tensor w = contiguous_or_none(weight, dtype), b = contiguous_or_none(bias, dtype);
-  const Tensor y = Tensor::empty(x.shape(), dtype, x.device());
-  const ReleaseGil unlocked(x.numel());
-  layer_norm_stub(x.device(),
-                  {dtype, rows, columns, eps, address(x), address(r), address(w), address(b),
-                   output_address(y), output_address(mean), output_address(rstd)});
-  return cast(y, input.dtype());
-}
-
 Normalised native_layer_norm(const Tensor& input, IntSpan shape, OptionalTensor weight,
                              OptionalTensor bias, double eps) {
   Dims reduced = input.shape().first(check_trailing(input, shape));
   reduced.resize(input.dim(), 1);
-  const DType dtype = check_parameters(input, shape, {{"weight", weight}, {"bias", bias}});
-  const Tensor mean = Tensor::empty(reduced, real_dtype(dtype), input.device());
-  const Tensor rstd = Tensor::empty(reduced, real_dtype(dtype), input.device());
-  const Tensor y =
-      normalise(input, mean.numel(), product(shape), std::nullopt, weight, bias, eps, mean, rstd);
+  const DType saved = check_parameters(input, shape, {{"weight", weight}, {"bias", bias}});
+  const DType dtype = real_dtype(input.dtype());
+  const Tensor x = contiguous(input, dtype), y = Tensor::empty(x.shape(), dtype, x.device());
+  const Tensor w = contiguous_or_none(weight, dtype), b = contiguous_or_none(bias, dtype);
+  const Tensor mean = Tensor::empty(reduced, dtype, x.device());
+  const Tensor rstd = Tensor::empty(reduced, dtype, x.device());
+  const ReleaseGil unlocked(x.numel());
+  layer_norm_stub(x.device(),
+                  {dtype, mean.numel(), product(shape), eps, address(x), address(w), address(b),
+                   output_address(y), output_address(mean), output_address(rstd)});
   if (input.numel() == 0) fill(mean, 0);
-  return {y, cast(mean, dtype), cast(rstd, dtype)};
+  return {cast(y, input.dtype()), cast(mean, saved), cast(rstd, saved)};
 }
 
 Tensor layer_norm(const Tensor& input, IntSpan shape, OptionalTensor weight, OptionalTensor bias,
@@ -84,19 +73,6 @@ DType check_parameters(const Tensor& input, IntSpan shape,
                    ", got ", tensor->dtype());
   }
   return dtype.value_or(input.dtype());
-}
-
-Tensor fused_add_layer_norm(const Tensor& input, const Tensor& residual, OptionalTensor weight,
-                            OptionalTensor bias, double eps) {
-  if (!all_plain_float32({input, residual, weight, bias}) || input.dim() == 0 ||
-      input.numel() == 0 || !same_shape(input.shape(), residual.shape())) {
-    return {};
-  }
-  for (const OptionalTensor parameter : {weight, bias}) {
-    if (parameter && !same_shape(parameter->shape(), input.shape().last(1))) return {};
-  }
-  const int64_t columns = input.size(-1);
-  return normalise(input, input.numel() / columns, columns, residual, weight, bias, eps);
 }
 
 PYINTERP_BUILTINS(m) {

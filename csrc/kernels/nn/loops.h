@@ -17,6 +17,13 @@ enum class Activation : uint8_t { None, Relu, Gelu, GeluTanh, Silu };
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+/// Calls `fn.operator()<T>()` with the type of Float32 or Float64.
+template <class Fn>
+auto visit_real(DType dtype, Fn fn) {
+  return dtype == DType::Float32 ? fn.template operator()<float>()
+                                 : fn.template operator()<double>();
+}
+
 /// Working memory for one call, so that an idle thread holds none.
 class Scratch {
  public:
@@ -108,13 +115,13 @@ struct Softmax {
 };
 DECLARE_DISPATCH(void(const Softmax&), softmax_stub);
 
-/// Normalises each contiguous row of `x + residual`. Only `x` and `y` are required.
+/// Normalises each contiguous row of `x`. The weight and the bias may be null.
 struct LayerNorm {
   DType dtype;
   int64_t rows, columns;
   double eps;
-  const void *x, *residual, *weight, *bias;
-  void *y, *mean = nullptr, *rstd = nullptr;
+  const void *x, *weight, *bias;
+  void *y, *mean, *rstd;
 };
 DECLARE_DISPATCH(void(const LayerNorm&), layer_norm_stub);
 
@@ -146,12 +153,13 @@ struct WindowReduction {
   Kind kind;
   int64_t channels;
   const void* image = nullptr;
-  const Tap* taps = nullptr;
-  int64_t tap_count = 0;
+  std::span<const Tap> taps = {};
   void* out = nullptr;
   int64_t* indices = nullptr;     ///< For Max, if wanted: the pixel of each maximum.
   double divisor = 1;             ///< For Mean.
   const void* weights = nullptr;  ///< For Weighted: (taps, channels).
+  const void* scale = nullptr;    ///< For Weighted, if wanted: one for each channel.
+  const void* bias = nullptr;     ///< The same.
 };
 DECLARE_DISPATCH(void(const WindowReduction&), reduce_window_stub);
 

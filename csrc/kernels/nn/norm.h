@@ -13,4 +13,9 @@ using Normalised = std::tuple<Tensor, Tensor, Tensor>;
 DType check_parameters(const Tensor& input, IntSpan shape,
                        std::initializer_list<std::pair<const char*, OptionalTensor>> parameters);
 
+/// A parameter's elements, or `count` copies of `absent` if there is none.
+std::vector<double> values_of(OptionalTensor tensor, int64_t count, double absent);
+/// A 1-D CPU tensor.
+Tensor tensor_of(const std::vector<double>& values, DType dtype);
+
 }  // namespace pyinterp::nn

@@ -66,7 +66,7 @@ void multiply_reals(const Tensor& out, const Tensor& left, const Tensor& right,
       beta == 1 && scaling.self->dim() > 0 && broadcast_stride(*scaling.self, -1) == 1) {
     addend = scaling.self->dtype() == dtype ? *scaling.self : contiguous(*scaling.self, dtype);
   } else if (beta != 0) {
-    dtype == DType::Float32 ? start_from<float>(out, scaling) : start_from<double>(out, scaling);
+    visit_real(dtype, [&]<class T>() { start_from<T>(out, scaling); });
     addend = out;
   }
   if (addend.defined()) gemm.addend_stride = broadcast_stride(addend, -2);

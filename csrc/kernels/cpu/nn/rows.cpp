@@ -54,7 +54,8 @@ void softmax(const Softmax& s) {
           softmax_row(s.kind, static_cast<const T*>(s.x) + i * s.stride, mask, y, seen);
       for (int64_t j = seen; j < s.columns; ++j) y[j] = 0;
       if (s.log_sums) {
-        static_cast<T*>(s.log_sums)[i * s.log_sum_stride] = static_cast<T>(top + std::log(sum));
+        static_cast<T*>(s.log_sums)[i * s.log_sum_stride] =
+            static_cast<T>(top) + std::log(static_cast<T>(sum));
       }
     }
   });
@@ -90,12 +91,6 @@ void layer_norm(const LayerNorm& n) {
     for (int64_t i = 0; i < n.rows; ++i) {
       const T* x = static_cast<const T*>(n.x) + i * n.columns;
       T* y = static_cast<T*>(n.y) + i * n.columns;
-      if (n.residual) {
-        const T* residual = static_cast<const T*>(n.residual) + i * n.columns;
-        for_vectors<T>(0, n.columns,
-                       [&](auto lanes) { lanes.put(y, lanes.get(x) + lanes.get(residual)); });
-        x = y;
-      }
       const Moments row = moments_of(x, 1, n.columns, 0);
       const auto mean = static_cast<T>(row.mean);
       const T rstd = 1 / std::sqrt(static_cast<T>(row.variance + n.eps));
@@ -105,8 +100,8 @@ void layer_norm(const LayerNorm& n) {
         if (bias) value += lanes.get(bias);
         lanes.put(y, value);
       });
-      if (n.mean) static_cast<T*>(n.mean)[i] = mean;
-      if (n.rstd) static_cast<T*>(n.rstd)[i] = rstd;
+      static_cast<T*>(n.mean)[i] = mean;
+      static_cast<T*>(n.rstd)[i] = rstd;
     }
   });
 }

@@ -29,13 +29,6 @@ constexpr int kLanes = kVectorBytes / sizeof(T);
 template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
-/// Calls `fn.operator()<T>()` with the type of Float32 or Float64.
-template <class Fn>
-auto visit_real(DType dtype, Fn fn) {
-  return dtype == DType::Float32 ? fn.template operator()<float>()
-                                 : fn.template operator()<double>();
-}
-
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // Subtracting zero is exact, and so folds away. Adding it is not: -0 + 0 is 0.

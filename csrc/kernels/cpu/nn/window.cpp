@@ -8,7 +8,7 @@ template <class T>
 [[gnu::flatten]] void reduce(const WindowReduction& w) {
   const auto* image = static_cast<const T*>(w.image);
   auto* out = static_cast<T*>(w.out);
-  const std::span taps(w.taps, w.tap_count);
+  const std::span taps = w.taps;
   const int64_t channels = w.channels;
 
   if (w.kind == WindowReduction::Kind::Max) {
@@ -42,6 +42,8 @@ template <class T>
       for (const Tap& tap : taps) {
         sum += lanes.get(image + tap.pixel * channels) * lanes.get(weights + tap.tap * channels);
       }
+      if (w.scale) sum *= lanes.get(static_cast<const T*>(w.scale));
+      if (w.bias) sum += lanes.get(static_cast<const T*>(w.bias));
       lanes.put(out, sum);
     });
   }
