@@ -123,46 +123,48 @@ Tensor index_fill(const Tensor& self, int64_t dim, const Tensor& index, const So
 const Op index_fill_scalar_op("aten::index_fill_.int_Scalar");
 const Op index_fill_tensor_op("aten::index_fill_.int_Tensor");
 
-/// Defines `name_.overload`, and `name.overload`, which runs it on a copy.
 template <auto in_place, class... Params>
-void define_both(Builtins& m, Tensor (*)(const Tensor&, Params...), std::string_view name,
-                 std::string_view overload, std::string_view arguments, int line) {
-  const auto functional = [](const Tensor& self, Params... params) {
+constexpr auto bind_to_copy(Tensor (*)(const Tensor&, Params...)) {
+  return +[](const Tensor& self, Params... params) {
     return in_place(fresh_copy(self), params...);
   };
-  const auto rest = concat(" self, int dim, Tensor index, ", arguments, ") -> Tensor");
-  m.kernel(concat(name, overload, "(Tensor", rest).c_str(), functional, line);
-  m.kernel(concat(name, "_", overload, "(Tensor(a!)", rest, "(a!)").c_str(), in_place, line);
 }
-
+/// The functional form of an in-place kernel.
 template <auto in_place>
-void both(Builtins& m, std::string_view name, std::string_view overload, std::string_view arguments,
-          int line = __builtin_LINE()) {
-  define_both<in_place>(m, in_place, name, overload, arguments, line);
-}
+constexpr auto on_copy = bind_to_copy<in_place>(in_place);
 
 }  // namespace
 
+#define FUNCTIONAL(name, rest) name "(Tensor self, int dim, Tensor index, " rest ") -> Tensor"
+#define IN_PLACE(name, rest) name "(Tensor(a!) self, int dim, Tensor index, " rest ") -> Tensor(a!)"
+#define REDUCE "Tensor src, str reduce, *, bool include_self=True"
+
 PYINTERP_BUILTINS(m) {
-  both<scatter_<Scalar>>(m, "scatter", ".value", "Scalar value");
-  both<scatter_<Tensor>>(m, "scatter", ".src", "Tensor src");
-  both<scatter_with_<Tensor>>(m, "scatter", ".reduce", "Tensor src, *, str reduce");
-  both<scatter_with_<Scalar>>(m, "scatter", ".value_reduce", "Scalar value, *, str reduce");
-  both<scatter_<Tensor, Combine::Sum>>(m, "scatter_add", "", "Tensor src");
-  both<scatter_reduce_>(m, "scatter_reduce", ".two",
-                        "Tensor src, str reduce, *, bool include_self=True");
-  both<index_add_>(m, "index_add", "", "Tensor source, *, Scalar alpha=1");
-  both<index_copy_>(m, "index_copy", "", "Tensor source");
-  m.any_device("index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
+  m.kernel(FUNCTIONAL("scatter.value", "Scalar value"), on_copy<scatter_<Scalar>>);
+  m.kernel(FUNCTIONAL("scatter.src", "Tensor src"), on_copy<scatter_<Tensor>>);
+  m.kernel(FUNCTIONAL("scatter.reduce", "Tensor src, *, str reduce"),
+           on_copy<scatter_with_<Tensor>>);
+  m.kernel(FUNCTIONAL("scatter.value_reduce", "Scalar value, *, str reduce"),
+           on_copy<scatter_with_<Scalar>>);
+  m.kernel(FUNCTIONAL("scatter_add", "Tensor src"), on_copy<scatter_<Tensor, Combine::Sum>>);
+  m.kernel(FUNCTIONAL("scatter_reduce.two", REDUCE), on_copy<scatter_reduce_>);
+  m.kernel(FUNCTIONAL("index_add", "Tensor source, *, Scalar alpha=1"), on_copy<index_add_>);
+  m.kernel(FUNCTIONAL("index_copy", "Tensor source"), on_copy<index_copy_>);
+  m.any_device(FUNCTIONAL("index_fill.int_Tensor", "Tensor value"),
                index_fill<index_fill_tensor_op, Tensor>);
-  m.any_device("index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
+  m.any_device(FUNCTIONAL("index_fill.int_Scalar", "Scalar value"),
                index_fill<index_fill_scalar_op, Scalar>);
-  m.kernel(
-      "index_fill_.int_Tensor(Tensor(a!) self, int dim, Tensor index, Tensor value) -> Tensor(a!)",
-      index_fill_tensor_);
-  m.kernel(
-      "index_fill_.int_Scalar(Tensor(a!) self, int dim, Tensor index, Scalar value) -> Tensor(a!)",
-      index_fill_);
+
+  m.kernel(IN_PLACE("scatter_.src", "Tensor src"), scatter_<Tensor>);
+  m.kernel(IN_PLACE("scatter_.value", "Scalar value"), scatter_<Scalar>);
+  m.kernel(IN_PLACE("scatter_.reduce", "Tensor src, *, str reduce"), scatter_with_<Tensor>);
+  m.kernel(IN_PLACE("scatter_.value_reduce", "Scalar value, *, str reduce"), scatter_with_<Scalar>);
+  m.kernel(IN_PLACE("scatter_add_", "Tensor src"), scatter_<Tensor, Combine::Sum>);
+  m.kernel(IN_PLACE("scatter_reduce_.two", REDUCE), scatter_reduce_);
+  m.kernel(IN_PLACE("index_add_", "Tensor source, *, Scalar alpha=1"), index_add_);
+  m.kernel(IN_PLACE("index_copy_", "Tensor source"), index_copy_);
+  m.kernel(IN_PLACE("index_fill_.int_Tensor", "Tensor value"), index_fill_tensor_);
+  m.kernel(IN_PLACE("index_fill_.int_Scalar", "Scalar value"), index_fill_);
 }
 
 }  // namespace pyinterp

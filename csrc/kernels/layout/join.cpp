@@ -1,4 +1,5 @@
 // Joining tensors.
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/builtin.h"
@@ -124,10 +125,15 @@ Tensor diff(const Tensor& self, int64_t n, int64_t dim, OptionalTensor prepend,
   }
   Tensor result = parts.size() == 1 ? self : dispatched::cat(parts, dim);
   const Op& subtract = result.dtype() == DType::Bool ? logical_xor : sub;
-  for (int64_t length = result.size(dim); n > 0 && length > 0; --n) {
+  int64_t length = result.size(dim);
+  for (n = std::min(n, length); n > 0;) {
     check_interrupt();
-    const Tensor earlier = dispatched::narrow(result, dim, 0, --length);
-    result = subtract(dispatched::narrow(result, dim, 1, length), earlier);
+    // Without data, one step gives the shape that any number of them would.
+    const int64_t steps = result.is_meta() || result.numel() == 0 ? n : 1;
+    n -= steps;
+    length -= steps;
+    const Tensor earlier = dispatched::narrow(result, dim, 0, length);
+    result = subtract(dispatched::narrow(result, dim, steps, length), earlier);
   }
   return result;
 }
