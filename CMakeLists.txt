@@ -15,6 +15,10 @@ set(PYINTERP_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread or
 find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module NumPy
              OPTIONAL_COMPONENTS Development.Embed)
 find_package(Threads REQUIRED)
+execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir OUTPUT_VARIABLE pybind11_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(PYBIND11_FINDPYTHON ON)
+find_package(pybind11 3 CONFIG REQUIRED)
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

@@ -31,3 +31,24 @@ endif()
 
 install(TARGETS pyinterp_core EXPORT pyinterp LIBRARY DESTINATION pyinterp/lib)
 install(DIRECTORY include DESTINATION pyinterp)
+
+# CPython's symbols stay undefined: the python executable, or the embedding host, has them.
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+add_library(pyinterp_runtime SHARED ${runtime_sources})
+target_include_directories(pyinterp_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+target_link_libraries(pyinterp_runtime PUBLIC pyinterp_core Python::Module
+                      PRIVATE Python::NumPy Threads::Threads)
+target_link_options(pyinterp_runtime PRIVATE -Wl,-Bsymbolic-functions)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS python/host/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
+Python_add_library(_host MODULE WITH_SOABI ${host_sources})
+target_link_libraries(_host PRIVATE pybind11::headers)
+foreach(module _C _host)
+  target_link_libraries(${module} PRIVATE pyinterp_runtime)
+  set_target_properties(${module} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PYINTERP_PACKAGE_DIR}
+                                             CXX_VISIBILITY_PRESET hidden)
+endforeach()
+install(TARGETS pyinterp_runtime LIBRARY DESTINATION pyinterp/lib)
+install(TARGETS _C _host LIBRARY DESTINATION pyinterp)

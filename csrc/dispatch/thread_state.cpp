@@ -1,9 +1,8 @@
 #include "dispatch/thread_state.h"
 
-#include <pthread.h>
-
 #include <unordered_map>
 
+#include "core/per_thread.h"
 #include "dispatch/registry_state.h"
 
 namespace pyinterp {
@@ -14,33 +13,21 @@ namespace {
 
 constinit std::atomic<const RuntimeHooks*> runtime{nullptr};
 
-using States = std::unordered_map<int64_t, std::shared_ptr<ThreadState>>;
-
-void end_thread(void* pointer) {
-  const std::unique_ptr<States> states(static_cast<States*>(pointer));
-  thread_cache = {};
-  const RegistryLock registry;
-  for (const auto& [id, state] : *states) {
-    if (state->home) state->home->threads.erase(state);
+// This thread's states, by the id of their context.
+struct States : std::unordered_map<int64_t, std::shared_ptr<ThreadState>> {
+  ~States() {
+    thread_cache = {};
+    const RegistryLock registry;
+    for (const auto& [id, state] : *this) {
+      if (state->home) state->home->threads.erase(state);
+    }
   }
-}
-
-// A thread_local object would be gone when other destructors of the thread call operators.
-States& this_threads_states() {
-  static const pthread_key_t key = [] {
-    pthread_key_t created;
-    PYINTERP_CHECK_AS(OS, pthread_key_create(&created, end_thread) == 0, "out of thread keys");
-    return created;
-  }();
-  auto* states = static_cast<States*>(pthread_getspecific(key));
-  if (!states) pthread_setspecific(key, states = new States);
-  return *states;
-}
+};
 
 }  // namespace
 
 ThreadState& find_thread_state(Context& context) {
-  States& states = this_threads_states();
+  States& states = per_thread<States>();
   auto found = states.find(context.id);
   if (found == states.end()) {
     auto state = std::make_shared<ThreadState>();
@@ -73,7 +60,7 @@ void ReleaseGil::reacquire() { runtime.load()->reacquire_gil(state_); }
 
 void check_interrupt() {
   const RuntimeHooks* hooks = runtime.load();
-  PYINTERP_CHECK_AS(Interpreter, !hooks || !hooks->interrupt_pending(), "interrupted");
+  if (hooks) hooks->check_interrupt();
 }
 
 std::optional<UfuncLoop> find_ufunc_loop(const char* name, DType dtype) {

@@ -15,7 +15,7 @@ struct alignas(64) ThreadState {
   /// Odd while a call is under way. See ReadGuard.
   std::atomic<uint64_t> epoch{0};
   /// The innermost call from Python, for the bindings.
-  const void* python_call = nullptr;
+  void* python_call = nullptr;
   int64_t home_id;
   /// Null once the context is destroyed. Guarded by the registry's lock.
   Context* home;
@@ -91,7 +91,7 @@ struct RuntimeHooks {
   /// Returns null if the thread held no GIL.
   void* (*release_gil)();
   void (*reacquire_gil)(void* state);
-  bool (*interrupt_pending)();
+  void (*check_interrupt)();
   std::optional<UfuncLoop> (*find_ufunc_loop)(const char* name, DType dtype);
 };
 void install_runtime_hooks(const RuntimeHooks* hooks);

@@ -1,0 +1,29 @@
+// An object for each thread, destroyed when the thread ends.
+#pragma once
+
+#include <pthread.h>
+
+#include <utility>
+
+#include "pyinterp/error.h"
+
+namespace pyinterp {
+
+/// Unlike a thread_local object, it can be used from other destructors of the thread, and from
+/// static destructors: it is made again if needed, and the main thread's is never destroyed.
+template <class T>
+T& per_thread() {
+  static constinit thread_local T* instance = nullptr;
+  if (!instance) [[unlikely]] {
+    static const pthread_key_t key = [] {
+      pthread_key_t created;
+      const auto destroy = [](void*) { delete std::exchange(instance, nullptr); };
+      PYINTERP_CHECK_AS(OS, pthread_key_create(&created, destroy) == 0, "out of thread keys");
+      return created;
+    }();
+    pthread_setspecific(key, instance = new T);
+  }
+  return *instance;
+}
+
+}  // namespace pyinterp

@@ -1,0 +1,145 @@
+#include "python/binding.h"
+
+#include <algorithm>
+
+namespace pyinterp::python {
+namespace {
+
+template <class... Parts>
+[[gnu::noinline]] bool refuse(std::string* why, const Parts&... parts) {
+  if (why) *why = concat(parts...);
+  return false;
+}
+
+bool is_named(PyObject* name, const Argument& formal) {
+  return PyUnicode_EqualToUTF8AndSize(name, formal.name.data(), std::ssize(formal.name));
+}
+
+// "list of int and str", so that an error can show which item is wrong.
+std::string describe(PyObject* object) {
+  std::string text = type_name(object);
+  if (!PyList_Check(object) && !PyTuple_Check(object)) return text;
+  const PyRef items = PyRef::take(PySequence_Tuple(object));
+  std::vector<std::string_view> seen;
+  for (PyObject* item : tuple_items(items.get())) {
+    if (seen.size() == 4 || std::ranges::count(seen, type_name(item))) continue;
+    text += concat(seen.empty() ? " of " : " and ", type_name(item));
+    seen.push_back(type_name(item));
+  }
+  return text;
+}
+
+bool refuse_keywords(const Schema& schema, const CallArguments& call, std::string* why) {
+  for (PyObject* name : why ? call.names : PyArgs()) {
+    const auto formal = std::ranges::find_if(schema.arguments, [&](const Argument& a) { return is_named(name, a); });
+    if (formal == schema.arguments.end()) return refuse(why, "unknown keyword argument '", utf8(name), "'");
+    if (formal - schema.arguments.begin() < std::ssize(call.positional)) {
+      return refuse(why, "argument '", formal->name, "' was given twice");
+    }
+  }
+  return false;
+}
+
+bool result_fits(State& state, PyObject* object, const Type& type, Value& out) {
+  Value borrowed;
+  if (!from_python(state, object, type, {.coerce = true}, borrowed)) return false;
+  return out = Value(borrowed), true;
+}
+
+}  // namespace
+
+bool prefers_wrapped_numbers(const Operator& op) {
+  std::string_view name = op.schema().name;
+  if (name.starts_with("prims::")) return true;
+  if (!name.starts_with("aten::")) return false;
+  name.remove_prefix(6);
+  if (name.ends_with('_')) name.remove_suffix(1);
+  constexpr std::string_view kNames[] = {"add", "sub", "subtract", "mul", "multiply", "div", "divide",
+                                         "true_divide", "floor_divide", "copy", "_to_copy", "to"};
+  // The second tensor of `to.other` only gives a dtype.
+  return std::ranges::count(kNames, name) && op.name() != "aten::to.other";
+}
+
+bool BoundArguments::bind(State& state, const Schema& schema, const CallArguments& call,
+                          Leniency leniency, std::string* why) {
+  clear();
+  const std::vector<Argument>& formals = schema.arguments;
+  const size_t given = call.positional.size();
+  if (const size_t most = formals.size() + (schema.is_vararg ? given : 0); most > kInline) [[unlikely]] {
+    spilled_ = std::make_unique<std::byte[]>(most * sizeof(Value));
+    values_ = reinterpret_cast<Value*>(spilled_.get());
+  }
+
+  size_t positional = 0, keywords = 0;
+  for (const Argument& formal : formals) {
+    PyObject* object = nullptr;
+    if (positional < given && !formal.kwarg_only) {
+      object = call.positional[positional++];
+    } else {
+      for (size_t i = 0; i < call.names.size() && !object; ++i) {
+        if (is_named(call.names[i], formal)) object = call.all()[given + i], ++keywords;
+      }
+    }
+    if (!object) {
+      if (!formal.default_value) return refuse(why, "missing argument '", formal.name, "'");
+      new (values_ + size_++) Value(formal.default_value->borrowed());
+    } else if (formal.type.kind == Type::Kind::Tensor && Py_IS_TYPE(object, state.objects.tensor_type)) {
+      new (values_ + size_++) Value(Value::borrow(tensor_in(object)));
+    } else if (!from_python(state, object, formal.type, leniency, *new (values_ + size_++) Value())) {
+      return why && refuse(why, "argument '", formal.name, "' must be ", formal.type, ", not ", describe(object));
+    }
+  }
+  if (positional < given && !schema.is_vararg) {
+    return refuse(why, "takes ", positional, " positional arguments, got ", given);
+  }
+  while (positional < given) {
+    from_python(state, call.positional[positional++], Type(), leniency, *new (values_ + size_++) Value());
+  }
+  return keywords == call.names.size() || refuse_keywords(schema, call, why);
+}
+
+void BoundArguments::bind_or_throw(State& state, const Operator& op, const CallArguments& call,
+                                   bool numbers_as_tensors) {
+  const Leniency leniency{.numbers_as_tensors = numbers_as_tensors, .coerce = true};
+  std::string why;
+  try {
+    if (bind(state, op.schema(), call, leniency, &why)) return;
+  } catch (Error& error) {
+    error.attribute_to(op.name());
+    throw;
+  }
+  fail(ErrorKind::Argument, op.name(), ": ", why, "; the schema is ", op.schema());
+}
+
+bool bind_result(State& state, const Schema& schema, PyObject* result, Value& out, std::string& why) {
+  const std::vector<Argument>& returns = schema.returns;
+  if (schema.is_varret) return result_fits(state, result, Type(), out);
+  if (returns.size() == 1) {
+    const Type& type = returns[0].type;
+    if (type.kind == Type::Kind::Tensor && Py_IS_TYPE(result, state.objects.tensor_type)) {
+      return out = tensor_in(result), true;
+    }
+    return result_fits(state, result, type, out) ||
+           refuse(&why, "returned ", describe(result), "; its schema has one ", type);
+  }
+  if (returns.empty()) {
+    return Py_IsNone(result) || refuse(&why, "returned ", describe(result), "; its schema has no results, so return None");
+  }
+  if (!PyTuple_Check(result) && !PyList_Check(result)) {
+    return refuse(&why, "returned ", describe(result), "; its schema has a tuple of ", returns.size(), " values");
+  }
+  const PyRef snapshot = PyRef::take(PySequence_Tuple(result));
+  const PyArgs items = tuple_items(snapshot.get());
+  if (items.size() != returns.size()) {
+    return refuse(&why, "returned ", items.size(), items.size() == 1 ? " value" : " values", "; its schema has ", returns.size());
+  }
+  std::vector<Value> values(items.size());
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!result_fits(state, items[i], returns[i].type, values[i])) {
+      return refuse(&why, "returned ", describe(items[i]), " as value ", i, "; its schema has ", returns[i].type);
+    }
+  }
+  return out = Value::tuple(std::move(values)), true;
+}
+
+}  // namespace pyinterp::python

@@ -1,0 +1,169 @@
+#include "python/convert.h"
+
+#include "python/constants.h"
+
+namespace pyinterp::python {
+namespace {
+
+using Kind = Type::Kind;
+using Tag = Value::Tag;
+
+/// Bounds what one number may stand for, as in `int[2]`.
+constexpr int64_t kMaxRepeat = 1024;
+
+// NumPy's scalars and 0-d arrays, 0-d tensors, and anything with __index__.
+Value coerced_number(PyObject* object) {
+  PyObject* found;
+  if (ok(PyObject_GetOptionalAttrString(object, "ndim", &found))) {
+    const PyRef ndim = PyRef::adopt(found);
+    if (!PyLong_Check(found) || is_true(found)) return {};
+    return plain_number(PyRef::share(object).attr("item")().get());
+  }
+  return PyIndex_Check(object) ? plain_number(PyRef::take(PyNumber_Index(object)).get()) : Value();
+}
+
+Value any_number(PyObject* object, Leniency leniency) {
+  Value number = plain_number(object);
+  return number.is_none() && leniency.coerce ? coerced_number(object) : std::move(number);
+}
+
+bool number_from_python(PyObject* object, Kind kind, Leniency leniency, Value& out) {
+  if (kind == Kind::Float && PyLong_CheckExact(object)) {
+    out = PyLong_AsDouble(object);
+    if (PyErr_Occurred()) throw_python_error();
+    return true;
+  }
+  const Value number = any_number(object, leniency);
+  if (number.is_none()) return false;
+  const Scalar scalar = number.to_scalar();
+  if (kind == Kind::Scalar) return out = scalar, true;
+  if (!leniency.coerce && (number.tag() == Tag::Bool) != (kind == Kind::Bool)) return false;
+  if (kind == Kind::Float) return out = scalar.to<double>(), true;
+  if (scalar.is_floating()) return false;
+  out = kind == Kind::Int ? Value(scalar.to<int64_t>()) : Value(scalar.to<bool>());
+  return true;
+}
+
+bool sequence_from_python(State& state, PyObject* object, const Type& type, Leniency leniency, Value& out) {
+  const bool of_ints = type.kind == Kind::List && type.elements[0].kind == Kind::Int;
+  if (!PyTuple_Check(object) && !PyList_Check(object)) {
+    Value one;
+    if (!type.size || *type.size > kMaxRepeat || !from_python(state, object, type.elements[0], leniency, one)) {
+      return false;
+    }
+    out = of_ints ? Value(IntSpan(Dims(*type.size, one.to_int()))) : Value::list(std::vector(*type.size, one));
+    return true;
+  }
+  // A snapshot, since converting an item can run code that changes a list.
+  const PyRef snapshot = PyRef::take(PySequence_Tuple(object));
+  const PyArgs items = tuple_items(snapshot.get());
+  if (of_ints) {
+    Dims ints(items.size());
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (!number_from_python(items[i], Kind::Int, leniency, out)) return false;
+      ints[i] = out.to_int();
+    }
+    return out = IntSpan(ints), true;
+  }
+  const bool is_tuple = type.kind == Kind::Tuple;
+  if (is_tuple && items.size() != type.elements.size()) return false;
+  std::vector<Value> values(items.size());
+  leniency.numbers_as_tensors = false;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!from_python(state, items[i], type.elements[is_tuple ? i : 0], leniency, values[i])) return false;
+  }
+  out = Value::sequence(is_tuple ? Tag::Tuple : Tag::List, std::move(values));
+  return true;
+}
+
+Value builtin_dtype(PyObject* object) {
+  if (object == as_object(&PyFloat_Type)) return DType::Float64;
+  if (object == as_object(&PyLong_Type)) return DType::Int64;
+  return object == as_object(&PyBool_Type) ? Value(DType::Bool) : Value();
+}
+
+PyRef tensor_to_python(State& state, const PythonCall* call, const Tensor& tensor) {
+  if (tensor.is_wrapped_number()) return number_object(tensor.item());
+  if (tensor.subclass()) {
+    PyObject* instance = subclass_instance(tensor);
+    return instance ? PyRef::share(instance) : new_tensor_object(state, tensor.alias());
+  }
+  PyObject* known = call ? call->object_of(state, tensor) : nullptr;
+  return known ? PyRef::share(known) : new_tensor_object(state, tensor);
+}
+
+}  // namespace
+
+Value plain_number(PyObject* object) {
+  if (PyBool_Check(object)) return Py_IsTrue(object) != 0;
+  if (PyLong_Check(object)) {
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    PYINTERP_CHECK_AS(Argument, !overflow, "an integer does not fit in 64 bits");
+    return value;
+  }
+  return PyFloat_Check(object) ? Value(PyFloat_AS_DOUBLE(object)) : Value();
+}
+
+bool from_python(State& state, PyObject* object, const Type& type, Leniency leniency, Value& out) {
+  switch (type.kind) {
+    case Kind::Tensor: {
+      if (is_tensor(state, object)) return out = tensor_value(state, object), true;
+      const Value number = leniency.numbers_as_tensors ? any_number(object, leniency) : Value();
+      return !number.is_none() && (out = Tensor::wrap_number(number.to_scalar()), true);
+    }
+    case Kind::Int:
+    case Kind::Float:
+    case Kind::Bool:
+    case Kind::Scalar:
+      return number_from_python(object, type.kind, leniency, out);
+    case Kind::String:
+      return PyUnicode_Check(object) && (out = Value::borrow(utf8(object)), true);
+    case Kind::DType:
+      out = PyType_Check(object) ? builtin_dtype(object) : constant_value(state, object);
+      return out.tag() == Tag::DType;
+    case Kind::Device:
+      out = PyUnicode_Check(object) ? Value(parse_device(utf8(object))) : constant_value(state, object);
+      return out.tag() == Tag::Device;
+    case Kind::Layout:
+    case Kind::MemoryFormat:
+      out = constant_value(state, object);
+      return out.tag() == (type.kind == Kind::Layout ? Tag::Layout : Tag::MemoryFormat);
+    case Kind::None:
+    case Kind::Optional:
+      if (Py_IsNone(object)) return out = Value(), true;
+      return type.kind == Kind::Optional && from_python(state, object, type.elements[0], leniency, out);
+    case Kind::List:
+    case Kind::Tuple:
+      return sequence_from_python(state, object, type, leniency, out);
+    case Kind::Other:
+      break;
+  }
+  out = is_tensor(state, object) ? tensor_value(state, object) : state.pack(object);
+  return true;
+}
+
+PyObject* PythonCall::object_of(State& state, const Tensor& tensor) const {
+  const auto holds = [&](PyObject* object) { return is_tensor(state, object) && tensor_in(object).is_same(tensor); };
+  if (result_ && holds(result_.get())) return result_.get();
+  for (PyObject* argument : arguments_) {
+    if (holds(argument)) return argument;
+  }
+  return nullptr;
+}
+
+PyRef to_python(State& state, const PythonCall* call, const Value& value) {
+  const auto convert = [&](const Value& item) { return to_python(state, call, item); };
+  switch (value.tag()) {
+    case Tag::Tensor:
+      return tensor_to_python(state, call, value.to_tensor());
+    case Tag::List:
+      return list_of(value.items(), convert);
+    case Tag::Tuple:
+      return tuple_of(value.items(), convert);
+    default:
+      return state.unpack(value);
+  }
+}
+
+}  // namespace pyinterp::python

@@ -1,0 +1,52 @@
+// Between Python objects and the Values of an operator's schema.
+#pragma once
+
+#include "dispatch/thread_state.h"
+#include "python/tensor.h"
+
+namespace pyinterp::python {
+
+/// How far to go to make an object fit a type. A packet tries all its overloads with the first
+/// before any with the others, so that `x.max(1)` takes the 1 as a dimension.
+struct Leniency {
+  bool numbers_as_tensors = false;
+  /// NumPy scalars and 0-d tensors as numbers, bools as ints, and ints as bools.
+  bool coerce = false;
+};
+
+/// None unless `object` is a bool, an int or a float.
+Value plain_number(PyObject* object);
+
+/// Returns false if the object does not fit. The value may borrow from the object.
+bool from_python(State& state, PyObject* object, const Type& type, Leniency leniency, Value& out);
+
+/// One call from Python into the dispatcher. It makes this interpreter the calling one, and lets
+/// tensors go back to Python as the objects that they came from.
+class PythonCall {
+ public:
+  PythonCall(State& state, PyArgs arguments)
+      : scope_(state.interpreter.context()),
+        arguments_(arguments),
+        outer_(std::exchange(scope_.thread.python_call, this)) {
+    state.interpreter.run_releases();
+  }
+  ~PythonCall() { scope_.thread.python_call = outer_; }
+
+  ThreadState& thread() const { return scope_.thread; }
+  static PythonCall* on(ThreadState& thread) { return static_cast<PythonCall*>(thread.python_call); }
+
+  /// The argument, or the latest result of a handler, that holds `tensor`; else null.
+  PyObject* object_of(State& state, const Tensor& tensor) const;
+  void remember_result(PyRef result) { result_ = std::move(result); }
+
+ private:
+  CallingScope scope_;
+  PyArgs arguments_;
+  void* outer_;
+  PyRef result_;
+};
+
+/// `call` may be null.
+PyRef to_python(State& state, const PythonCall* call, const Value& value);
+
+}  // namespace pyinterp::python

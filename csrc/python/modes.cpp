@@ -1,0 +1,165 @@
+// The Python key: modes, tensor subclasses, and the thread's included and excluded keys.
+#include "python/modes.h"
+
+#include "python/constants.h"
+#include "python/handler.h"
+#include "runtime/entry.h"
+
+namespace pyinterp::python {
+namespace {
+
+constexpr DispatchKeySet kPython{DispatchKey::Python};
+constexpr DispatchKeySet kAll = DispatchKeySet::from_bits(~0u);
+constexpr DispatchKeySet kAbovePython = kAll - kAll.below(DispatchKey::Python) - kPython;
+
+// A list, kept in the thread state's dict so that it ends with the thread or the interpreter.
+PyRef mode_stack(State& state) {
+  PyObject* dict = PyThreadState_GetDict();
+  PyObject* stack;
+  if (ok(PyDict_GetItemRef(dict, state.objects.modes_key, &stack))) return PyRef::adopt(stack);
+  PyRef fresh = PyRef::take(PyList_New(0));
+  ok(PyDict_SetItem(dict, state.objects.modes_key, fresh.get()));
+  return fresh;
+}
+
+void push(ThreadState& thread, PyObject* stack, PyObject* mode) {
+  ok(PyList_Append(stack, mode));
+  thread.keys.included = thread.keys.included | kPython;
+}
+
+// Null if the stack is empty.
+PyRef pop(ThreadState& thread, PyObject* stack) {
+  const Py_ssize_t size = PyList_GET_SIZE(stack);
+  if (size == 0) return {};
+  PyRef mode = PyRef::share(PyList_GET_ITEM(stack, size - 1));
+  ok(PyList_SetSlice(stack, size - 1, size, nullptr));
+  if (size == 1) thread.keys.included = thread.keys.included - kPython;
+  return mode;
+}
+
+// Adds the types of the subclass instances among `args`, each once.
+void collect_types(Args args, PyRef& types) {
+  for (const Value& arg : args) {
+    if (arg.has_items()) collect_types(arg.items(), types);
+    PyObject* instance = arg.is_tensor() ? subclass_instance(arg.to_tensor()) : nullptr;
+    if (!instance || ok(PySequence_Contains(types.get(), as_object(Py_TYPE(instance))))) continue;
+    types = PyRef::take(PySequence_Concat(types.get(), PyRef::take(PyTuple_Pack(1, Py_TYPE(instance))).get()));
+  }
+}
+
+class PythonDispatch final : public Kernel {
+ public:
+  explicit PythonDispatch(State& state) : state_(state) {}
+
+  Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
+    ThreadState& thread = calling_thread();
+    if (std::optional<Value> result = run(thread, op, args)) return std::move(*result);
+    return op.redispatch(keys.below(DispatchKey::Python), args);
+  }
+
+ private:
+  State& state_;
+
+  std::optional<Value> run(ThreadState& thread, const Operator& op, Args args) const {
+    State& state = state_;
+    const Entry entry(state.interpreter);
+    state.check_alive();
+    PyRef types = PyRef::take(PyTuple_New(0));
+    collect_types(args, types);
+    const bool has_subclasses = PyTuple_GET_SIZE(types.get()) > 0;
+    const PyRef stack = mode_stack(state);
+    if (!has_subclasses && PyList_GET_SIZE(stack.get()) == 0) return std::nullopt;
+    check_stack(thread);
+
+    PythonCall* outer = PythonCall::on(thread);
+    const PyRef list = PyRef::take(PyList_New(0)), keywords = PyRef::take(PyDict_New());
+    unbind(state, outer, op.schema(), args, [&](PyRef value) { ok(PyList_Append(list.get(), value.get())); },
+           [&](PyRef name, PyRef value) { ok(PyDict_SetItem(keywords.get(), name.get(), value.get())); });
+    const PyRef positional = PyRef::take(PyList_AsTuple(list.get())), overload = overload_object(state, op);
+    const PyRef run_rule = PyDict_GET_SIZE(state.objects.dispatch_rules) ? state.helper(Helper::RunRule) : PyRef();
+
+    // The layers above have had their turn at this call, as in PyTorch.
+    const ExcludeKeys above(kAbovePython);
+    const PyRef mode = pop(thread, stack.get());
+    const auto who = [&] {
+      const char* owner = mode ? type_name(mode.get()) : cast<PyTypeObject>(PyTuple_GET_ITEM(types.get(), 0)).tp_name;
+      return concat(op.name(), ": the __torch_dispatch__ of ", owner, " (", *thread.home, ')');
+    };
+    PyObject* call[] = {mode.get(), overload.get(), types.get(), positional.get(), keywords.get()};
+    PyRef result = PyRef::share(Py_NotImplemented);
+    if (mode) {
+      result = PyRef::adopt(run_rule ? PyObject_Vectorcall(run_rule.get(), call, 5, nullptr)
+                                     : PyObject_VectorcallMethod(state.objects.torch_dispatch_name, call, 5, nullptr));
+      PyObject* raised = PyErr_GetRaisedException();
+      push(thread, stack.get(), mode.get());
+      PyErr_SetRaisedException(raised);
+    }
+    if (result.get() == Py_NotImplemented && has_subclasses) {
+      result = PyRef::adopt(PyObject_Vectorcall(state.helper(Helper::RunSubclasses).get(), call + 1, 4, nullptr));
+    }
+    if (!result) throw_from(who());
+
+    Value value;
+    std::string why = "returned NotImplemented, and nothing else took the call";
+    const bool declined = result.get() == Py_NotImplemented;
+    if (declined || !bind_result(state, op.schema(), result.get(), value, why)) {
+      Error error(declined ? ErrorKind::Type : ErrorKind::Runtime, concat(who(), ' ', why));
+      error.mark_attributed();
+      throw error;
+    }
+    if (outer) outer->remember_result(std::move(result));
+    return value;
+  }
+};
+
+ThreadState& own_thread(State& state) { return thread_state(state.interpreter.context()); }
+
+void push_mode(PyObject*, PyArgs args) {
+  State& state = State::current();
+  push(own_thread(state), mode_stack(state).get(), args[0]);
+}
+
+PyRef pop_mode(PyObject*, PyArgs) {
+  State& state = State::current();
+  PyRef mode = pop(own_thread(state), mode_stack(state).get());
+  PYINTERP_CHECK(mode, "no TorchDispatchMode is active on this thread");
+  return mode;
+}
+
+// local_keys() -> (included, excluded, autocast dtype)
+PyRef get_local_keys(PyObject*, PyArgs) {
+  State& state = State::current();
+  const LocalKeys& keys = own_thread(state).keys;
+  return py_tuple(py_int(keys.included.bits()), py_int(keys.excluded.bits()), constant_object(state, keys.autocast_dtype));
+}
+
+void set_local_keys(PyObject*, PyArgs args) {
+  State& state = State::current();
+  own_thread(state).keys = {keys_argument(args[0]), keys_argument(args[1]), dtype_argument(state, args[2])};
+}
+
+}  // namespace
+
+HiddenModes::HiddenModes(State& state) : stack_((state.check_alive(), mode_stack(state))) {
+  if (PyList_GET_SIZE(stack_.get()) == 0) return;
+  hidden_ = PyRef::take(PyList_AsTuple(stack_.get()));
+  ok(PyList_Clear(stack_.get()));
+}
+
+HiddenModes::~HiddenModes() {
+  if (PyList_SetSlice(stack_.get(), 0, PY_SSIZE_T_MAX, hidden_.get()) < 0) PyErr_WriteUnraisable(nullptr);
+}
+
+void add_modes(State& state, PyObject* module) {
+  state.python_dispatch = std::make_unique<PythonDispatch>(state);
+  state.interpreter.context().python_dispatch = state.python_dispatch.get();
+  state.objects.torch_dispatch_name = PyRef::take(PyUnicode_InternFromString("__torch_dispatch__")).release();
+  state.objects.modes_key = py_str("pyinterp.modes").release();
+  state.objects.dispatch_rules = PyRef::take(PyDict_New()).release();
+  ok(PyModule_AddObjectRef(module, "dispatch_rules", state.objects.dispatch_rules));
+  static PyMethodDef functions[] = {def<push_mode, 1>("push_mode"), def<pop_mode, 0>("pop_mode"),
+                                    def<get_local_keys, 0>("local_keys"), def<set_local_keys, 3>("set_local_keys"), {}};
+  ok(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace pyinterp::python

@@ -1,0 +1,75 @@
+#include "python/state.h"
+
+#include "python/capi.h"
+
+namespace pyinterp::python {
+namespace {
+
+constexpr std::pair<const char*, const char*> kHelpers[] = {
+    {"pyinterp._errors", "rebuild"},   {"pyinterp._crossing", "simplify"},
+    {"pyinterp._pickling", "loads"},   {"pyinterp._inside", "resolve"},
+    {"pyinterp._modes", "_run_rule"}, {"pyinterp._modes", "_run_subclasses"},
+};
+static_assert(std::size(kHelpers) == static_cast<size_t>(Helper::Count));
+
+PyObject* exception_type(const State::Objects& objects, ErrorKind kind) {
+  // In the order of ErrorKind.
+  PyObject* const types[] = {PyExc_RuntimeError,      PyExc_TypeError,           PyExc_ValueError,
+                             PyExc_IndexError,        PyExc_NotImplementedError, PyExc_MemoryError,
+                             PyExc_BufferError,       PyExc_RecursionError,      PyExc_OSError,
+                             PyExc_FileNotFoundError, objects.argument_error,    objects.interpreter_error};
+  PyObject* type = types[static_cast<int>(kind)];
+  return type ? type : PyExc_RuntimeError;
+}
+
+void set_error(PyObject* type, std::string_view message) {
+  const PyRef text = PyRef::adopt(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+  if (text) PyErr_SetObject(type, text.get());
+}
+
+}  // namespace
+
+State& State::current() {
+  auto& state = *static_cast<State*>(Interpreter::current().bridge());
+  state.check_alive();
+  return state;
+}
+
+PyRef State::helper(Helper which) {
+  const std::atomic_ref slot(objects.helpers[static_cast<int>(which)]);
+  if (PyObject* known = slot.load(std::memory_order_acquire)) return PyRef::share(known);
+  const auto [module, name] = kHelpers[static_cast<int>(which)];
+  PyRef function = import_module(module).attr(name);
+  PyObject* empty = nullptr;
+  if (slot.compare_exchange_strong(empty, function.get())) Py_INCREF(function.get());
+  return function;
+}
+
+void State::raise_current() noexcept {
+  try {
+    try {
+      throw;
+    } catch (const RemoteError& error) {
+      const PyRef exception = helper(Helper::Rebuild)(
+          py_str(error.type).get(), py_str(error.message).get(), py_str(error.traceback).get(),
+          unpack(error.details).get());
+      PyErr_SetRaisedException(Py_NewRef(exception.get()));
+    }
+  } catch (const PythonError& error) {
+    if (PyObject* exception = error.exception()) {
+      PyErr_SetRaisedException(Py_NewRef(exception));
+    } else {
+      set_error(PyExc_RuntimeError, error.what());
+    }
+  } catch (const Error& error) {
+    set_error(exception_type(objects, error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    set_error(PyExc_RuntimeError, error.what());
+  } catch (...) {
+    set_error(PyExc_RuntimeError, "a C++ kernel threw something that is not a std::exception");
+  }
+}
+
+}  // namespace pyinterp::python

@@ -1,0 +1,161 @@
+// The Tensor type and its metadata. Operators and indexing are added to it from Python.
+#include "python/tensor.h"
+
+#include "python/buffer.h"
+#include "python/constants.h"
+
+namespace pyinterp::python {
+namespace {
+
+PyRef instantiate(PyTypeObject* type, Tensor tensor) {
+  PyRef object = allocate(type);
+  new (&cast<TensorObject>(object.get()).tensor) Tensor(std::move(tensor));
+  return object;
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  return PyObject_VisitManagedDict(self, visit, arg);
+}
+
+int clear(PyObject* self) {
+  PyObject_ClearManagedDict(self);
+  return 0;
+}
+
+// Subclasses call Tensor.__new__(cls, data), and their own arguments may follow.
+PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
+  return guarded([&] {
+    State& state = State::current();
+    if (PyTuple_GET_SIZE(args) == 0) return instantiate(type, Tensor::empty(Dims{0}, DType::Float32));
+    PyRef data = PyRef::share(PyTuple_GET_ITEM(args, 0));
+    if (PyLong_Check(data.get())) {
+      Dims shape;
+      for (PyObject* size : tuple_items(args)) shape.push_back(to_int64(size));
+      return instantiate(type, Tensor::empty(shape, DType::Float32));
+    }
+    if (!is_tensor(state, data.get())) {
+      data = import_module("pyinterp._C").attr("tensor")(data.get(), constant_object(state, DType::Float32).get());
+    }
+    return instantiate(type, tensor_in(data.get()));
+  });
+}
+
+PyRef make_subclass(PyObject*, PyArgs args) {
+  State& state = State::current();
+  PYINTERP_CHECK_AS(Type, PyType_Check(args[0]) && PyType_IsSubtype(&cast<PyTypeObject>(args[0]), state.objects.tensor_type),
+                    "expected a subclass of Tensor");
+  PYINTERP_CHECK_AS(Type, is_tensor(state, args[1]), "expected a Tensor, got ", type_name(args[1]));
+  const Tensor& source = tensor_in(args[1]);
+  const bool is_wrapper = is_true(args[2]) || cast<TensorObject>(args[1]).is_wrapper;
+  PyRef object = instantiate(&cast<PyTypeObject>(args[0]),
+                             source.as_strided(source.shape(), source.strides(), source.storage_offset()));
+  cast<TensorObject>(object.get()).is_wrapper = is_wrapper;
+  return object;
+}
+
+PyRef shape(PyObject* self) { return tuple_of(tensor_in(self).shape(), py_int); }
+PyRef dtype(PyObject* self) { return constant_object(State::current(), tensor_in(self).dtype()); }
+PyRef device(PyObject* self) { return constant_object(State::current(), tensor_in(self).device()); }
+PyRef ndim(PyObject* self) { return py_int(tensor_in(self).dim()); }
+PyRef is_frozen(PyObject* self) { return py_bool(tensor_in(self).storage().read_only()); }
+PyRef identity(PyObject* self) { return PyRef::take(PyLong_FromVoidPtr(tensor_in(self).impl())); }
+PyRef is_wrapper(PyObject* self) { return py_bool(cast<TensorObject>(self).is_wrapper); }
+
+template <int64_t (Tensor::*get)() const>
+PyRef integer(PyObject* self, PyArgs) {
+  return py_int((tensor_in(self).*get)());
+}
+
+template <IntSpan (Tensor::*all)() const, int64_t (Tensor::*one)(int64_t) const>
+PyRef per_dimension(PyObject* self, PyObject* args, PyObject* kwargs) {
+  PyObject* dim = Py_None;
+  parse_args(args, kwargs, "|O", {"dim", nullptr}, &dim);
+  const Tensor& tensor = tensor_in(self);
+  return Py_IsNone(dim) ? tuple_of((tensor.*all)(), py_int) : py_int((tensor.*one)(to_int64(dim)));
+}
+
+PyRef element_size(PyObject* self, PyArgs) { return py_int(item_size(tensor_in(self).dtype())); }
+PyRef is_contiguous(PyObject* self, PyArgs) { return py_bool(tensor_in(self).is_contiguous()); }
+
+PyRef data_ptr(PyObject* self, PyArgs) {
+  return PyRef::take(PyLong_FromVoidPtr(const_cast<void*>(tensor_in(self).data())));
+}
+
+PyRef freeze(PyObject* self, PyArgs) {
+  Tensor frozen = tensor_in(self).freeze();
+  if (frozen.is_same(tensor_in(self))) return PyRef::share(self);
+  return new_tensor_object(State::current(), std::move(frozen));
+}
+
+Py_ssize_t length(PyObject* self) {
+  if (tensor_in(self).dim() > 0) return tensor_in(self).size(0);
+  PyErr_SetString(PyExc_TypeError, "len() of a 0-d tensor");
+  return -1;
+}
+
+}  // namespace
+
+PyRef new_tensor_object(State& state, Tensor tensor) {
+  return instantiate(state.objects.tensor_type, std::move(tensor));
+}
+
+PyRef number_object(const Scalar& number) {
+  if (number.is_floating()) return PyRef::take(PyFloat_FromDouble(number.to<double>()));
+  return number.dtype() == DType::Bool ? py_bool(number.to<bool>()) : py_int(number.to<int64_t>());
+}
+
+const Tensor& readable_tensor_in(PyObject* object) {
+  PYINTERP_CHECK(!cast<TensorObject>(object).is_wrapper, type_name(object),
+                 " is a wrapper subclass, and has no data of its own");
+  const Tensor& tensor = tensor_in(object);
+  PYINTERP_CHECK(tensor.device() == Device::CPU, "cannot read the data of a tensor on the device ", tensor.device());
+  return tensor;
+}
+
+Value tensor_value(State& state, PyObject* object) {
+  PyTypeObject* plain = state.objects.tensor_type;
+  PyObject* name = state.objects.torch_dispatch_name;
+  if (Py_IS_TYPE(object, plain) || _PyType_Lookup(Py_TYPE(object), name) == _PyType_Lookup(plain, name)) {
+    return Value::borrow(tensor_in(object));
+  }
+  return tensor_in(object).with_subclass(std::make_unique<PythonSubclass>(object));
+}
+
+Tensor State::tensor_of(PyObject* object) {
+  check_alive();
+  return is_tensor(*this, object) ? tensor_value(*this, object).to_tensor() : Tensor();
+}
+
+void add_tensor(State& state, PyObject* module) {
+  static PyGetSetDef properties[] = {
+      property<shape>("shape"), property<dtype>("dtype"), property<device>("device"),
+      property<ndim>("ndim"), property<is_frozen>("is_frozen", "Whether its storage is read-only."),
+      property<identity>("_cdata"), property<is_wrapper>("_is_wrapper"),
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+  static PyMethodDef methods[] = {
+      def<integer<&Tensor::dim>, 0>("dim"),
+      def<integer<&Tensor::numel>, 0>("numel"),
+      def<integer<&Tensor::storage_offset>, 0>("storage_offset"),
+      def_keywords<per_dimension<&Tensor::shape, &Tensor::size>>("size"),
+      def_keywords<per_dimension<&Tensor::strides, &Tensor::stride>>("stride"),
+      def<element_size, 0>("element_size"),
+      def<is_contiguous, 0>("is_contiguous"),
+      def<data_ptr, 0>("data_ptr"),
+      def<freeze, 0>("freeze",
+                     "Make the storage read-only for good, and return this tensor. If the storage is "
+                     "borrowed or was exported, return a frozen copy instead."),
+      {}};
+  state.objects.tensor_type = add_type(
+      module, "pyinterp.Tensor", sizeof(TensorObject),
+      Py_TPFLAGS_BASETYPE | Py_TPFLAGS_MANAGED_DICT | Py_TPFLAGS_MANAGED_WEAKREF,
+      {slot(Py_tp_doc, "A strided view of storage that interpreters can share."),
+       slot(Py_tp_new, new_tensor), slot(Py_tp_dealloc, deallocate<TensorObject>),
+       slot(Py_tp_traverse, traverse), slot(Py_tp_clear, clear), slot(Py_tp_getset, properties),
+       slot(Py_tp_methods, methods), slot(Py_mp_length, length), slot(Py_bf_getbuffer, get_buffer),
+       slot(Py_bf_releasebuffer, release_buffer)});
+  static PyMethodDef functions[] = {def<make_subclass, 3>("make_subclass"), {}};
+  ok(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace pyinterp::python

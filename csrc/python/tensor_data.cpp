@@ -1,0 +1,133 @@
+// Between tensors and Python numbers: tensor(), tolist() and item().
+#include "pyinterp/caller.h"
+#include "python/constants.h"
+#include "python/convert.h"
+
+namespace pyinterp::python {
+namespace {
+
+constinit Op to_copy("aten::_to_copy");
+constinit Op local_scalar("aten::_local_scalar_dense");
+
+// Flattens nested sequences. The first element at each depth sets that dimension's size.
+class Flattener {
+ public:
+  explicit Flattener(State& state) : state_(state) {}
+
+  void read(PyObject* data, size_t depth) {
+    if (PyFloat_CheckExact(data) || PyLong_Check(data)) return add(data, depth);
+    if (is_tensor(state_, data)) {
+      promote(tensor_in(data).dtype());
+      from_tensor_ = numbers.size() + tensor_in(data).numel();
+    }
+    if (!PyList_Check(data) && !PyTuple_Check(data) && !PyRange_Check(data)) {
+      PYINTERP_CHECK_AS(Type, ok(PyObject_HasAttrStringWithError(data, "tolist")) || PyFloat_Check(data),
+                        "a tensor holds numbers, not ", type_name(data));
+      if (PyFloat_Check(data)) return add(data, depth);
+      const PyRef plain = PyRef::share(data).attr("tolist")();
+      return PyList_Check(plain.get()) ? read(plain.get(), depth) : add(plain.get(), depth);
+    }
+    PYINTERP_CHECK_AS(Value, depth < kMaxDims, "a tensor is limited to ", kMaxDims, " dimensions");
+    const PyRef items = PyRef::take(PySequence_Tuple(data));
+    const int64_t size = PyTuple_GET_SIZE(items.get());
+    if (depth == shape.size() && numbers.empty()) shape.push_back(size);
+    PYINTERP_CHECK_AS(Value, depth < shape.size(), "expected a number at dimension ", depth, ", got a sequence");
+    PYINTERP_CHECK_AS(Value, shape[depth] == size, "expected a sequence of length ", shape[depth],
+                      " at dimension ", depth, ", got ", size);
+    for (PyObject* item : tuple_items(items.get())) read(item, depth + 1);
+  }
+
+  Dims shape;
+  std::vector<Scalar> numbers;
+  std::optional<DType> inferred;
+
+ private:
+  void add(PyObject* object, size_t depth) {
+    PYINTERP_CHECK_AS(Value, depth == shape.size(), "expected a sequence at dimension ", depth, ", got a number");
+    const Value number = plain_number(object);
+    PYINTERP_CHECK_AS(Type, number.is_number(), "a tensor holds numbers, not ", type_name(object));
+    numbers.push_back(number.to_scalar());
+    if (from_tensor_ < numbers.size()) {
+      promote(numbers.back().is_floating() ? DType::Float32 : numbers.back().dtype());
+    }
+  }
+  void promote(DType dtype) { inferred = promote_types(inferred.value_or(dtype), dtype); }
+
+  State& state_;
+  size_t from_tensor_ = 0;  // Numbers up to this one came from a tensor, whose dtype counts instead.
+};
+
+PyRef tensor(PyObject*, PyObject* args, PyObject* kwargs) {
+  PyObject *data, *requested = Py_None;
+  parse_args(args, kwargs, "O|O:tensor", {"data", "dtype", nullptr}, &data, &requested);
+  State& state = State::current();
+  Flattener flat(state);
+  flat.read(data, 0);
+  const DType dtype = Py_IsNone(requested) ? flat.inferred.value_or(DType::Float32)
+                                           : dtype_argument(state, requested);
+  Tensor result = Tensor::empty(flat.shape, dtype);
+  PYINTERP_CHECK_AS(Value, result.numel() == std::ssize(flat.numbers), "the data is ragged");
+  visit_dtype(dtype, [&]<class T>() {
+    T* out = result.mutable_data<T>();
+    for (const Scalar& number : flat.numbers) {
+      if (is_integer(dtype)) number.check_fits(dtype);
+      *out++ = number.to<T>();
+    }
+  });
+  return new_tensor_object(state, std::move(result));
+}
+
+template <class T>
+PyRef nested_list(const T* data, IntSpan shape, IntSpan strides) {
+  if (shape.empty()) {
+    if constexpr (std::same_as<T, bool>) {
+      return py_bool(*reinterpret_cast<const uint8_t*>(data));
+    } else if constexpr (std::integral<T>) {
+      return py_int(*data);
+    } else {
+      return number_object(static_cast<double>(*data));
+    }
+  }
+  PyRef list = PyRef::take(PyList_New(shape[0]));
+  for (int64_t i = 0; i < shape[0]; ++i) {
+    PyList_SET_ITEM(list.get(), i, nested_list(data + i * strides[0], shape.subspan(1), strides.subspan(1)).release());
+  }
+  return list;
+}
+
+PyRef tolist(PyObject* self, PyArgs) {
+  const Tensor cpu = tensor_in(self).device() == Device::PrivateUse1
+                         ? to_copy(tensor_in(self), std::nullopt, std::nullopt, Device::CPU)
+                         : readable_tensor_in(self);
+  PYINTERP_CHECK(cpu.device() == Device::CPU, "aten::_to_copy did not return a CPU tensor");
+  return visit_dtype(cpu.dtype(), [&]<class T>() {
+    // An empty tensor's strides may point anywhere.
+    return nested_list(cpu.data<T>(), cpu.shape(), cpu.numel() ? cpu.strides() : IntSpan(Dims(cpu.dim())));
+  });
+}
+
+PyRef item(PyObject* self, PyArgs) {
+  const Value tensor = tensor_value(State::current(), self);
+  const int64_t count = tensor.to_tensor().numel();
+  PYINTERP_CHECK(count == 1, "a tensor with ", count, " elements is not a single number");
+  return number_object(local_scalar.call<Scalar>(tensor));
+}
+
+void seed(PyObject*, PyArgs args) {
+  const uint64_t value = PyLong_AsUnsignedLongLongMask(args[0]);
+  if (PyErr_Occurred()) throw_python_error();
+  manual_seed(value);
+}
+
+}  // namespace
+
+void add_tensor_data(State& state, PyObject* module) {
+  static PyMethodDef methods[] = {def<tolist, 0>("tolist"), def<item, 0>("item"), {}};
+  add_methods(state.objects.tensor_type, methods);
+  static PyMethodDef functions[] = {
+      def_keywords<tensor>("tensor"),
+      def<seed, 1>("manual_seed", "Seed this interpreter's random generator."), {}};
+  ok(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace pyinterp::python

@@ -1,0 +1,44 @@
+// Moves the calling thread into an interpreter, and back.
+#pragma once
+
+#include "runtime/interpreter.h"
+
+namespace pyinterp {
+
+/// Holds an interpreter's GIL for a scope, and gives up any other meanwhile. Entries nest, on any
+/// thread, and must end in reverse order on the thread that made them. Throws if it is closed.
+class Entry {
+ public:
+  explicit Entry(Interpreter& target) : target_(target) {
+    if (!target.is_attached()) enter(false);
+  }
+  Entry(const Entry&) = delete;
+  ~Entry() {
+    if (switched_) leave();
+  }
+
+  /// Whether this thread is somewhere inside `interpreter`, with or without its GIL.
+  static bool is_inside(const Interpreter& interpreter);
+
+ private:
+  friend class Interpreter;
+  struct ForRuntime {};
+  /// Enters a closing interpreter too, and cannot be interrupted.
+  Entry(Interpreter& target, ForRuntime) : target_(target) { enter(true); }
+
+  void enter(bool for_runtime);
+  void leave() noexcept;
+
+  Interpreter& target_;
+  Interpreter::Seat* seat_ = nullptr;  // Null when the thread was inside already.
+  PyThreadState* previous_ = nullptr;
+  bool switched_ = false;
+};
+
+/// Gives up the GIL that this thread holds, and remembers where it was. Null if it held none.
+PyThreadState* suspend_thread();
+void resume_thread(PyThreadState* state);
+/// The thread state that was suspended last, or null.
+PyThreadState* suspended_thread();
+
+}  // namespace pyinterp
