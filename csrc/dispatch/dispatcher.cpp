@@ -44,12 +44,18 @@ const Kernel* trampoline() {
 
 DispatchKeySet keys_of_items(Args items) { return keys_of(items); }
 
-void throw_undefined(Context& context, std::string_view name) {
+std::string explain_undefined(Context& context, std::string_view name) {
   const std::string reason = epitaph(context, name);
-  const std::string state =
-      find_operator(name) ? "this handle is to a definition that is gone; look the name up again"
-                          : concat("no such operator is defined in ", context);
-  Error error(ErrorKind::Runtime, concat(name, ": ", state, reason.empty() ? "" : "; ", reason));
+  return concat(name, ": no such operator is defined in ", context, reason.empty() ? "" : "; ",
+                reason);
+}
+
+void throw_undefined(Context& context, std::string_view name) {
+  Error error(
+      ErrorKind::Runtime,
+      find_operator(name)
+          ? concat(name, ": this handle is to a definition that is gone; look the name up again")
+          : explain_undefined(context, name));
   error.mark_attributed();
   throw error;
 }

@@ -9,6 +9,7 @@ namespace pyinterp {
 extern const bool show_dispatch_trace;
 
 /// Says why the caller cannot use the operator of this name.
+std::string explain_undefined(Context& context, std::string_view name);
 [[noreturn]] void throw_undefined(Context& context, std::string_view name);
 Value call_with_trace(const char* verb, ThreadState& thread, const Operator& op,
                       DispatchKeySet keys, Args args);

@@ -31,8 +31,10 @@ std::string describe(PyObject* object) {
 
 bool refuse_keywords(const Schema& schema, const CallArguments& call, std::string* why) {
   for (PyObject* name : why ? call.names : PyArgs()) {
-    const auto formal = std::ranges::find_if(schema.arguments, [&](const Argument& a) { return is_named(name, a); });
-    if (formal == schema.arguments.end()) return refuse(why, "unknown keyword argument '", utf8(name), "'");
+    const auto formal = std::ranges::find_if(schema.arguments,
+                                             [&](const Argument& a) { return is_named(name, a); });
+    if (formal == schema.arguments.end())
+      return refuse(why, "unknown keyword argument '", utf8(name), "'");
     if (formal - schema.arguments.begin() < std::ssize(call.positional)) {
       return refuse(why, "argument '", formal->name, "' was given twice");
     }
@@ -54,8 +56,9 @@ bool prefers_wrapped_numbers(const Operator& op) {
   if (!name.starts_with("aten::")) return false;
   name.remove_prefix(6);
   if (name.ends_with('_')) name.remove_suffix(1);
-  constexpr std::string_view kNames[] = {"add", "sub", "subtract", "mul", "multiply", "div", "divide",
-                                         "true_divide", "floor_divide", "copy", "_to_copy", "to"};
+  constexpr std::string_view kNames[] = {"add",          "sub",  "subtract", "mul",
+                                         "multiply",     "div",  "divide",   "true_divide",
+                                         "floor_divide", "copy", "_to_copy", "to"};
   // The second tensor of `to.other` only gives a dtype.
   return std::ranges::count(kNames, name) && op.name() != "aten::to.other";
 }
@@ -65,7 +68,8 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
   clear();
   const std::vector<Argument>& formals = schema.arguments;
   const size_t given = call.positional.size();
-  if (const size_t most = formals.size() + (schema.is_vararg ? given : 0); most > kInline) [[unlikely]] {
+  if (const size_t most = formals.size() + (schema.is_vararg ? given : 0); most > kInline)
+      [[unlikely]] {
     spilled_ = std::make_unique<std::byte[]>(most * sizeof(Value));
     values_ = reinterpret_cast<Value*>(spilled_.get());
   }
@@ -83,17 +87,21 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
     if (!object) {
       if (!formal.default_value) return refuse(why, "missing argument '", formal.name, "'");
       new (values_ + size_++) Value(formal.default_value->borrowed());
-    } else if (formal.type.kind == Type::Kind::Tensor && Py_IS_TYPE(object, state.objects.tensor_type)) {
+    } else if (formal.type.kind == Type::Kind::Tensor &&
+               Py_IS_TYPE(object, state.objects.tensor_type)) {
       new (values_ + size_++) Value(Value::borrow(tensor_in(object)));
-    } else if (!from_python(state, object, formal.type, leniency, *new (values_ + size_++) Value())) {
-      return why && refuse(why, "argument '", formal.name, "' must be ", formal.type, ", not ", describe(object));
+    } else if (!from_python(state, object, formal.type, leniency,
+                            *new (values_ + size_++) Value())) {
+      return why && refuse(why, "argument '", formal.name, "' must be ", formal.type, ", not ",
+                           describe(object));
     }
   }
   if (positional < given && !schema.is_vararg) {
     return refuse(why, "takes ", positional, " positional arguments, got ", given);
   }
   while (positional < given) {
-    from_python(state, call.positional[positional++], Type(), leniency, *new (values_ + size_++) Value());
+    from_python(state, call.positional[positional++], Type(), leniency,
+                *new (values_ + size_++) Value());
   }
   return keywords == call.names.size() || refuse_keywords(schema, call, why);
 }
@@ -111,7 +119,8 @@ void BoundArguments::bind_or_throw(State& state, const Operator& op, const CallA
   fail(ErrorKind::Argument, op.name(), ": ", why, "; the schema is ", op.schema());
 }
 
-bool bind_result(State& state, const Schema& schema, PyObject* result, Value& out, std::string& why) {
+bool bind_result(State& state, const Schema& schema, PyObject* result, Value& out,
+                 std::string& why) {
   const std::vector<Argument>& returns = schema.returns;
   if (schema.is_varret) return result_fits(state, result, Type(), out);
   if (returns.size() == 1) {
@@ -123,20 +132,24 @@ bool bind_result(State& state, const Schema& schema, PyObject* result, Value& ou
            refuse(&why, "returned ", describe(result), "; its schema has one ", type);
   }
   if (returns.empty()) {
-    return Py_IsNone(result) || refuse(&why, "returned ", describe(result), "; its schema has no results, so return None");
+    return Py_IsNone(result) || refuse(&why, "returned ", describe(result),
+                                       "; its schema has no results, so return None");
   }
   if (!PyTuple_Check(result) && !PyList_Check(result)) {
-    return refuse(&why, "returned ", describe(result), "; its schema has a tuple of ", returns.size(), " values");
+    return refuse(&why, "returned ", describe(result), "; its schema has a tuple of ",
+                  returns.size(), " values");
   }
   const PyRef snapshot = PyRef::take(PySequence_Tuple(result));
   const PyArgs items = tuple_items(snapshot.get());
   if (items.size() != returns.size()) {
-    return refuse(&why, "returned ", items.size(), items.size() == 1 ? " value" : " values", "; its schema has ", returns.size());
+    return refuse(&why, "returned ", items.size(), items.size() == 1 ? " value" : " values",
+                  "; its schema has ", returns.size());
   }
   std::vector<Value> values(items.size());
   for (size_t i = 0; i < items.size(); ++i) {
     if (!result_fits(state, items[i], returns[i].type, values[i])) {
-      return refuse(&why, "returned ", describe(items[i]), " as value ", i, "; its schema has ", returns[i].type);
+      return refuse(&why, "returned ", describe(items[i]), " as value ", i, "; its schema has ",
+                    returns[i].type);
     }
   }
   return out = Value::tuple(std::move(values)), true;

@@ -32,7 +32,8 @@ class BoundArguments {
   bool bind(State& state, const Schema& schema, const CallArguments& call, Leniency leniency,
             std::string* why = nullptr);
   /// Takes whatever can be made to fit, or throws.
-  void bind_or_throw(State& state, const Operator& op, const CallArguments& call, bool numbers_as_tensors);
+  void bind_or_throw(State& state, const Operator& op, const CallArguments& call,
+                     bool numbers_as_tensors);
 
   Args values() const { return {values_, size_}; }
 
@@ -56,7 +57,9 @@ template <class Positional, class Keyword>
 void unbind(State& state, const PythonCall* call, const Schema& schema, Args args,
             Positional positional, Keyword keyword) {
   const std::vector<Argument>& formals = schema.arguments;
-  const auto is_default = [&](size_t i) { return formals[i].default_value && *formals[i].default_value == args[i]; };
+  const auto is_default = [&](size_t i) {
+    return formals[i].default_value && *formals[i].default_value == args[i];
+  };
   size_t keywords = formals.size();
   while (keywords && formals[keywords - 1].kwarg_only) --keywords;
   size_t count = keywords;
@@ -71,6 +74,7 @@ void unbind(State& state, const PythonCall* call, const Schema& schema, Args arg
 
 /// Checks what Python returned against the schema. If it does not fit, says how in `why`, as in
 /// "returned 3 values; its schema has 2".
-bool bind_result(State& state, const Schema& schema, PyObject* result, Value& out, std::string& why);
+bool bind_result(State& state, const Schema& schema, PyObject* result, Value& out,
+                 std::string& why);
 
 }  // namespace pyinterp::python

@@ -36,12 +36,14 @@ PyRef from_buffer(PyObject*, PyArgs args) {
   ok(PyObject_GetBuffer(args[0], view.get(), PyBUF_RECORDS_RO));
   const DType dtype = dtype_of_buffer(*view);
   const Dims shape(IntSpan(view->shape, view->ndim));
-  Dims strides = view->strides ? Dims(IntSpan(view->strides, view->ndim)) : contiguous_strides(shape);
+  Dims strides =
+      view->strides ? Dims(IntSpan(view->strides, view->ndim)) : contiguous_strides(shape);
   if (!view->strides) {
     for (int64_t& stride : strides) stride *= view->itemsize;
   }
   Py_buffer* loan = view.release();
-  return new_tensor_object(State::current(), borrow_tensor(loan->buf, dtype, shape, strides, loan->readonly, release_view, loan));
+  return new_tensor_object(State::current(), borrow_tensor(loan->buf, dtype, shape, strides,
+                                                           loan->readonly, release_view, loan));
 }
 
 bool asks(int flags, int what) { return (flags & what) == what; }
@@ -65,8 +67,9 @@ Tensor borrow_tensor(void* data, DType dtype, IntSpan shape, IntSpan byte_stride
   int64_t nbytes = empty ? 0 : item;
   for (size_t i = 0; i < shape.size() && !empty; ++i) {
     const bool usable = byte_strides[i] >= 0 && byte_strides[i] % item == 0;
-    PYINTERP_CHECK_AS(Value, usable || shape[i] == 1, "a tensor cannot view memory with byte strides ",
-                      byte_strides, ", which are negative or split an element; copy it first");
+    PYINTERP_CHECK_AS(Value, usable || shape[i] == 1,
+                      "a tensor cannot view memory with byte strides ", byte_strides,
+                      ", which are negative or split an element; copy it first");
     if (usable) strides[i] = byte_strides[i] / item;
     nbytes += (shape[i] - 1) * byte_strides[i];
   }
@@ -89,15 +92,18 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
                       "; use DLPack, or convert the tensor");
     const bool needs_order = !asks(flags, PyBUF_STRIDES) || asks(flags, PyBUF_C_CONTIGUOUS) ||
                              asks(flags, PyBUF_ANY_CONTIGUOUS) || asks(flags, PyBUF_F_CONTIGUOUS);
-    PYINTERP_CHECK_AS(Buffer, !needs_order || tensor.is_contiguous(), "the tensor is not contiguous");
+    PYINTERP_CHECK_AS(Buffer, !needs_order || tensor.is_contiguous(),
+                      "the tensor is not contiguous");
     PYINTERP_CHECK_AS(Buffer, !asks(flags, PyBUF_F_CONTIGUOUS) || tensor.dim() < 2,
                       "the tensor is not in Fortran order");
     const bool writable = tensor.storage().mark_exported();
-    PYINTERP_CHECK_AS(Buffer, writable || !asks(flags, PyBUF_WRITABLE), "the tensor is frozen (read-only)");
+    PYINTERP_CHECK_AS(Buffer, writable || !asks(flags, PyBUF_WRITABLE),
+                      "the tensor is frozen (read-only)");
 
     const int64_t item = item_size(tensor.dtype());
     auto* strides = new Dims(tensor.strides());
-    for (int64_t& stride : *strides) stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * item);
+    for (int64_t& stride : *strides)
+      stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * item);
     const bool shaped = asks(flags, PyBUF_ND);
     *view = {.buf = const_cast<void*>(tensor.data()),
              .obj = Py_NewRef(self),

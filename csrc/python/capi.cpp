@@ -7,7 +7,8 @@ PyTypeObject* add_type(PyObject* module, const char* name, size_t size, unsigned
   std::vector<PyType_Slot> all(slots);
   all.push_back({});
   PyType_Spec spec = {name, static_cast<int>(size), 0,
-                      static_cast<unsigned>(flags | Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC), all.data()};
+                      static_cast<unsigned>(flags | Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC),
+                      all.data()};
   PyRef type = PyRef::take(PyType_FromModuleAndSpec(module, &spec, nullptr));
   ok(PyModule_AddType(module, &cast<PyTypeObject>(type.get())));
   return &cast<PyTypeObject>(type.release());

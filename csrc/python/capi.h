@@ -63,7 +63,8 @@ PyMethodDef def(const char* name, const char* doc = nullptr) {
       return function(self, PyArgs(args, count));
     });
   };
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)), METH_FASTCALL, doc};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)), METH_FASTCALL,
+          doc};
 }
 
 /// The same for `PyRef function(PyObject* self, PyObject* args, PyObject* kwargs)`.

@@ -6,14 +6,15 @@ namespace {
 using Tag = Value::Tag;
 
 struct Constant {
-  PyObject_HEAD
-  Value value;
+  PyObject_HEAD Value value;
 };
 
 constexpr std::string_view kMemoryFormats[] = {"contiguous_format", "preserve_format",
                                                "channels_last", "channels_last_3d"};
 
-int family_of(const Value& value) { return static_cast<int>(value.tag()) - static_cast<int>(Tag::DType); }
+int family_of(const Value& value) {
+  return static_cast<int>(value.tag()) - static_cast<int>(Tag::DType);
+}
 
 PyObject*& slot_of(State& state, const Value& value) {
   PyObject** family = state.objects.constants[family_of(value)];
@@ -38,14 +39,17 @@ PyObject* new_device(PyTypeObject*, PyObject* args, PyObject* kwargs) {
     State& state = State::current();
     PYINTERP_CHECK(Py_IsNone(index) || to_int64(index) == 0, "there is one device of each type");
     if (constant_value(state, type).tag() == Tag::Device) return PyRef::share(type);
-    PYINTERP_CHECK_AS(Type, PyUnicode_Check(type), "a device is named by a str, not ", type_name(type));
+    PYINTERP_CHECK_AS(Type, PyUnicode_Check(type), "a device is named by a str, not ",
+                      type_name(type));
     return constant_object(state, parse_device(utf8(type)));
   });
 }
 
 }  // namespace
 
-PyRef constant_object(State& state, const Value& value) { return PyRef::share(slot_of(state, value)); }
+PyRef constant_object(State& state, const Value& value) {
+  return PyRef::share(slot_of(state, value));
+}
 
 Value constant_value(State& state, PyObject* object) {
   for (PyTypeObject* type : state.objects.constant_types) {
@@ -56,7 +60,8 @@ Value constant_value(State& state, PyObject* object) {
 
 DType dtype_argument(State& state, PyObject* object) {
   const Value value = constant_value(state, object);
-  PYINTERP_CHECK_AS(Type, value.tag() == Tag::DType, "expected a pyinterp.dtype, got ", type_name(object));
+  PYINTERP_CHECK_AS(Type, value.tag() == Tag::DType, "expected a pyinterp.dtype, got ",
+                    type_name(object));
   return value.to_dtype();
 }
 
@@ -75,7 +80,8 @@ void add_constants(State& state, PyObject* module) {
     PyObject* object = allocate(state.objects.constant_types[family_of(value)]).release();
     new (&cast<Constant>(object).value) Value(value);
     slot_of(state, value) = object;
-    if (value.tag() != Tag::Device) ok(PyModule_AddObjectRef(module, name_of(value).data(), object));
+    if (value.tag() != Tag::Device)
+      ok(PyModule_AddObjectRef(module, name_of(value).data(), object));
   };
   for (int i = 0; i < kNumDTypes; ++i) add(static_cast<DType>(i));
   for (int i = 0; i < kNumDevices; ++i) add(static_cast<Device>(i));

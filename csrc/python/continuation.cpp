@@ -7,8 +7,7 @@ namespace pyinterp::python {
 namespace {
 
 struct Continuation {
-  PyObject_HEAD
-  vectorcallfunc vectorcall;
+  PyObject_HEAD vectorcallfunc vectorcall;
   PyObject* overload;
   DispatchKeySet keys;
   /// For `base`: run whatever is beneath this now.
@@ -18,11 +17,15 @@ struct Continuation {
   ~Continuation() { Py_XDECREF(overload); }
 };
 
-Value call_exact(ThreadState& thread, const Registration& exact, const Operator& op, DispatchKeySet keys, Args args) {
+Value call_exact(ThreadState& thread, const Registration& exact, const Operator& op,
+                 DispatchKeySet keys, Args args) {
   const ReadGuard guard(thread);
-  const auto is_exact = [&](const Table::Candidate& candidate) { return candidate.registration.get() == &exact; };
-  PYINTERP_CHECK(std::ranges::any_of(table_for(*thread.context, op).candidates, is_exact), op.name(),
-                 ": the kernel at ", exact.site, " was removed after get_kernel returned it");
+  const auto is_exact = [&](const Table::Candidate& candidate) {
+    return candidate.registration.get() == &exact;
+  };
+  PYINTERP_CHECK(std::ranges::any_of(table_for(*thread.context, op).candidates, is_exact),
+                 op.name(), ": the kernel at ", exact.site,
+                 " was removed after get_kernel returned it");
   return exact.kernel->call(op, keys, args);
 }
 
@@ -68,7 +71,8 @@ PyRef get_kernel(PyObject*, PyArgs args) {
   const Operator& op = operator_argument(state, args[0]);
   const DispatchKey asked = key_argument(args[1]);
   const DispatchKeySet stacks = stacks_of(asked);
-  PYINTERP_CHECK(!is_alias(asked) || std::has_single_bit(stacks.bits()), op.name(), ": get_kernel needs a runtime key, not ", asked);
+  PYINTERP_CHECK(!is_alias(asked) || std::has_single_bit(stacks.bits()), op.name(),
+                 ": get_kernel needs a runtime key, not ", asked);
   const DispatchKey key = stacks.highest();
   const PythonCall scope(state, {});
   const ReadGuard guard(scope.thread());
@@ -92,12 +96,16 @@ PyRef make_base(const Handler& handler, PyRef overload, DispatchKeySet keys) {
 
 void add_continuations(State& state, PyObject* module) {
   static PyMethodDef methods[] = {
-      def_vectorcall<call_boxed>("call_boxed", "Call the kernel with a key set and the operator's arguments."), {}};
+      def_vectorcall<call_boxed>("call_boxed",
+                                 "Call the kernel with a key set and the operator's arguments."),
+      {}};
   static PyGetSetDef properties[] = {property<op_handle>("op_handle"), {}};
-  state.objects.continuation_type = add_type(
-      module, "pyinterp._C.Kernel", sizeof(Continuation), Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-      {slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_dealloc, deallocate<Continuation>), slot(Py_tp_traverse, traverse),
-       slot(Py_tp_members, vectorcall_members), slot(Py_tp_methods, methods), slot(Py_tp_getset, properties)});
+  state.objects.continuation_type =
+      add_type(module, "pyinterp._C.Kernel", sizeof(Continuation),
+               Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+               {slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_dealloc, deallocate<Continuation>),
+                slot(Py_tp_traverse, traverse), slot(Py_tp_members, vectorcall_members),
+                slot(Py_tp_methods, methods), slot(Py_tp_getset, properties)});
   static PyMethodDef functions[] = {def<get_kernel, 2>("get_kernel"), {}};
   ok(PyModule_AddFunctions(module, functions));
 }

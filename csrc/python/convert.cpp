@@ -44,14 +44,17 @@ bool number_from_python(PyObject* object, Kind kind, Leniency leniency, Value& o
   return true;
 }
 
-bool sequence_from_python(State& state, PyObject* object, const Type& type, Leniency leniency, Value& out) {
+bool sequence_from_python(State& state, PyObject* object, const Type& type, Leniency leniency,
+                          Value& out) {
   const bool of_ints = type.kind == Kind::List && type.elements[0].kind == Kind::Int;
   if (!PyTuple_Check(object) && !PyList_Check(object)) {
     Value one;
-    if (!type.size || *type.size > kMaxRepeat || !from_python(state, object, type.elements[0], leniency, one)) {
+    if (!type.size || *type.size > kMaxRepeat ||
+        !from_python(state, object, type.elements[0], leniency, one)) {
       return false;
     }
-    out = of_ints ? Value(IntSpan(Dims(*type.size, one.to_int()))) : Value::list(std::vector(*type.size, one));
+    out = of_ints ? Value(IntSpan(Dims(*type.size, one.to_int())))
+                  : Value::list(std::vector(*type.size, one));
     return true;
   }
   // A snapshot, since converting an item can run code that changes a list.
@@ -70,7 +73,8 @@ bool sequence_from_python(State& state, PyObject* object, const Type& type, Leni
   std::vector<Value> values(items.size());
   leniency.numbers_as_tensors = false;
   for (size_t i = 0; i < items.size(); ++i) {
-    if (!from_python(state, items[i], type.elements[is_tuple ? i : 0], leniency, values[i])) return false;
+    if (!from_python(state, items[i], type.elements[is_tuple ? i : 0], leniency, values[i]))
+      return false;
   }
   out = Value::sequence(is_tuple ? Tag::Tuple : Tag::List, std::move(values));
   return true;
@@ -123,7 +127,8 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
       out = PyType_Check(object) ? builtin_dtype(object) : constant_value(state, object);
       return out.tag() == Tag::DType;
     case Kind::Device:
-      out = PyUnicode_Check(object) ? Value(parse_device(utf8(object))) : constant_value(state, object);
+      out = PyUnicode_Check(object) ? Value(parse_device(utf8(object)))
+                                    : constant_value(state, object);
       return out.tag() == Tag::Device;
     case Kind::Layout:
     case Kind::MemoryFormat:
@@ -132,7 +137,8 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
     case Kind::None:
     case Kind::Optional:
       if (Py_IsNone(object)) return out = Value(), true;
-      return type.kind == Kind::Optional && from_python(state, object, type.elements[0], leniency, out);
+      return type.kind == Kind::Optional &&
+             from_python(state, object, type.elements[0], leniency, out);
     case Kind::List:
     case Kind::Tuple:
       return sequence_from_python(state, object, type, leniency, out);
@@ -144,7 +150,9 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
 }
 
 PyObject* PythonCall::object_of(State& state, const Tensor& tensor) const {
-  const auto holds = [&](PyObject* object) { return is_tensor(state, object) && tensor_in(object).is_same(tensor); };
+  const auto holds = [&](PyObject* object) {
+    return is_tensor(state, object) && tensor_in(object).is_same(tensor);
+  };
   if (result_ && holds(result_.get())) return result_.get();
   for (PyObject* argument : arguments_) {
     if (holds(argument)) return argument;

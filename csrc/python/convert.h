@@ -33,7 +33,9 @@ class PythonCall {
   ~PythonCall() { scope_.thread.python_call = outer_; }
 
   ThreadState& thread() const { return scope_.thread; }
-  static PythonCall* on(ThreadState& thread) { return static_cast<PythonCall*>(thread.python_call); }
+  static PythonCall* on(ThreadState& thread) {
+    return static_cast<PythonCall*>(thread.python_call);
+  }
 
   /// The argument, or the latest result of a handler, that holds `tensor`; else null.
   PyObject* object_of(State& state, const Tensor& tensor) const;

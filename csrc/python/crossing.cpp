@@ -60,7 +60,8 @@ Value pack_at(State& state, PyObject* object, int depth) {
   } else if (PyTuple_CheckExact(object)) {
     return pack_items(state, Tag::Tuple, tuple_items(object), depth);
   } else if (PyList_CheckExact(object)) {
-    return pack_items(state, Tag::List, tuple_items(PyRef::take(PyList_AsTuple(object)).get()), depth);
+    return pack_items(state, Tag::List, tuple_items(PyRef::take(PyList_AsTuple(object)).get()),
+                      depth);
   } else if (PyDict_CheckExact(object)) {
     return pack_dict(state, object, depth);
   } else if (PyObject_TypeCheck(object, state.objects.object_type)) {
@@ -73,7 +74,9 @@ Value pack_at(State& state, PyObject* object, int depth) {
 
 PyRef unpack_object(State& state, Object& object) {
   const PyRef type = state.helper(Helper::Resolve)(py_str(object.python_class()).get());
-  PYINTERP_CHECK_AS(Type, PyType_Check(type.get()) && PyType_IsSubtype(&cast<PyTypeObject>(type.get()), state.objects.object_type),
+  PYINTERP_CHECK_AS(Type,
+                    PyType_Check(type.get()) && PyType_IsSubtype(&cast<PyTypeObject>(type.get()),
+                                                                 state.objects.object_type),
                     object.python_class(), " is not a subclass of pyinterp._C.Object");
   PyRef self = allocate(&cast<PyTypeObject>(type.get()));
   new (&cast<SharedObject>(self.get()).object) auto(Ref<Object>::share(&object));
@@ -86,7 +89,8 @@ PyRef call_in(PyObject*, PyArgs args) {
   here.interpreter.run_releases();
   auto* pointer = static_cast<Interpreter*>(PyCapsule_GetPointer(args[0], kInterpreterCapsule));
   if (!pointer) throw_python_error();
-  PYINTERP_CHECK_AS(Type, PyTuple_CheckExact(args[2]) && PyDict_CheckExact(args[3]), "expected a tuple and a dict");
+  PYINTERP_CHECK_AS(Type, PyTuple_CheckExact(args[2]) && PyDict_CheckExact(args[3]),
+                    "expected a tuple and a dict");
   const Value target = here.pack(args[1]), positional = here.pack(args[2]);
   const Value keywords = PyDict_GET_SIZE(args[3]) ? here.pack(args[3]) : Value();
   Value result;
@@ -97,8 +101,9 @@ PyRef call_in(PyObject*, PyArgs args) {
       State& there = State::current();
       PyRef function = there.unpack(target);
       if (target.tag() == Tag::String) function = there.helper(Helper::Resolve)(function.get());
-      const PyRef returned = PyRef::take(PyObject_Call(function.get(), there.unpack(positional).get(),
-                                                       keywords.is_none() ? nullptr : there.unpack(keywords).get()));
+      const PyRef returned =
+          PyRef::take(PyObject_Call(function.get(), there.unpack(positional).get(),
+                                    keywords.is_none() ? nullptr : there.unpack(keywords).get()));
       result = there.pack(returned.get());
     } catch (const PythonError& error) {
       throw error.to_data();
@@ -140,7 +145,8 @@ PyRef State::unpack(const Value& value) {
     case Tag::String:
       return py_str(value.to_string());
     case Tag::Bytes:
-      return PyRef::take(PyBytes_FromStringAndSize(value.to_string().data(), std::ssize(value.to_string())));
+      return PyRef::take(
+          PyBytes_FromStringAndSize(value.to_string().data(), std::ssize(value.to_string())));
     case Tag::IntList:
       return list_of(value.to_ints(), py_int);
     case Tag::List:
@@ -162,7 +168,8 @@ PyRef State::unpack(const Value& value) {
 
 void add_crossing(State& state, PyObject* module) {
   state.objects.object_type = add_type(
-      module, "pyinterp._C.Object", sizeof(SharedObject), Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+      module, "pyinterp._C.Object", sizeof(SharedObject),
+      Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
       {slot(Py_tp_dealloc, deallocate<SharedObject>), slot(Py_tp_traverse, traverse_type)});
   static PyMethodDef functions[] = {def<call_in, 4>("call_in"), {}};
   ok(PyModule_AddFunctions(module, functions));

@@ -6,8 +6,7 @@
 namespace pyinterp::python {
 
 struct SharedObject {
-  PyObject_HEAD
-  Ref<Object> object;
+  PyObject_HEAD Ref<Object> object;
 };
 
 /// The name of the capsule through which _host hands an Interpreter to `call_in`.

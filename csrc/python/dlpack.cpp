@@ -45,9 +45,16 @@ template <class Managed>
 PyRef to_capsule(const Tensor& source, Managed managed) {
   const auto* tensor = new Tensor(source);
   const DType dtype = tensor->dtype();
-  managed.tensor = {const_cast<void*>(tensor->data()), kCpu, 0, static_cast<int32_t>(tensor->dim()),
-                    kTypeCodes[static_cast<int>(dtype)], static_cast<uint8_t>(8 * item_size(dtype)), 1,
-                    tensor->shape().data(), tensor->strides().data(), 0};
+  managed.tensor = {const_cast<void*>(tensor->data()),
+                    kCpu,
+                    0,
+                    static_cast<int32_t>(tensor->dim()),
+                    kTypeCodes[static_cast<int>(dtype)],
+                    static_cast<uint8_t>(8 * item_size(dtype)),
+                    1,
+                    tensor->shape().data(),
+                    tensor->strides().data(),
+                    0};
   managed.context = const_cast<Tensor*>(tensor);
   managed.deleter = [](Managed* self) {
     delete static_cast<Tensor*>(self->context);
@@ -61,22 +68,30 @@ PyRef to_capsule(const Tensor& source, Managed managed) {
 }
 
 PyRef dlpack_device(PyObject* self, PyArgs) {
-  return py_tuple(py_int(tensor_in(self).device() == Device::CPU ? kCpu : kExtensionDevice), py_int(0));
+  return py_tuple(py_int(tensor_in(self).device() == Device::CPU ? kCpu : kExtensionDevice),
+                  py_int(0));
 }
 
 PyRef to_dlpack(PyObject* self, PyObject* args, PyObject* kwargs) {
   PyObject *stream = Py_None, *version = Py_None, *device = Py_None, *copy = Py_None;
-  parse_args(args, kwargs, "|$OOOO:__dlpack__", {"stream", "max_version", "dl_device", "copy", nullptr},
-             &stream, &version, &device, &copy);
-  const auto first_of = [](PyObject* pair) { return to_int64(PyRef::take(PySequence_GetItem(pair, 0)).get()); };
-  PYINTERP_CHECK_AS(Buffer, Py_IsNone(device) || first_of(device) == kCpu, "a tensor exports to the CPU only");
+  parse_args(args, kwargs, "|$OOOO:__dlpack__",
+             {"stream", "max_version", "dl_device", "copy", nullptr}, &stream, &version, &device,
+             &copy);
+  const auto first_of = [](PyObject* pair) {
+    return to_int64(PyRef::take(PySequence_GetItem(pair, 0)).get());
+  };
+  PYINTERP_CHECK_AS(Buffer, Py_IsNone(device) || first_of(device) == kCpu,
+                    "a tensor exports to the CPU only");
   const bool copied = is_true(copy);
   const Tensor tensor = copied ? readable_tensor_in(self).deep_copy() : readable_tensor_in(self);
   const bool writable = tensor.storage().mark_exported();
   if (!Py_IsNone(version) && first_of(version) >= 1) {
-    return to_capsule(tensor, Versioned{1, 0, nullptr, nullptr, (writable ? 0 : kReadOnly) | (copied ? kCopied : 0), {}});
+    return to_capsule(
+        tensor,
+        Versioned{1, 0, nullptr, nullptr, (writable ? 0 : kReadOnly) | (copied ? kCopied : 0), {}});
   }
-  PYINTERP_CHECK_AS(Buffer, writable, "the tensor is frozen, and DLPack before 1.0 cannot say read-only");
+  PYINTERP_CHECK_AS(Buffer, writable,
+                    "the tensor is frozen, and DLPack before 1.0 cannot say read-only");
   return to_capsule(tensor, Legacy{});
 }
 
@@ -85,7 +100,8 @@ DType dtype_described(const Description& tensor) {
     const auto dtype = static_cast<DType>(i);
     if (kTypeCodes[i] == tensor.type_code && 8 * item_size(dtype) == tensor.bits) return dtype;
   }
-  fail(ErrorKind::Type, "no tensor dtype matches DLPack's type code ", tensor.type_code, " with ", tensor.bits, " bits");
+  fail(ErrorKind::Type, "no tensor dtype matches DLPack's type code ", tensor.type_code, " with ",
+       tensor.bits, " bits");
 }
 
 template <class Managed>
@@ -100,7 +116,8 @@ Tensor from_capsule(PyObject* capsule) {
   PYINTERP_CHECK_AS(Buffer, tensor.device_type == kCpu, "only CPU memory can be imported");
   const DType dtype = dtype_described(tensor);
   const IntSpan shape(tensor.shape, tensor.ndim);
-  Dims strides = tensor.strides ? Dims(IntSpan(tensor.strides, tensor.ndim)) : contiguous_strides(shape);
+  Dims strides =
+      tensor.strides ? Dims(IntSpan(tensor.strides, tensor.ndim)) : contiguous_strides(shape);
   for (int64_t& stride : strides) stride *= item_size(dtype);
   ok(PyCapsule_SetName(capsule, Managed::kUsed));
   return borrow_tensor(static_cast<char*>(tensor.data) + tensor.byte_offset, dtype, shape, strides,
@@ -121,23 +138,28 @@ PyRef ask_for_capsule(PyObject* source) {
 
 PyRef from_dlpack(PyObject*, PyArgs args) {
   State& state = State::current();
-  if (is_tensor(state, args[0])) return new_tensor_object(state, readable_tensor_in(args[0]).alias());
-  const PyRef capsule = PyCapsule_CheckExact(args[0]) ? PyRef::share(args[0]) : ask_for_capsule(args[0]);
+  if (is_tensor(state, args[0]))
+    return new_tensor_object(state, readable_tensor_in(args[0]).alias());
+  const PyRef capsule =
+      PyCapsule_CheckExact(args[0]) ? PyRef::share(args[0]) : ask_for_capsule(args[0]);
   if (PyCapsule_IsValid(capsule.get(), Versioned::kName)) {
     return new_tensor_object(state, from_capsule<Versioned>(capsule.get()));
   }
-  PYINTERP_CHECK(PyCapsule_IsValid(capsule.get(), Legacy::kName), "this is not a DLPack capsule, or it was already used");
+  PYINTERP_CHECK(PyCapsule_IsValid(capsule.get(), Legacy::kName),
+                 "this is not a DLPack capsule, or it was already used");
   return new_tensor_object(state, from_capsule<Legacy>(capsule.get()));
 }
 
 }  // namespace
 
 void add_dlpack(State& state, PyObject* module) {
-  static PyMethodDef methods[] = {def_keywords<to_dlpack>("__dlpack__"),
-                                  def<dlpack_device, 0>("__dlpack_device__"), {}};
+  static PyMethodDef methods[] = {
+      def_keywords<to_dlpack>("__dlpack__"), def<dlpack_device, 0>("__dlpack_device__"), {}};
   add_methods(state.objects.tensor_type, methods);
   static PyMethodDef functions[] = {
-      def<from_dlpack, 1>("from_dlpack", "A tensor over the memory of an object that speaks DLPack."), {}};
+      def<from_dlpack, 1>("from_dlpack",
+                          "A tensor over the memory of an object that speaks DLPack."),
+      {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

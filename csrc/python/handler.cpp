@@ -27,7 +27,8 @@ class Frame {
   PyObject* call(PyObject* function) {
     const PyRef names = names_ ? PyRef::take(PyList_AsTuple(names_.get())) : PyRef();
     const size_t positional = size_ - (names ? PyTuple_GET_SIZE(names.get()) : 0);
-    return PyObject_Vectorcall(function, items_ + 1, positional | PY_VECTORCALL_ARGUMENTS_OFFSET, names.get());
+    return PyObject_Vectorcall(function, items_ + 1, positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
+                               names.get());
   }
 
  private:
@@ -87,7 +88,10 @@ void throw_from(const std::string& who) {
   try {
     if (Py_IS_TYPE(raised, &cast<PyTypeObject>(PyExc_RecursionError)) &&
         utf8(PyRef::take(PyObject_Str(raised)).get()).find("`base`") == std::string_view::npos) {
-      const PyRef message = py_str(concat(who, " recursed too deeply. To reach the kernel underneath, call `base` (or get_kernel's result), not the operator"));
+      const PyRef message =
+          py_str(concat(who,
+                        " recursed too deeply. To reach the kernel underneath, call `base` (or "
+                        "get_kernel's result), not the operator"));
       PyException_SetArgs(raised, py_tuple(message).get());
     }
     const PyRef note = py_str(concat(who, " raised this"));
@@ -112,7 +116,8 @@ PyRef Handler::overload_for(const Operator& op) const {
   return found;
 }
 
-std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, DispatchKeySet keys, Args args) const {
+std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, DispatchKeySet keys,
+                                  Args args) const {
   PyRef callable;
   {
     const std::lock_guard guard(lock);
@@ -121,17 +126,21 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
   if (!callable) return std::nullopt;
   state.check_alive();
   calls.fetch_add(1, std::memory_order_relaxed);
-  const auto who = [&] { return concat(op.name(), ": the kernel at ", place.site, " (", home_->context(), ')'); };
+  const auto who = [&] {
+    return concat(op.name(), ": the kernel at ", place.site, " (", home_->context(), ')');
+  };
 
   PythonCall* outer = PythonCall::on(thread);
   Frame frame(args.size() + 3);
   if (prefix_ & kBase) frame.add(make_base(*this, overload_for(op), keys));
   if (prefix_ & kKeys) frame.add(py_int((keys & thread.context->table(op.entry()).live).bits()));
   if (prefix_ & kOperator) frame.add(overload_for(op));
-  unbind(state, outer, op.schema(), args, [&](PyRef value) { frame.add(std::move(value)); },
-         [&](PyRef name, PyRef value) { frame.add(std::move(name), std::move(value)); });
+  unbind(
+      state, outer, op.schema(), args, [&](PyRef value) { frame.add(std::move(value)); },
+      [&](PyRef name, PyRef value) { frame.add(std::move(name), std::move(value)); });
 
-  PyRef result = PyRef::adopt(guarded([&] { return check_stack(thread), 0; }) ? nullptr : frame.call(callable.get()));
+  PyRef result = PyRef::adopt(
+      guarded([&] { return check_stack(thread), 0; }) ? nullptr : frame.call(callable.get()));
   if (!result) throw_from(who());
   if (result.get() == Py_NotImplemented) return std::nullopt;
   Value value;
@@ -145,7 +154,8 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
   return value;
 }
 
-std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op, DispatchKeySet keys, Args args) const {
+std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op,
+                                         DispatchKeySet keys, Args args) const {
   const Entry entry(*home_);
   const CallingScope scope(home_->context());
   const ReadGuard nesting(scope.thread);

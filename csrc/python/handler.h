@@ -13,7 +13,10 @@ class Handler final : public Kernel, public std::enable_shared_from_this<Handler
   enum Prefix { kBase = 1, kKeys = 2, kOperator = 4 };
 
   Handler(State& state, int prefix, bool hosted)
-      : state(state), home_(state.interpreter.shared_from_this()), prefix_(prefix), hosted_(hosted) {}
+      : state(state),
+        home_(state.interpreter.shared_from_this()),
+        prefix_(prefix),
+        hosted_(hosted) {}
   Value call(const Operator& op, DispatchKeySet keys, Args args) const override;
 
   State& state;
@@ -22,13 +25,15 @@ class Handler final : public Kernel, public std::enable_shared_from_this<Handler
   mutable std::atomic<int64_t> calls{0};
 
   mutable FieldLock lock;
-  PyObject* function = nullptr;            ///< Null once removed.
+  PyObject* function = nullptr;          ///< Null once removed.
   mutable PyObject* overload = nullptr;  ///< The OpOverload of the latest call, to save a look-up.
 
  private:
   /// Empty if the handler is gone, or returned NotImplemented.
-  std::optional<Value> run(ThreadState& thread, const Operator& op, DispatchKeySet keys, Args args) const;
-  std::optional<Value> run_hosted(ThreadState& caller, const Operator& op, DispatchKeySet keys, Args args) const;
+  std::optional<Value> run(ThreadState& thread, const Operator& op, DispatchKeySet keys,
+                           Args args) const;
+  std::optional<Value> run_hosted(ThreadState& caller, const Operator& op, DispatchKeySet keys,
+                                  Args args) const;
   PyRef overload_for(const Operator& op) const;
 
   std::shared_ptr<Interpreter> home_;

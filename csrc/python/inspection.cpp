@@ -9,7 +9,8 @@ namespace {
 PyRef describe_alias(const Type& type) {
   if (!type.alias) return type.elements.size() == 1 ? describe_alias(type.elements[0]) : py_none();
   const Alias& alias = *type.alias;
-  return py_tuple(tuple_of(alias.before, py_str), tuple_of(alias.after.empty() ? alias.before : alias.after, py_str),
+  return py_tuple(tuple_of(alias.before, py_str),
+                  tuple_of(alias.after.empty() ? alias.before : alias.after, py_str),
                   py_bool(type.is_written()));
 }
 
@@ -21,8 +22,9 @@ Type without_aliases(Type type) {
 
 PyRef describe_argument(const Argument& argument) {
   const std::optional<int64_t>& size = argument.type.required().size;
-  return py_tuple(py_str(concat(argument)), py_str(argument.name), py_str(concat(without_aliases(argument.type))),
-                  py_bool(argument.kwarg_only), py_bool(argument.default_value.has_value()),
+  return py_tuple(py_str(concat(argument)), py_str(argument.name),
+                  py_str(concat(without_aliases(argument.type))), py_bool(argument.kwarg_only),
+                  py_bool(argument.default_value.has_value()),
                   State::current().unpack(argument.default_value.value_or(Value())),
                   describe_alias(argument.type), size ? py_int(*size) : py_none());
 }
@@ -31,8 +33,9 @@ PyRef describe_schema(PyObject*, PyArgs args) {
   PYINTERP_CHECK_AS(Type, PyUnicode_Check(args[0]), "a schema is a str, not ", type_name(args[0]));
   const Schema schema = parse_schema(utf8(args[0]));
   return py_tuple(py_str(concat(schema)), py_str(schema.name), py_str(schema.overload),
-                  tuple_of(schema.arguments, describe_argument), tuple_of(schema.returns, describe_argument),
-                  py_bool(schema.is_mutable()), py_bool(schema.is_vararg), py_bool(schema.is_varret));
+                  tuple_of(schema.arguments, describe_argument),
+                  tuple_of(schema.returns, describe_argument), py_bool(schema.is_mutable()),
+                  py_bool(schema.is_vararg), py_bool(schema.is_varret));
 }
 
 // dispatch_table(op) -> [(key, source, site, is_fallthrough)], highest key first
@@ -47,9 +50,10 @@ PyRef dispatch_table(PyObject*, PyArgs args) {
   }
   return list_of(winners, [](const Table::Candidate* winner) {
     const Registration& from = *winner->registration;
-    return py_tuple(py_str(name_of(winner->key)),
-                    py_str(from.kind == Registration::Kind::Fallback ? "fallback" : name_of(from.key)),
-                    py_str(concat(from.site)), py_bool(from.kernel == fallthrough_kernel()));
+    return py_tuple(
+        py_str(name_of(winner->key)),
+        py_str(from.kind == Registration::Kind::Fallback ? "fallback" : name_of(from.key)),
+        py_str(concat(from.site)), py_bool(from.kernel == fallthrough_kernel()));
   });
 }
 
@@ -58,12 +62,10 @@ PyRef operator_names(PyObject*, PyArgs) {
   return list_of(list_operators(), [](const auto& op) { return py_str(op->name()); });
 }
 
-PyRef find_epitaph(PyObject*, PyArgs args) {
-  return py_str(epitaph(State::current().interpreter.context(), utf8(args[0])));
-}
-
 PyRef trampolines(PyObject*, PyArgs) {
-  return list_of(list_trampolines(), [](const auto& at) { return py_tuple(py_str(at.first), py_str(name_of(at.second))); });
+  return list_of(list_trampolines(), [](const auto& at) {
+    return py_tuple(py_str(at.first), py_str(name_of(at.second)));
+  });
 }
 
 PyRef capability(PyObject*, PyArgs) { return py_str(name_of(cpu_capability())); }
@@ -76,11 +78,13 @@ PyRef library_loaded(PyObject*, PyArgs args) {
 }  // namespace
 
 void add_inspection(State&, PyObject* module) {
-  static PyMethodDef functions[] = {
-      def<describe_schema, 1>("describe_schema"), def<dispatch_table, 1>("dispatch_table"),
-      def<operator_names, 0>("operator_names"),   def<find_epitaph, 1>("epitaph"),
-      def<trampolines, 0>("trampolines"),         def<capability, 0>("cpu_capability"),
-      def<library_loaded, 1>("is_library_loaded"), {}};
+  static PyMethodDef functions[] = {def<describe_schema, 1>("describe_schema"),
+                                    def<dispatch_table, 1>("dispatch_table"),
+                                    def<operator_names, 0>("operator_names"),
+                                    def<trampolines, 0>("trampolines"),
+                                    def<capability, 0>("cpu_capability"),
+                                    def<library_loaded, 1>("is_library_loaded"),
+                                    {}};
   ok(PyModule_AddFunctions(module, functions));
   std::vector<std::string_view> keys;
   for (int i = 0; i < kNumKeys; ++i) keys.push_back(name_of(static_cast<DispatchKey>(i)));

@@ -43,7 +43,8 @@ void collect_types(Args args, PyRef& types) {
     if (arg.has_items()) collect_types(arg.items(), types);
     PyObject* instance = arg.is_tensor() ? subclass_instance(arg.to_tensor()) : nullptr;
     if (!instance || ok(PySequence_Contains(types.get(), as_object(Py_TYPE(instance))))) continue;
-    types = PyRef::take(PySequence_Concat(types.get(), PyRef::take(PyTuple_Pack(1, Py_TYPE(instance))).get()));
+    types = PyRef::take(
+        PySequence_Concat(types.get(), PyRef::take(PyTuple_Pack(1, Py_TYPE(instance))).get()));
   }
 }
 
@@ -73,29 +74,38 @@ class PythonDispatch final : public Kernel {
 
     PythonCall* outer = PythonCall::on(thread);
     const PyRef list = PyRef::take(PyList_New(0)), keywords = PyRef::take(PyDict_New());
-    unbind(state, outer, op.schema(), args, [&](PyRef value) { ok(PyList_Append(list.get(), value.get())); },
-           [&](PyRef name, PyRef value) { ok(PyDict_SetItem(keywords.get(), name.get(), value.get())); });
-    const PyRef positional = PyRef::take(PyList_AsTuple(list.get())), overload = overload_object(state, op);
-    const PyRef run_rule = PyDict_GET_SIZE(state.objects.dispatch_rules) ? state.helper(Helper::RunRule) : PyRef();
+    unbind(
+        state, outer, op.schema(), args,
+        [&](PyRef value) { ok(PyList_Append(list.get(), value.get())); },
+        [&](PyRef name, PyRef value) {
+          ok(PyDict_SetItem(keywords.get(), name.get(), value.get()));
+        });
+    const PyRef positional = PyRef::take(PyList_AsTuple(list.get())),
+                overload = overload_object(state, op);
+    const PyRef run_rule =
+        PyDict_GET_SIZE(state.objects.dispatch_rules) ? state.helper(Helper::RunRule) : PyRef();
 
     // The layers above have had their turn at this call, as in PyTorch.
     const ExcludeKeys above(kAbovePython);
     const PyRef mode = pop(thread, stack.get());
     const auto who = [&] {
-      const char* owner = mode ? type_name(mode.get()) : cast<PyTypeObject>(PyTuple_GET_ITEM(types.get(), 0)).tp_name;
+      const char* owner = mode ? type_name(mode.get())
+                               : cast<PyTypeObject>(PyTuple_GET_ITEM(types.get(), 0)).tp_name;
       return concat(op.name(), ": the __torch_dispatch__ of ", owner, " (", *thread.home, ')');
     };
     PyObject* call[] = {mode.get(), overload.get(), types.get(), positional.get(), keywords.get()};
     PyRef result = PyRef::share(Py_NotImplemented);
     if (mode) {
       result = PyRef::adopt(run_rule ? PyObject_Vectorcall(run_rule.get(), call, 5, nullptr)
-                                     : PyObject_VectorcallMethod(state.objects.torch_dispatch_name, call, 5, nullptr));
+                                     : PyObject_VectorcallMethod(state.objects.torch_dispatch_name,
+                                                                 call, 5, nullptr));
       PyObject* raised = PyErr_GetRaisedException();
       push(thread, stack.get(), mode.get());
       PyErr_SetRaisedException(raised);
     }
     if (result.get() == Py_NotImplemented && has_subclasses) {
-      result = PyRef::adopt(PyObject_Vectorcall(state.helper(Helper::RunSubclasses).get(), call + 1, 4, nullptr));
+      result = PyRef::adopt(
+          PyObject_Vectorcall(state.helper(Helper::RunSubclasses).get(), call + 1, 4, nullptr));
     }
     if (!result) throw_from(who());
 
@@ -130,12 +140,14 @@ PyRef pop_mode(PyObject*, PyArgs) {
 PyRef get_local_keys(PyObject*, PyArgs) {
   State& state = State::current();
   const LocalKeys& keys = own_thread(state).keys;
-  return py_tuple(py_int(keys.included.bits()), py_int(keys.excluded.bits()), constant_object(state, keys.autocast_dtype));
+  return py_tuple(py_int(keys.included.bits()), py_int(keys.excluded.bits()),
+                  constant_object(state, keys.autocast_dtype));
 }
 
 void set_local_keys(PyObject*, PyArgs args) {
   State& state = State::current();
-  own_thread(state).keys = {keys_argument(args[0]), keys_argument(args[1]), dtype_argument(state, args[2])};
+  own_thread(state).keys = {keys_argument(args[0]), keys_argument(args[1]),
+                            dtype_argument(state, args[2])};
 }
 
 }  // namespace
@@ -147,18 +159,23 @@ HiddenModes::HiddenModes(State& state) : stack_((state.check_alive(), mode_stack
 }
 
 HiddenModes::~HiddenModes() {
-  if (PyList_SetSlice(stack_.get(), 0, PY_SSIZE_T_MAX, hidden_.get()) < 0) PyErr_WriteUnraisable(nullptr);
+  if (PyList_SetSlice(stack_.get(), 0, PY_SSIZE_T_MAX, hidden_.get()) < 0)
+    PyErr_WriteUnraisable(nullptr);
 }
 
 void add_modes(State& state, PyObject* module) {
   state.python_dispatch = std::make_unique<PythonDispatch>(state);
   state.interpreter.context().python_dispatch = state.python_dispatch.get();
-  state.objects.torch_dispatch_name = PyRef::take(PyUnicode_InternFromString("__torch_dispatch__")).release();
+  state.objects.torch_dispatch_name =
+      PyRef::take(PyUnicode_InternFromString("__torch_dispatch__")).release();
   state.objects.modes_key = py_str("pyinterp.modes").release();
   state.objects.dispatch_rules = PyRef::take(PyDict_New()).release();
   ok(PyModule_AddObjectRef(module, "dispatch_rules", state.objects.dispatch_rules));
-  static PyMethodDef functions[] = {def<push_mode, 1>("push_mode"), def<pop_mode, 0>("pop_mode"),
-                                    def<get_local_keys, 0>("local_keys"), def<set_local_keys, 3>("set_local_keys"), {}};
+  static PyMethodDef functions[] = {def<push_mode, 1>("push_mode"),
+                                    def<pop_mode, 0>("pop_mode"),
+                                    def<get_local_keys, 0>("local_keys"),
+                                    def<set_local_keys, 3>("set_local_keys"),
+                                    {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

@@ -21,17 +21,20 @@ void populate(State& state, PyObject* module) {
   state.objects.interpreter_error =
       add_exception(module, "pyinterp.InterpreterError",
                     "An interpreter is closed, or could not finish a call.", PyExc_RuntimeError);
-  state.objects.argument_error =
-      add_exception(module, "pyinterp._C.ArgumentError", "Arguments do not fit an operator's schema.",
-                    PyRef::take(PyTuple_Pack(2, PyExc_TypeError, PyExc_RuntimeError)).get());
+  state.objects.argument_error = add_exception(
+      module, "pyinterp._C.ArgumentError", "Arguments do not fit an operator's schema.",
+      PyRef::take(PyTuple_Pack(2, PyExc_TypeError, PyExc_RuntimeError)).get());
   for (auto add : {add_constants, add_tensor, add_tensor_data, add_buffers, add_dlpack,
                    add_overloads, add_packets, add_registration, add_continuations, add_modes,
                    add_inspection, add_crossing}) {
     add(state, module);
   }
-  static PyMethodDef functions[] = {def<at_exit, 0>("at_exit"),
-                                    def<interpreter_name, 0>("interpreter_name"), {}};
+  static PyMethodDef functions[] = {
+      def<at_exit, 0>("at_exit"), def<interpreter_name, 0>("interpreter_name"), {}};
   ok(PyModule_AddFunctions(module, functions));
+  ok(PyModule_AddObjectRef(module, "is_main",
+                           py_bool(&state.interpreter == &Interpreter::main()).get()));
+  ok(PyModule_AddIntConstant(module, "interpreter_limit", Interpreter::kLimit));
   import_module("atexit").attr("register")(PyRef::share(module).attr("at_exit").get());
 }
 

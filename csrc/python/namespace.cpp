@@ -6,8 +6,7 @@ namespace {
 
 // Both types hold two objects.
 struct Holder {
-  PyObject_HEAD
-  vectorcallfunc vectorcall;
+  PyObject_HEAD vectorcallfunc vectorcall;
   PyObject* first;
   PyObject* second;
   ~Holder() {
@@ -48,11 +47,21 @@ PyObject* get_packet(PyObject* self, PyObject* name) {
       PyRef known = PyRef::adopt(found);
       auto& packet = cast<PacketObject>(found);
       packet.state->check_alive();
-      const PyRef overloads = packet.current_overloads(thread_state(packet.state->interpreter.context()));
+      const PyRef overloads =
+          packet.current_overloads(thread_state(packet.state->interpreter.context()));
       if (PyTuple_GET_SIZE(overloads.get())) return known;
     }
-    PyRef packet = find_packet(State::current(), PyRef::take(PyUnicode_FromFormat("%U::%U", space.first, name)).get());
-    if (!packet) return PyRef::take(PyObject_GenericGetAttr(self, name));
+    const PyRef qualified = PyRef::take(PyUnicode_FromFormat("%U::%U", space.first, name));
+    PyRef packet = find_packet(State::current(), qualified.get());
+    if (!packet) {
+      PyObject* other = PyObject_GenericGetAttr(self, name);
+      if (!other && PyErr_ExceptionMatches(PyExc_AttributeError)) {
+        const std::string why =
+            explain_undefined(Interpreter::current().context(), utf8(qualified.get()));
+        PyErr_SetString(PyExc_AttributeError, why.c_str());
+      }
+      return PyRef::take(other);
+    }
     ok(PyDict_SetItem(space.second, name, packet.get()));
     return packet;
   });
@@ -74,7 +83,8 @@ PyObject* call_function(PyObject* self, PyObject* const* args, size_t nargsf, Py
 PyObject* new_function(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   return guarded([&] {
     PyObject *packet, *fallback = Py_None;
-    parse_args(args, kwargs, "O!|O", {"packet", "fallback", nullptr}, State::current().objects.packet_type, &packet, &fallback);
+    parse_args(args, kwargs, "O!|O", {"packet", "fallback", nullptr},
+               State::current().objects.packet_type, &packet, &fallback);
     PyRef self = hold(type, packet, fallback);
     cast<Holder>(self.get()).vectorcall = call_function;
     return self;
@@ -95,7 +105,8 @@ void add_namespaces(State&, PyObject* module) {
                      {slot(Py_tp_new, new_namespace), slot(Py_tp_dealloc, deallocate<Holder>),
                       slot(Py_tp_traverse, traverse), slot(Py_tp_getattro, get_packet),
                       slot(Py_tp_getset, namespace_properties)}));
-  static PyGetSetDef function_properties[] = {property<first>("_packet"), property<function_name>("__name__"), {}};
+  static PyGetSetDef function_properties[] = {
+      property<first>("_packet"), property<function_name>("__name__"), {}};
   Py_DECREF(add_type(module, "pyinterp._C.function", sizeof(Holder),
                      Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
                      {slot(Py_tp_new, new_function), slot(Py_tp_dealloc, deallocate<Holder>),

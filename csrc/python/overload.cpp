@@ -47,8 +47,9 @@ PyMemberDef vectorcall_members[] = {
 
 bool OverloadObject::takes_wrapped_numbers(const CallArguments& call) const {
   if (prefers_wrapped_numbers) return true;
-  return op->name().starts_with("aten::") &&
-         std::ranges::any_of(call.all(), [&](PyObject* object) { return is_tensor(*state, object); });
+  return op->name().starts_with("aten::") && std::ranges::any_of(call.all(), [&](PyObject* object) {
+           return is_tensor(*state, object);
+         });
 }
 
 PyRef overload_object(State& state, const Operator& op) {
@@ -75,12 +76,14 @@ PyRef overload_object(State& state, const Operator& op) {
 }
 
 const Operator& operator_argument(State& state, PyObject* object) {
-  PYINTERP_CHECK_AS(Type, Py_IS_TYPE(object, state.objects.overload_type), "expected an OpOverload, got ", type_name(object));
+  PYINTERP_CHECK_AS(Type, Py_IS_TYPE(object, state.objects.overload_type),
+                    "expected an OpOverload, got ", type_name(object));
   return op_of(object);
 }
 
 DispatchKeySet keys_argument(PyObject* keyset) {
-  PYINTERP_CHECK_AS(Type, PyIndex_Check(keyset), "expected a DispatchKeySet, got ", type_name(keyset));
+  PYINTERP_CHECK_AS(Type, PyIndex_Check(keyset), "expected a DispatchKeySet, got ",
+                    type_name(keyset));
   return DispatchKeySet::from_bits(static_cast<uint32_t>(to_int64(keyset)));
 }
 
@@ -91,7 +94,8 @@ DispatchKey key_argument(PyObject* name) {
 }
 
 DispatchKeySet take_keys(CallArguments& call) {
-  PYINTERP_CHECK_AS(Type, !call.positional.empty() && !is_tensor(State::current(), call.positional[0]),
+  PYINTERP_CHECK_AS(Type,
+                    !call.positional.empty() && !is_tensor(State::current(), call.positional[0]),
                     "the first argument must be a DispatchKeySet");
   return keys_argument(std::exchange(call.positional, call.positional.subspan(1))[0]);
 }
@@ -99,8 +103,10 @@ DispatchKeySet take_keys(CallArguments& call) {
 void add_overloads(State& state, PyObject* module) {
   static PyMethodDef methods[] = {
       def<name, 0>("name", "The qualified name, such as aten::add.Tensor."),
-      def_vectorcall<redispatch>("redispatch", "Run the kernel of the highest key in a key set."), {}};
-  static PyGetSetDef properties[] = {property<short_name>("__name__"), property<schema_text>("_schema_text"), {}};
+      def_vectorcall<redispatch>("redispatch", "Run the kernel of the highest key in a key set."),
+      {}};
+  static PyGetSetDef properties[] = {
+      property<short_name>("__name__"), property<schema_text>("_schema_text"), {}};
   state.objects.overloads = PyRef::take(PyDict_New()).release();
   state.objects.overload_type = add_type(
       module, "pyinterp.OpOverload", sizeof(OverloadObject),

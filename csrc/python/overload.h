@@ -7,8 +7,7 @@
 namespace pyinterp::python {
 
 struct OverloadObject {
-  PyObject_HEAD
-  vectorcallfunc vectorcall;
+  PyObject_HEAD vectorcallfunc vectorcall;
   State* state;
   std::shared_ptr<const Operator> op;
   bool prefers_wrapped_numbers;
@@ -38,10 +37,12 @@ extern PyMemberDef vectorcall_members[];
 /// A method-table row for a method that takes vectorcall's arguments.
 template <PyRef (*method)(PyObject* self, CallArguments call)>
 PyMethodDef def_vectorcall(const char* name, const char* doc) {
-  const PyCFunctionFastWithKeywords call = [](PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  const PyCFunctionFastWithKeywords call = [](PyObject* self, PyObject* const* args,
+                                              Py_ssize_t count, PyObject* names) {
     return guarded([&] { return method(self, CallArguments(args, count, names)); });
   };
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)), METH_FASTCALL | METH_KEYWORDS, doc};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
+          METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 /// Takes the key set off the front of the arguments of `redispatch` or `call_boxed`.

@@ -7,11 +7,13 @@ namespace {
 std::optional<size_t> sizes_position(const Schema& schema) {
   const std::vector<Argument>& formals = schema.arguments;
   const size_t at = !formals.empty() && formals[0].type.kind == Type::Kind::Tensor;
-  const bool is_last = at + 1 == formals.size() || (at + 1 < formals.size() && formals[at + 1].kwarg_only);
+  const bool is_last =
+      at + 1 == formals.size() || (at + 1 < formals.size() && formals[at + 1].kwarg_only);
   return is_last && Box<IntSpan>::matches(formals[at].type) ? std::optional(at) : std::nullopt;
 }
 
-bool bind_spread(State& state, BoundArguments& bound, const Schema& schema, const CallArguments& call, Leniency leniency) {
+bool bind_spread(State& state, BoundArguments& bound, const Schema& schema,
+                 const CallArguments& call, Leniency leniency) {
   const std::optional<size_t> at = sizes_position(schema);
   if (!at || call.positional.size() <= *at) return false;
   const PyRef sizes = tuple_of(call.positional.subspan(*at), PyRef::share);
@@ -47,7 +49,12 @@ PyObject* get_attribute(PyObject* self, PyObject* name) {
       const std::string& own = cast<OverloadObject>(overload).op->schema().overload;
       if (own.empty() ? wanted == "default" : wanted == own) return PyRef::share(overload);
     }
-    return PyRef::take(PyObject_GenericGetAttr(self, name));
+    PyObject* other = PyObject_GenericGetAttr(self, name);
+    if (!other && PyErr_ExceptionMatches(PyExc_AttributeError)) {
+      PyErr_Format(PyExc_AttributeError, "%U has no overload named '%U'",
+                   cast<PacketObject>(self).name, name);
+    }
+    return PyRef::take(other);
   });
 }
 
@@ -72,13 +79,16 @@ void deallocate_packet(PyObject* self) {
 }  // namespace
 
 PyRef PacketObject::current_overloads(ThreadState& thread) {
-  const std::pair now{base_context().definitions_stamp.load(), thread.context->definitions_stamp.load()};
+  const std::pair now{base_context().definitions_stamp.load(),
+                      thread.context->definitions_stamp.load()};
   {
     const std::lock_guard guard(lock);
-    if (overloads && stamps == now) [[likely]] return PyRef::share(overloads);
+    if (overloads && stamps == now) [[likely]]
+      return PyRef::share(overloads);
   }
   const CallingScope scope(thread);
-  PyRef fresh = tuple_of(find_overloads(utf8(name)), [&](const auto& op) { return overload_object(*state, *op); });
+  PyRef fresh = tuple_of(find_overloads(utf8(name)),
+                         [&](const auto& op) { return overload_object(*state, *op); });
   PyRef stale;
   const std::lock_guard guard(lock);
   stale = PyRef::adopt(std::exchange(overloads, Py_NewRef(fresh.get())));
@@ -95,7 +105,9 @@ PyRef PacketObject::try_call(const CallArguments& arguments, bool spread_sizes) 
     for (PyObject* item : tuple_items(all.get())) {
       const OverloadObject& overload = cast<OverloadObject>(item);
       const Schema& schema = overload.op->schema();
-      const Leniency leniency{coerce ? overload.takes_wrapped_numbers(arguments) : overload.prefers_wrapped_numbers, coerce};
+      const Leniency leniency{
+          coerce ? overload.takes_wrapped_numbers(arguments) : overload.prefers_wrapped_numbers,
+          coerce};
       try {
         if (!bound.bind(*state, schema, arguments, leniency) &&
             !(spread_sizes && bind_spread(*state, bound, schema, arguments, leniency))) {
@@ -116,11 +128,13 @@ void PacketObject::throw_misfit(const CallArguments& arguments) {
   const PyRef all = current_overloads(call.thread());
   const PyArgs candidates = tuple_items(all.get());
   if (candidates.empty()) throw_undefined(*call.thread().context, utf8(name));
-  std::string message = concat(utf8(name), candidates.size() > 1 ? ": the arguments fit no overload:" : ":");
+  std::string message =
+      concat(utf8(name), candidates.size() > 1 ? ": the arguments fit no overload:" : ":");
   for (PyObject* item : candidates) {
     const OverloadObject& overload = cast<OverloadObject>(item);
     std::string why;
-    BoundArguments().bind(*state, overload.op->schema(), arguments, {overload.takes_wrapped_numbers(arguments), true}, &why);
+    BoundArguments().bind(*state, overload.op->schema(), arguments,
+                          {overload.takes_wrapped_numbers(arguments), true}, &why);
     message += candidates.size() > 1 ? concat("\n  ", overload.op->schema(), ": ", why)
                                      : concat(' ', why, "; the schema is ", overload.op->schema());
   }
@@ -143,13 +157,16 @@ PyRef find_packet(State& state, PyObject* name) {
 }
 
 void add_packets(State& state, PyObject* module) {
-  static PyGetSetDef properties[] = {property<overloads>("_overloads"), property<qualified_name>("_qualified_op_name"),
-                                     property<short_name>("__name__"), {}};
+  static PyGetSetDef properties[] = {property<overloads>("_overloads"),
+                                     property<qualified_name>("_qualified_op_name"),
+                                     property<short_name>("__name__"),
+                                     {}};
   state.objects.packets = PyRef::take(PyDict_New()).release();
   state.objects.packet_type = add_type(
       module, "pyinterp.OpOverloadPacket", sizeof(PacketObject),
       Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_MANAGED_WEAKREF,
-      {slot(Py_tp_doc, "All overloads of an operator. A call takes the first that its arguments fit."),
+      {slot(Py_tp_doc,
+            "All overloads of an operator. A call takes the first that its arguments fit."),
        slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_dealloc, deallocate_packet),
        slot(Py_tp_traverse, traverse), slot(Py_tp_getattro, get_attribute),
        slot(Py_tp_members, vectorcall_members), slot(Py_tp_getset, properties)});

@@ -6,8 +6,7 @@
 namespace pyinterp::python {
 
 struct PacketObject {
-  PyObject_HEAD
-  vectorcallfunc vectorcall;
+  PyObject_HEAD vectorcallfunc vectorcall;
   State* state;
   PyObject* name;       ///< "aten::add"
   PyObject* overloads;  ///< A tuple of OpOverloads, as of `stamps`.

@@ -6,24 +6,26 @@ namespace pyinterp::python {
 namespace {
 
 constexpr std::pair<const char*, const char*> kHelpers[] = {
-    {"pyinterp._errors", "rebuild"},   {"pyinterp._crossing", "simplify"},
-    {"pyinterp._pickling", "loads"},   {"pyinterp._inside", "resolve"},
+    {"pyinterp._errors", "rebuild"},  {"pyinterp._crossing", "simplify"},
+    {"pyinterp._pickling", "loads"},  {"pyinterp._inside", "resolve"},
     {"pyinterp._modes", "_run_rule"}, {"pyinterp._modes", "_run_subclasses"},
 };
 static_assert(std::size(kHelpers) == static_cast<size_t>(Helper::Count));
 
 PyObject* exception_type(const State::Objects& objects, ErrorKind kind) {
   // In the order of ErrorKind.
-  PyObject* const types[] = {PyExc_RuntimeError,      PyExc_TypeError,           PyExc_ValueError,
-                             PyExc_IndexError,        PyExc_NotImplementedError, PyExc_MemoryError,
-                             PyExc_BufferError,       PyExc_RecursionError,      PyExc_OSError,
-                             PyExc_FileNotFoundError, objects.argument_error,    objects.interpreter_error};
+  PyObject* const types[] = {
+      PyExc_RuntimeError,      PyExc_TypeError,           PyExc_ValueError,
+      PyExc_IndexError,        PyExc_NotImplementedError, PyExc_MemoryError,
+      PyExc_BufferError,       PyExc_RecursionError,      PyExc_OSError,
+      PyExc_FileNotFoundError, objects.argument_error,    objects.interpreter_error};
   PyObject* type = types[static_cast<int>(kind)];
   return type ? type : PyExc_RuntimeError;
 }
 
 void set_error(PyObject* type, std::string_view message) {
-  const PyRef text = PyRef::adopt(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+  const PyRef text =
+      PyRef::adopt(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
   if (text) PyErr_SetObject(type, text.get());
 }
 
@@ -50,9 +52,9 @@ void State::raise_current() noexcept {
     try {
       throw;
     } catch (const RemoteError& error) {
-      const PyRef exception = helper(Helper::Rebuild)(
-          py_str(error.type).get(), py_str(error.message).get(), py_str(error.traceback).get(),
-          unpack(error.details).get());
+      const PyRef exception =
+          helper(Helper::Rebuild)(py_str(error.type).get(), py_str(error.message).get(),
+                                  py_str(error.traceback).get(), unpack(error.details).get());
       PyErr_SetRaisedException(Py_NewRef(exception.get()));
     }
   } catch (const PythonError& error) {

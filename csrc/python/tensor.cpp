@@ -27,7 +27,8 @@ int clear(PyObject* self) {
 PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
   return guarded([&] {
     State& state = State::current();
-    if (PyTuple_GET_SIZE(args) == 0) return instantiate(type, Tensor::empty(Dims{0}, DType::Float32));
+    if (PyTuple_GET_SIZE(args) == 0)
+      return instantiate(type, Tensor::empty(Dims{0}, DType::Float32));
     PyRef data = PyRef::share(PyTuple_GET_ITEM(args, 0));
     if (PyLong_Check(data.get())) {
       Dims shape;
@@ -35,7 +36,8 @@ PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
       return instantiate(type, Tensor::empty(shape, DType::Float32));
     }
     if (!is_tensor(state, data.get())) {
-      data = import_module("pyinterp._C").attr("tensor")(data.get(), constant_object(state, DType::Float32).get());
+      data = import_module("pyinterp._C")
+                 .attr("tensor")(data.get(), constant_object(state, DType::Float32).get());
     }
     return instantiate(type, tensor_in(data.get()));
   });
@@ -43,15 +45,45 @@ PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
 
 PyRef make_subclass(PyObject*, PyArgs args) {
   State& state = State::current();
-  PYINTERP_CHECK_AS(Type, PyType_Check(args[0]) && PyType_IsSubtype(&cast<PyTypeObject>(args[0]), state.objects.tensor_type),
+  PYINTERP_CHECK_AS(Type,
+                    PyType_Check(args[0]) &&
+                        PyType_IsSubtype(&cast<PyTypeObject>(args[0]), state.objects.tensor_type),
                     "expected a subclass of Tensor");
   PYINTERP_CHECK_AS(Type, is_tensor(state, args[1]), "expected a Tensor, got ", type_name(args[1]));
   const Tensor& source = tensor_in(args[1]);
   const bool is_wrapper = is_true(args[2]) || cast<TensorObject>(args[1]).is_wrapper;
-  PyRef object = instantiate(&cast<PyTypeObject>(args[0]),
-                             source.as_strided(source.shape(), source.strides(), source.storage_offset()));
+  PyRef object =
+      instantiate(&cast<PyTypeObject>(args[0]),
+                  source.as_strided(source.shape(), source.strides(), source.storage_offset()));
   cast<TensorObject>(object.get()).is_wrapper = is_wrapper;
   return object;
+}
+
+// make_shell(shape, strides, offset, dtype, device): the tensor of a wrapper subclass. Its memory
+// is real, so that a kernel that reaches it cannot crash, but is never touched and so costs
+// nothing.
+PyRef make_shell(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const auto ints = [](PyObject* sequence) {
+    const PyRef items = PyRef::take(PySequence_Tuple(sequence));
+    Dims dims;
+    for (PyObject* item : tuple_items(items.get())) dims.push_back(to_int64(item));
+    return dims;
+  };
+  Dims shape = ints(args[0]),
+       strides = Py_IsNone(args[1]) ? contiguous_strides(shape) : ints(args[1]);
+  const int64_t offset = to_int64(args[2]);
+  const DType dtype = Py_IsNone(args[3]) ? DType::Float32 : dtype_argument(state, args[3]);
+  const PyRef device_type = PyRef::share(as_object(state.objects.constant_types[1]));
+  const Device device = Py_IsNone(args[4])
+                            ? Device::CPU
+                            : constant_value(state, device_type(args[4]).get()).to_device();
+  // A leading dimension that steps over the offset makes the storage large enough for it.
+  shape.insert_at(0, 2);
+  strides.insert_at(0, offset);
+  const Tensor whole = Tensor::empty_strided(shape, strides, dtype, device);
+  return new_tensor_object(
+      state, whole.as_strided(whole.shape().subspan(1), whole.strides().subspan(1), offset));
 }
 
 PyRef shape(PyObject* self) { return tuple_of(tensor_in(self).shape(), py_int); }
@@ -109,14 +141,16 @@ const Tensor& readable_tensor_in(PyObject* object) {
   PYINTERP_CHECK(!cast<TensorObject>(object).is_wrapper, type_name(object),
                  " is a wrapper subclass, and has no data of its own");
   const Tensor& tensor = tensor_in(object);
-  PYINTERP_CHECK(tensor.device() == Device::CPU, "cannot read the data of a tensor on the device ", tensor.device());
+  PYINTERP_CHECK(tensor.device() == Device::CPU, "cannot read the data of a tensor on the device ",
+                 tensor.device());
   return tensor;
 }
 
 Value tensor_value(State& state, PyObject* object) {
   PyTypeObject* plain = state.objects.tensor_type;
   PyObject* name = state.objects.torch_dispatch_name;
-  if (Py_IS_TYPE(object, plain) || _PyType_Lookup(Py_TYPE(object), name) == _PyType_Lookup(plain, name)) {
+  if (Py_IS_TYPE(object, plain) ||
+      _PyType_Lookup(Py_TYPE(object), name) == _PyType_Lookup(plain, name)) {
     return Value::borrow(tensor_in(object));
   }
   return tensor_in(object).with_subclass(std::make_unique<PythonSubclass>(object));
@@ -129,10 +163,15 @@ Tensor State::tensor_of(PyObject* object) {
 
 void add_tensor(State& state, PyObject* module) {
   static PyGetSetDef properties[] = {
-      property<shape>("shape"), property<dtype>("dtype"), property<device>("device"),
-      property<ndim>("ndim"), property<is_frozen>("is_frozen", "Whether its storage is read-only."),
-      property<identity>("_cdata"), property<is_wrapper>("_is_wrapper"),
-      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+      property<shape>("shape"),
+      property<dtype>("dtype"),
+      property<device>("device"),
+      property<ndim>("ndim"),
+      property<is_frozen>("is_frozen", "Whether its storage is read-only."),
+      property<identity>("_cdata"),
+      property<is_wrapper>("_is_wrapper"),
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+      {}};
   static PyMethodDef methods[] = {
       def<integer<&Tensor::dim>, 0>("dim"),
       def<integer<&Tensor::numel>, 0>("numel"),
@@ -142,9 +181,10 @@ void add_tensor(State& state, PyObject* module) {
       def<element_size, 0>("element_size"),
       def<is_contiguous, 0>("is_contiguous"),
       def<data_ptr, 0>("data_ptr"),
-      def<freeze, 0>("freeze",
-                     "Make the storage read-only for good, and return this tensor. If the storage is "
-                     "borrowed or was exported, return a frozen copy instead."),
+      def<freeze, 0>(
+          "freeze",
+          "Make the storage read-only for good, and return this tensor. If the storage is "
+          "borrowed or was exported, return a frozen copy instead."),
       {}};
   state.objects.tensor_type = add_type(
       module, "pyinterp.Tensor", sizeof(TensorObject),
@@ -154,7 +194,8 @@ void add_tensor(State& state, PyObject* module) {
        slot(Py_tp_traverse, traverse), slot(Py_tp_clear, clear), slot(Py_tp_getset, properties),
        slot(Py_tp_methods, methods), slot(Py_mp_length, length), slot(Py_bf_getbuffer, get_buffer),
        slot(Py_bf_releasebuffer, release_buffer)});
-  static PyMethodDef functions[] = {def<make_subclass, 3>("make_subclass"), {}};
+  static PyMethodDef functions[] = {
+      def<make_subclass, 3>("make_subclass"), def<make_shell, 5>("make_shell"), {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

@@ -7,8 +7,8 @@ namespace pyinterp::python {
 
 struct TensorObject {
   PyObject_HEAD
-  /// Never has a Subclass: that would hold this object, and make a cycle.
-  Tensor tensor;
+      /// Never has a Subclass: that would hold this object, and make a cycle.
+      Tensor tensor;
   /// A wrapper subclass has a shape, and no data of its own.
   bool is_wrapper;
 };
@@ -22,7 +22,8 @@ class PythonSubclass final : public Subclass {
 
 /// The subclass instance behind `tensor`, if it has one in this interpreter.
 inline PyObject* subclass_instance(const Tensor& tensor) {
-  return tensor.subclass() ? static_cast<PythonSubclass*>(tensor.subclass())->instance.get() : nullptr;
+  return tensor.subclass() ? static_cast<PythonSubclass*>(tensor.subclass())->instance.get()
+                           : nullptr;
 }
 
 inline bool is_tensor(State& state, PyObject* object) {

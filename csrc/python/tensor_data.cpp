@@ -21,7 +21,8 @@ class Flattener {
       from_tensor_ = numbers.size() + tensor_in(data).numel();
     }
     if (!PyList_Check(data) && !PyTuple_Check(data) && !PyRange_Check(data)) {
-      PYINTERP_CHECK_AS(Type, ok(PyObject_HasAttrStringWithError(data, "tolist")) || PyFloat_Check(data),
+      PYINTERP_CHECK_AS(Type,
+                        ok(PyObject_HasAttrStringWithError(data, "tolist")) || PyFloat_Check(data),
                         "a tensor holds numbers, not ", type_name(data));
       if (PyFloat_Check(data)) return add(data, depth);
       const PyRef plain = PyRef::share(data).attr("tolist")();
@@ -31,7 +32,8 @@ class Flattener {
     const PyRef items = PyRef::take(PySequence_Tuple(data));
     const int64_t size = PyTuple_GET_SIZE(items.get());
     if (depth == shape.size() && numbers.empty()) shape.push_back(size);
-    PYINTERP_CHECK_AS(Value, depth < shape.size(), "expected a number at dimension ", depth, ", got a sequence");
+    PYINTERP_CHECK_AS(Value, depth < shape.size(), "expected a number at dimension ", depth,
+                      ", got a sequence");
     PYINTERP_CHECK_AS(Value, shape[depth] == size, "expected a sequence of length ", shape[depth],
                       " at dimension ", depth, ", got ", size);
     for (PyObject* item : tuple_items(items.get())) read(item, depth + 1);
@@ -43,7 +45,8 @@ class Flattener {
 
  private:
   void add(PyObject* object, size_t depth) {
-    PYINTERP_CHECK_AS(Value, depth == shape.size(), "expected a sequence at dimension ", depth, ", got a number");
+    PYINTERP_CHECK_AS(Value, depth == shape.size(), "expected a sequence at dimension ", depth,
+                      ", got a number");
     const Value number = plain_number(object);
     PYINTERP_CHECK_AS(Type, number.is_number(), "a tensor holds numbers, not ", type_name(object));
     numbers.push_back(number.to_scalar());
@@ -54,7 +57,8 @@ class Flattener {
   void promote(DType dtype) { inferred = promote_types(inferred.value_or(dtype), dtype); }
 
   State& state_;
-  size_t from_tensor_ = 0;  // Numbers up to this one came from a tensor, whose dtype counts instead.
+  size_t from_tensor_ =
+      0;  // Numbers up to this one came from a tensor, whose dtype counts instead.
 };
 
 PyRef tensor(PyObject*, PyObject* args, PyObject* kwargs) {
@@ -90,7 +94,9 @@ PyRef nested_list(const T* data, IntSpan shape, IntSpan strides) {
   }
   PyRef list = PyRef::take(PyList_New(shape[0]));
   for (int64_t i = 0; i < shape[0]; ++i) {
-    PyList_SET_ITEM(list.get(), i, nested_list(data + i * strides[0], shape.subspan(1), strides.subspan(1)).release());
+    PyList_SET_ITEM(
+        list.get(), i,
+        nested_list(data + i * strides[0], shape.subspan(1), strides.subspan(1)).release());
   }
   return list;
 }
@@ -102,7 +108,8 @@ PyRef tolist(PyObject* self, PyArgs) {
   PYINTERP_CHECK(cpu.device() == Device::CPU, "aten::_to_copy did not return a CPU tensor");
   return visit_dtype(cpu.dtype(), [&]<class T>() {
     // An empty tensor's strides may point anywhere.
-    return nested_list(cpu.data<T>(), cpu.shape(), cpu.numel() ? cpu.strides() : IntSpan(Dims(cpu.dim())));
+    return nested_list(cpu.data<T>(), cpu.shape(),
+                       cpu.numel() ? cpu.strides() : IntSpan(Dims(cpu.dim())));
   });
 }
 
@@ -126,7 +133,8 @@ void add_tensor_data(State& state, PyObject* module) {
   add_methods(state.objects.tensor_type, methods);
   static PyMethodDef functions[] = {
       def_keywords<tensor>("tensor"),
-      def<seed, 1>("manual_seed", "Seed this interpreter's random generator."), {}};
+      def<seed, 1>("manual_seed", "Seed this interpreter's random generator."),
+      {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

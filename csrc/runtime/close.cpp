@@ -55,7 +55,8 @@ void Interpreter::interrupt(std::optional<unsigned long> thread_id) {
 }
 
 void Interpreter::start_interrupter() {
-  if (!interrupter_running_) std::thread(&Interpreter::run_interrupter, shared_from_this()).detach();
+  if (!interrupter_running_)
+    std::thread(&Interpreter::run_interrupter, shared_from_this()).detach();
   interrupter_running_ = true;
 }
 
@@ -131,8 +132,12 @@ void Interpreter::run_closer() {
   for (const auto& [id, seat] : seats) delete_thread_state(seat.state);
   drain_releases();
   // Threads made with _thread alone cannot be joined, only watched, and CPython aborts on them.
+  const auto claim = [&] {
+    const std::lock_guard claiming(mutex_);
+    return destroying_ = phase_ != Phase::Abandoned;
+  };
   while (PyInterpreterState_ThreadHead(state_) != closer || PyThreadState_Next(closer) ||
-         phase_ == Phase::Abandoned) {
+         !claim()) {
     const ReleaseGil others;
     std::this_thread::sleep_for(phase_ == Phase::Abandoned ? 1h : 1ms);
   }
@@ -144,8 +149,11 @@ void Interpreter::run_closer() {
 }
 
 void Interpreter::begin_close() {
-  PYINTERP_CHECK_AS(Interpreter, ours_, context_, " was not made by pyinterp, which cannot close it");
+  PYINTERP_CHECK_AS(Interpreter, ours_, context_,
+                    " was not made by pyinterp, which cannot close it");
   if (!is_open()) return;
+  PYINTERP_CHECK_AS(Interpreter, !Entry::is_inside(*this), "cannot close ", context_,
+                    " from a call that is running in it");
   const std::lock_guard lock(mutex_);
   if (!is_open()) return;
   // Both wait for the mutex, and the interpreter stays open if either cannot start.
@@ -156,8 +164,6 @@ void Interpreter::begin_close() {
 
 bool Interpreter::close(Seconds timeout) {
   if (phase_ == Phase::Abandoned) return true;
-  PYINTERP_CHECK_AS(Interpreter, !Entry::is_inside(*this), "cannot close ", context_,
-                    " from a call that is running in it");
   begin_close();
   const ReleaseGil waiting;
   std::unique_lock lock(mutex_);
@@ -165,15 +171,18 @@ bool Interpreter::close(Seconds timeout) {
                            [&] { return phase_ == Phase::Closed; });
 }
 
-void Interpreter::abandon() {
+bool Interpreter::abandon() {
   const ReleaseGil waiting;
   std::unique_lock lock(mutex_);
-  if (phase_ != Phase::Closing) return;
+  // One that is being destroyed is slow, not stuck, unless an atexit function of its own hangs.
+  if (destroying_) changed_.wait_for(lock, 10s, [&] { return phase_ == Phase::Closed; });
+  if (phase_ != Phase::Closing) return false;
   phase_ = Phase::Abandoned;
   changed_.notify_all();
   // This times out only on a thread that holds the GIL in C code, and so runs no Python either.
   changed_.wait_for(lock, 3 * kGrace, [&] { return !interrupter_running_; });
   InterpreterList::hide_from_cpython(state_);
+  return true;
 }
 
 }  // namespace pyinterp

@@ -28,7 +28,8 @@ struct Suspended : std::vector<PyThreadState*> {};
 
 PyThreadState* find_suspended(const PyInterpreterState* interpreter) {
   const Suspended& stack = per_thread<Suspended>();
-  const auto found = std::ranges::find(stack.rbegin(), stack.rend(), interpreter, &PyThreadState::interp);
+  const auto found =
+      std::ranges::find(stack.rbegin(), stack.rend(), interpreter, &PyThreadState::interp);
   return found == stack.rend() ? nullptr : *found;
 }
 
@@ -75,7 +76,8 @@ void Entry::enter(bool for_runtime) {
   if (!state || PyInterpreterState_GetID(state->interp) != target_.id_) {
     // Checked before the lock too, which a forked child may have inherited locked.
     const auto check_open = [&] {
-      PYINTERP_CHECK_AS(Interpreter, for_runtime || target_.is_open(), target_.context_, " is closed");
+      PYINTERP_CHECK_AS(Interpreter, for_runtime || target_.is_open(), target_.context_,
+                        " is closed");
     };
     check_open();
     const std::lock_guard lock(target_.mutex_);

@@ -26,7 +26,8 @@ void raise_pending_interrupt() {
   if (PyThreadState_GetUnchecked() || !state) return;
   const std::atomic_ref pending(state->async_exc);
   if (!pending.load(std::memory_order_relaxed)) return;
-  const auto interpreter = InterpreterList::instance().find(PyInterpreterState_GetID(state->interp));
+  const auto interpreter =
+      InterpreterList::instance().find(PyInterpreterState_GetID(state->interp));
   if (!interpreter) return;
   const Entry inside(*interpreter);
   if (const PyRef exception = PyRef::adopt(pending.exchange(nullptr))) {

@@ -62,7 +62,8 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   void release(void (*function)(void*), void* data) noexcept;
   /// Runs what `release` has queued. Needs the GIL.
   void run_releases() {
-    if (has_releases_.load(std::memory_order_relaxed)) [[unlikely]] drain_releases();
+    if (has_releases_.load(std::memory_order_relaxed)) [[unlikely]]
+      drain_releases();
   }
 
   /// Raises KeyboardInterrupt in the calls that are running now, or in one thread's. Never blocks.
@@ -71,8 +72,9 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   void begin_close();
   /// Begins to close, and waits. After false it is set aside, and is destroyed if it ever stops.
   bool close(Seconds timeout);
-  /// Lets the process exit around an interpreter that would not close.
-  void abandon();
+  /// Lets the process exit around an interpreter that would not close. False if it closed after
+  /// all.
+  bool abandon();
   /// The interpreter's atexit hook: drops its registrations. Needs the GIL.
   void at_exit();
 
@@ -117,6 +119,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   bool takes_releases_ = true;
   bool interrupter_running_ = false;
   bool threads_gone_ = false;
+  bool destroying_ = false;
   bool parked_ = false;
   unsigned long closer_ = 0;
 };

@@ -17,7 +17,8 @@ class Interpreter;
 /// For C API calls that return a negative number on failure.
 template <class T>
 T ok(T status) {
-  if (status < 0) [[unlikely]] throw_python_error();
+  if (status < 0) [[unlikely]]
+    throw_python_error();
   return status;
 }
 
@@ -27,7 +28,8 @@ class PyRef {
   PyRef() = default;
   /// Takes the result of a C API call, and throws if the call failed.
   static PyRef take(PyObject* result) {
-    if (!result) [[unlikely]] throw_python_error();
+    if (!result) [[unlikely]]
+      throw_python_error();
     return PyRef(result);
   }
   /// These two accept null.

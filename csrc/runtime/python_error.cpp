@@ -27,7 +27,8 @@ void throw_python_error() {
   throw PythonError(std::move(exception));
 }
 
-RemoteError::RemoteError(std::string type, std::string message, std::string traceback, Value details)
+RemoteError::RemoteError(std::string type, std::string message, std::string traceback,
+                         Value details)
     : Error(ErrorKind::Runtime, headline(type, message)),
       type(std::move(type)),
       message(std::move(message)),

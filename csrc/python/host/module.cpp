@@ -25,13 +25,15 @@ PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
       .def_property_readonly("name", [](Interpreter& self) { return self.context().name; })
       .def_property_readonly("is_open", &Interpreter::is_open)
       // For _C.call_in. It does not keep the interpreter's record alive: this object does.
-      .def_property_readonly("capsule", [](Interpreter& self) { return py::capsule(&self, python::kInterpreterCapsule); })
+      .def_property_readonly(
+          "capsule",
+          [](Interpreter& self) { return py::capsule(&self, python::kInterpreterCapsule); })
       .def("interrupt", &Interpreter::interrupt, py::arg("thread_id") = py::none())
       .def("begin_close", &Interpreter::begin_close)
-      .def("close", [](Interpreter& self, double seconds) { return self.close(Interpreter::Seconds(seconds)); })
+      .def("close", [](Interpreter& self,
+                       double seconds) { return self.close(Interpreter::Seconds(seconds)); })
       .def("abandon", &Interpreter::abandon);
   module.def("created", &Interpreter::created);
-  module.attr("INTERPRETER_LIMIT") = Interpreter::kLimit;
 
   module.def("load_library", [](const std::string& path) {
     // Its blocks register in the base, and see the base alone.

@@ -1,0 +1,143 @@
+"""PyTorch's operator dispatcher, for a process that runs many Python interpreters.
+
+Every interpreter imports this package, so whatever a call does not need loads on first use.
+"""
+
+import os as _os
+import sys as _sys
+
+# In a checkout, the compiled modules are in another folder of sys.path: a build tree, or an install.
+if not _os.path.isdir(_os.path.join(__path__[0], "lib")):
+    __path__ += [
+        _os.path.join(entry, "pyinterp")
+        for entry in _sys.path
+        if _os.path.isdir(_os.path.join(entry, "pyinterp", "lib"))
+    ][:1]
+
+from . import _constants, _functions, _subclass, _tensor  # noqa: F401
+from ._C import (
+    InterpreterError,
+    OpOverload,
+    OpOverloadPacket,
+    Tensor,
+    bfloat16,
+    bool,
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    device,
+    dtype,
+    float16,
+    float32,
+    float64,
+    from_dlpack,
+    int8,
+    int16,
+    int32,
+    int64,
+    layout,
+    manual_seed,
+    memory_format,
+    preserve_format,
+    strided,
+    uint8,
+)
+from ._ops import ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from . import library
+    from ._errors import Interrupted
+    from ._inspection import dispatch_table
+    from ._interpreter import Interpreter
+    from ._keys import DispatchKey, DispatchKeySet
+    from ._local_keys import autocast, exclude_keys, include_keys, inference_mode, no_grad
+    from ._modes import TorchDispatchMode
+    from ._override import override
+    from ._pool import InterpreterPool
+    from ._registration import registrations
+    from ._schema import parse_schema
+    from ._weights import load_weights
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DispatchKey",
+    "DispatchKeySet",
+    "Interpreter",
+    "InterpreterError",
+    "InterpreterPool",
+    "Interrupted",
+    "OpOverload",
+    "OpOverloadPacket",
+    "Tensor",
+    "TorchDispatchMode",
+    "autocast",
+    "bfloat16",
+    "bool",
+    "channels_last",
+    "channels_last_3d",
+    "contiguous_format",
+    "device",
+    "dispatch_table",
+    "dtype",
+    "exclude_keys",
+    "float16",
+    "float32",
+    "float64",
+    "from_dlpack",
+    "include_keys",
+    "inference_mode",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "layout",
+    "library",
+    "load_weights",
+    "manual_seed",
+    "memory_format",
+    "no_grad",
+    "ops",
+    "override",
+    "parse_schema",
+    "preserve_format",
+    "registrations",
+    "strided",
+    "uint8",
+]
+
+_HOMES = {
+    "DispatchKey": "_keys",
+    "DispatchKeySet": "_keys",
+    "Interpreter": "_interpreter",
+    "InterpreterPool": "_pool",
+    "Interrupted": "_errors",
+    "TorchDispatchMode": "_modes",
+    "autocast": "_local_keys",
+    "dispatch_table": "_inspection",
+    "exclude_keys": "_local_keys",
+    "include_keys": "_local_keys",
+    "inference_mode": "_local_keys",
+    "library": "library",
+    "load_weights": "_weights",
+    "no_grad": "_local_keys",
+    "override": "_override",
+    "parse_schema": "_schema",
+    "registrations": "_registration",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        home = __import__(_HOMES[name], globals(), level=1)
+        value = home if _HOMES[name] == name else getattr(home, name)
+    else:
+        value = _functions.lookup(name)
+    return globals().setdefault(name, value)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_functions.names(), "__version__"]

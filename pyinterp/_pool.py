@@ -1,0 +1,91 @@
+"""An Executor over interpreters."""
+
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+from concurrent.futures import Executor, Future
+from typing import Any
+
+from . import _C
+from ._interpreter import CLOSE_TIMEOUT, CLOSE_TIMEOUT_AFTER_CTRL_C, Interpreter
+from ._workers import WorkQueue
+
+
+def _work(queue: WorkQueue, interpreter: Interpreter) -> None:
+    queue.serve(interpreter._caller)
+    interpreter._begin_close()
+
+
+class InterpreterPool(Executor):
+    """`n` interpreters that take calls from one queue, so no call waits while one of them is idle.
+
+    `initializer(*initargs)` runs in each before the constructor returns. It and the submitted
+    functions are whatever `Interpreter.call` takes.
+    """
+
+    def __init__(self, n: int, initializer: object = None, initargs: Iterable[Any] = ()) -> None:
+        if not isinstance(n, int) or not 1 <= n <= _C.interpreter_limit:
+            raise ValueError(f"a pool has from 1 to {_C.interpreter_limit} interpreters, not {n!r}")
+        self._queue = WorkQueue()
+        self._interpreters: list[Interpreter] = []
+        self._threads: list[threading.Thread] = []
+        weakref.finalize(self, self._queue.close, drop_waiting=False)
+        initargs = tuple(initargs)
+        try:
+            for _ in range(n):
+                self._interpreters.append(interpreter := Interpreter())
+                if initializer is not None:
+                    interpreter.call(initializer, *initargs)
+        except BaseException:
+            self.close()
+            raise
+        for interpreter in self._interpreters:
+            name = f"pyinterp-pool-{interpreter.name}"
+            self._threads.append(
+                threading.Thread(
+                    target=_work, args=[self._queue, interpreter], name=name, daemon=True
+                )
+            )
+            self._threads[-1].start()
+
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Call `fn` in the first interpreter that is free."""
+        future = self._queue.put(fn, args, kwargs)
+        if future is None:
+            raise _C.InterpreterError("cannot submit to a pool after shutdown")
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Let the submitted calls finish, and then close the interpreters."""
+        for future in self._queue.close(drop_waiting=cancel_futures):
+            future.cancel()
+            future.set_running_or_notify_cancel()
+        if wait:
+            for thread in self._threads:
+                thread.join()
+            self.close()
+
+    def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
+        """Close now, as `Interpreter.close` does: running calls are interrupted, and the rest fail."""
+
+        def closed() -> Exception:
+            return _C.InterpreterError("the pool is closed")
+
+        self._queue.fail_waiting(closed)
+        for interpreter in self._interpreters:
+            interpreter._begin_close()
+        deadline = time.monotonic() + timeout
+        stopped = [
+            each._native.close(max(deadline - time.monotonic(), 0)) for each in self._interpreters
+        ]
+        if not all(stopped):
+            self._queue.fail_running(closed)
+            for interpreter in self._interpreters:
+                interpreter.close(0)
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is KeyboardInterrupt:
+            self.close(CLOSE_TIMEOUT_AFTER_CTRL_C)
+        else:
+            self.shutdown()

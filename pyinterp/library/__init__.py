@@ -1,0 +1,28 @@
+"""torch.library's API. Whatever is registered here is seen by this interpreter alone."""
+
+from .._registration import fallthrough_kernel
+from ._custom_op import CustomOpDef, custom_op
+from ._functions import (
+    define,
+    get_kernel,
+    impl,
+    register_fake,
+    register_kernel,
+    register_torch_dispatch,
+)
+from ._infer_schema import infer_schema
+from ._library import Library
+
+__all__ = [
+    "CustomOpDef",
+    "Library",
+    "custom_op",
+    "define",
+    "fallthrough_kernel",
+    "get_kernel",
+    "impl",
+    "infer_schema",
+    "register_fake",
+    "register_kernel",
+    "register_torch_dispatch",
+]

@@ -1,0 +1,142 @@
+"""Registration without a Library at hand. With no `lib`, it lasts as long as the interpreter."""
+
+from .. import _C
+from .._keys import DispatchKey
+from .._ops import find_overload
+from ._library import Library
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from .._registration import Function
+
+    type DeviceTypes = str | Sequence[str] | None
+
+_lasting: dict[str, Library] = {}
+
+
+def split_name(qualname: str) -> tuple[str, str]:
+    parts = qualname.split("::") if isinstance(qualname, str) else []
+    if len(parts) != 2:
+        raise ValueError(f'expected a name of the form "namespace::name", got {qualname!r}')
+    return parts[0], parts[1]
+
+
+def _library(lib: Library | None, qualname: str) -> Library:
+    ns = split_name(qualname)[0]
+    return lib or _lasting.setdefault(ns, Library(ns, "FRAGMENT"))
+
+
+def device_keys(device_types: DeviceTypes) -> list[str]:
+    """The keys for device types such as "cpu". None and "default" mean every device."""
+    if device_types is None or isinstance(device_types, str):
+        device_types = [device_types or "default"]
+    by_device = {"cpu": "CPU", "meta": "Meta"}
+    return [
+        "CompositeExplicitAutograd"
+        if each == "default"
+        else each
+        if each in _C.key_names
+        else by_device.get(_C.device(each).type, "PrivateUse1")
+        for each in device_types
+    ]
+
+
+def decorator(register: Callable[[Function], object], func: Function | None) -> Any:
+    """Register `func` now, or return a decorator that will."""
+
+    def decorate(function: Function) -> Function:
+        register(function)
+        return function
+
+    return decorate if func is None else decorate(func)
+
+
+def define(
+    qualname: str | Library, schema: str, *, lib: Library | None = None, tags: Sequence[Any] = ()
+) -> Any:
+    """Define "ns::name" with a schema such as "(Tensor x) -> Tensor"."""
+    if isinstance(qualname, Library):  # PyTorch's older form, a decorator.
+        owner, name = qualname, schema.partition("(")[0].strip()
+        owner.define(schema)
+        return decorator(lambda function: owner.impl(name, function), None)
+    library = _library(lib, qualname)
+    if not schema.lstrip().startswith("("):
+        raise ValueError(
+            f'expected a schema without a name, as in "(Tensor x) -> Tensor", got {schema!r}'
+        )
+    library.define(qualname + schema.lstrip())
+
+
+def impl(
+    qualname: str | Library, types: Any, func: Any = None, *, lib: Library | None = None
+) -> Any:
+    """Register a kernel for device types or dispatch keys. Without `func`, this is a decorator."""
+    if isinstance(qualname, Library):  # PyTorch's older form: impl(lib, name, dispatch_key).
+        owner = qualname
+        return decorator(lambda function: owner.impl(types, function, func or ""), None)
+    name, library, keys = qualname, _library(lib, qualname), device_keys(types)
+    return decorator(lambda function: [library.impl(name, function, key) for key in keys], func)
+
+
+def register_kernel(
+    op: Any,
+    device_types: DeviceTypes,
+    func: Function | None = None,
+    /,
+    *,
+    lib: Library | None = None,
+) -> Any:
+    """Register a kernel for device types; None means all. Without `func`, this is a decorator."""
+    if hasattr(op, "_opoverload") and lib is None:
+        return op.register_kernel(device_types, func)
+    return impl(
+        op if isinstance(op, str) else find_overload(op).name(), device_types, func, lib=lib
+    )
+
+
+def register_fake(
+    op: Any,
+    func: Function | None = None,
+    /,
+    *,
+    lib: Library | None = None,
+    allow_override: bool = True,
+) -> Any:
+    """Register the function that gives an operator's result on Meta tensors."""
+    name = find_overload(op).name()
+    library = _library(lib, name)
+    return decorator(
+        lambda fake: library.impl(name, fake, "Meta", allow_override=allow_override), func
+    )
+
+
+def register_torch_dispatch(
+    op: Any,
+    torch_dispatch_class: type,
+    func: Function | None = None,
+    /,
+    *,
+    lib: Library | None = None,
+) -> Any:
+    """Give a mode or a Tensor subclass its own rule for one operator.
+
+    `func(mode_or_class, op, types, args, kwargs)` runs in place of `__torch_dispatch__`.
+    """
+    if not (
+        isinstance(torch_dispatch_class, type)
+        and hasattr(torch_dispatch_class, "__torch_dispatch__")
+    ):
+        raise TypeError(f"expected a mode or Tensor subclass, got {torch_dispatch_class!r}")
+    name = find_overload(op).name()
+    library = _library(lib, name)
+    return decorator(
+        lambda rule: library._add_dispatch_rule(name, torch_dispatch_class, rule), func
+    )
+
+
+def get_kernel(op: Any, dispatch_key: DispatchKey | str) -> _C.Kernel:
+    """The kernel that the key runs now. `.call_boxed(keyset, *args)` reaches it under overrides."""
+    return _C.get_kernel(find_overload(op), DispatchKey(dispatch_key).name)

@@ -1,0 +1,180 @@
+"""A group of registrations that end together."""
+
+from _weakref import ref
+
+from .. import _C
+from .._keys import DispatchKey
+from .._registration import KEYS, OPERATOR, Registration, caller_site
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any, Self
+
+    from .._registration import Function
+
+_KINDS = ("DEF", "IMPL", "FRAGMENT")
+_ALIAS_ANALYSES = ("", "FROM_SCHEMA", "CONSERVATIVE", "PURE_FUNCTION")
+_BUILT_IN = ("aten", "prims")
+
+_definers: dict[str, ref[Library]] = {}
+
+
+class Library:
+    """Defines operators (DEF, FRAGMENT) and gives them kernels (IMPL too) in one namespace.
+
+    Its registrations end with `_destroy()`, a `with` block, its collection, or its interpreter.
+    With `scope="process"`, allowed in the main interpreter only, they become part of the base, and
+    its kernels run in the main interpreter for every caller.
+    """
+
+    def __init__(
+        self,
+        ns: str,
+        kind: str,
+        dispatch_key: DispatchKey | str = "",
+        *,
+        scope: str = "interpreter",
+    ) -> None:
+        self._undo: list[Callable[[str], object]] = []
+        if kind not in _KINDS:
+            raise ValueError(f"unsupported kind {kind!r}; it must be DEF, IMPL or FRAGMENT")
+        if scope not in ("interpreter", "process"):
+            raise ValueError(f'scope must be "interpreter" or "process", not {scope!r}')
+        if not isinstance(ns, str) or not (ns.isidentifier() and ns.isascii()):
+            raise ValueError(f"a namespace must be an identifier, not {ns!r}")
+        if ns == "prim" and kind != "IMPL":
+            raise ValueError("prim is a reserved namespace")
+        if scope == "process" and not _C.is_main:
+            raise RuntimeError(
+                f'scope="process" is for the main interpreter, not "{_C.interpreter_name()}"'
+            )
+        self.ns, self.kind = ns, kind
+        self.dispatch_key = DispatchKey(dispatch_key).name if dispatch_key else ""
+        self._hosted = scope == "process"
+        self._site = "{}:{}".format(*caller_site())
+        self._destroyed = False
+        if kind == "DEF":
+            self._claim_namespace()
+
+    def _claim_namespace(self) -> None:
+        claim, ns, definers = ref(self), self.ns, _definers
+        if ns in _BUILT_IN or definers.setdefault(ns, claim) is not claim:
+            owner = definers.get(ns, lambda: None)()
+            raise RuntimeError(
+                f"only a single DEF library can register the namespace {ns}, and there is one "
+                f"{f'at {owner._site}' if owner else 'already'}; use a FRAGMENT to add to it"
+            )
+        self._undo.append(lambda _: definers.pop(ns))
+
+    def define(self, schema: str, alias_analysis: str = "", *, tags: Sequence[Any] = ()) -> str:
+        """Define an operator, and return its name without the overload."""
+        self._check_alive()
+        if not isinstance(schema, str):
+            raise TypeError(f"a schema is a str, not {type(schema).__name__}")
+        if alias_analysis not in _ALIAS_ANALYSES:
+            raise RuntimeError(f"invalid alias_analysis {alias_analysis!r}")
+        if self.kind == "IMPL" or self.ns == "_":
+            raise RuntimeError(f"cannot define an operator in {self}; use DEF or FRAGMENT")
+        self._undo.append(_C.define(self._hosted, *caller_site(), self.ns, schema).remove)
+        return schema.partition("(")[0].partition(".")[0].strip()
+
+    def impl(
+        self,
+        op_name: str | _C.OpOverload,
+        fn: Function,
+        dispatch_key: DispatchKey | str = "",
+        *,
+        with_keyset: bool = False,
+        allow_override: bool | None = None,
+    ) -> None:
+        """Register `fn` for an operator, which need not be defined yet.
+
+        Covering a kernel on the same key warns by default. `allow_override=True` is silent, and
+        `allow_override=False` raises.
+        """
+        name = self._qualify(op_name)
+        key = self._choose_key(dispatch_key) or "CompositeImplicitAutograd"
+        silent = allow_override or (allow_override is None and key.startswith("Override"))
+        if not silent and callable(fn) and (covered := _C.covered_kernel(self._hosted, name, key)):
+            file, line = caller_site()
+            message = f"{name}: the {key} kernel at {file}:{line} overrides the one at {covered}"
+            if allow_override is False:
+                raise RuntimeError(f"{message}, and allow_override is False")
+            import warnings
+
+            warnings.warn_explicit(
+                f"{message}; pass allow_override=True if you mean to", UserWarning, file, line
+            )
+        self._add(name, key, fn, KEYS if with_keyset else 0)
+
+    def fallback(
+        self, fn: Function, dispatch_key: DispatchKey | str = "", *, with_keyset: bool = False
+    ) -> None:
+        """Register `fn(op, *args, **kwargs)` for every operator that has no kernel on the key."""
+        self._check_alive()
+        if self.ns != "_":
+            raise RuntimeError(f'a fallback needs a library on the namespace "_", not {self.ns}')
+        if not (key := self._choose_key(dispatch_key)):
+            raise RuntimeError("a fallback needs a dispatch key")
+        self._add(None, key, fn, OPERATOR | (KEYS if with_keyset else 0))
+
+    def _add(self, name: str | None, key: str, fn: Function, prefix: int) -> None:
+        self._undo.append(Registration(name, key, fn, prefix, hosted=self._hosted)._remove)
+
+    def _add_dispatch_rule(self, name: str, owner: type, rule: Function) -> None:
+        self._check_alive()
+        if self._hosted:
+            raise RuntimeError("a rule for a Python class cannot be hosted for other interpreters")
+        all_rules = _C.dispatch_rules
+        rules = all_rules.setdefault((name, owner), [])
+        rules.append(rule)
+
+        def undo(reason: str) -> None:
+            rules.remove(rule)
+            if not rules:
+                del all_rules[name, owner]
+
+        self._undo.append(undo)
+
+    def _qualify(self, op: object) -> str:
+        self._check_alive()
+        if not isinstance(op, str | _C.OpOverload):
+            raise RuntimeError(f"impl needs a name or an OpOverload, got {type(op).__name__}")
+        return _C.qualify(self.ns, op if isinstance(op, str) else op.name())
+
+    def _choose_key(self, given: DispatchKey | str) -> str:
+        key = DispatchKey(given).name if given else self.dispatch_key
+        if self.dispatch_key and key != self.dispatch_key:
+            raise RuntimeError(f"the key {key} is inconsistent with that of {self}")
+        return key
+
+    def _check_alive(self) -> None:
+        if self._destroyed:
+            raise RuntimeError(f"the Library made at {self._site} was destroyed")
+
+    def _destroy(self, _reason: str = "") -> None:
+        """Remove all of this library's registrations, newest first."""
+        self._destroyed = True
+        undo, self._undo = self._undo, []
+        for each in reversed(undo):
+            each(_reason)
+
+    def __del__(self) -> None:
+        if self.__dict__.get("_undo"):
+            self._destroy(
+                f"the Library made at {self._site} was garbage collected, which removed its "
+                "registrations; keep a reference to it"
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._destroy()
+
+    def __repr__(self) -> str:
+        return f"Library(kind={self.kind}, ns={self.ns}, dispatch_key={self.dispatch_key})"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"{self} belongs to its interpreter, and cannot be pickled or sent")
