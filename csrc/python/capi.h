@@ -94,7 +94,7 @@ void parse_args(PyObject* args, PyObject* kwargs, const char* format,
 
 template <class T>
 PyType_Slot slot(int id, T* pointer) {
-  return {id, reinterpret_cast<void*>(const_cast<std::remove_const_t<T>*>(pointer))};
+  return {id, (void*)pointer};  // Functions and constant strings both go in a void*.
 }
 
 /// Makes a heap type that the collector tracks, and adds it to the module. Python may add methods.
