@@ -77,7 +77,7 @@ def function_names() -> list[str]:
 
 def function(name: str) -> Any:
     """`aten::name` as a function or a method."""
-    return _C.method(getattr(ops.aten, name))
+    return _C.function(getattr(ops.aten, name))
 
 
 def refuse_gradients(requires_grad: bool) -> None:
