@@ -141,7 +141,9 @@ Tensor diff(const Tensor& self, int64_t n, int64_t dim, OptionalTensor prepend,
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
-  m.structured("cat(Tensor[] tensors, int dim=0) -> Tensor", cat);
+  // The composite key also serves an empty list, which names no backend.
+  m.add("cat(Tensor[] tensors, int dim=0) -> Tensor",
+        {DispatchKey::CPU, DispatchKey::CompositeExplicitAutograd}, make_kernel(cat));
   m.composite("concat(Tensor[] tensors, int dim=0) -> Tensor", concatenate);
   m.composite("concatenate(Tensor[] tensors, int dim=0) -> Tensor", concatenate);
   m.any_device("stack(Tensor[] tensors, int dim=0) -> Tensor", stack);

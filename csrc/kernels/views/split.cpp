@@ -11,6 +11,7 @@ using Pieces = std::vector<Tensor>;
 
 const Op split_op("aten::split.Tensor");
 const Op split_with_sizes_op("aten::split_with_sizes");
+const Op unbind_op("aten::unbind.int");
 
 /// An empty, expanded or Meta tensor can be cut into more pieces than memory could list.
 constexpr int64_t kMaxPieces = 1 << 24;
@@ -90,17 +91,17 @@ Pieces tensor_split_sections(const Tensor& self, int64_t sections, int64_t dim) 
   return tensor_split_at(self, indices, dim);
 }
 
+int64_t integer_in(const Tensor& number) {
+  return dispatched::item.call<Scalar>(number).to<int64_t>();
+}
+
 Pieces tensor_split_by_tensor(const Tensor& self, const Tensor& where, int64_t dim) {
   PYINTERP_CHECK(where.device() == Device::CPU && where.dtype() == DType::Int64 && where.dim() <= 1,
                  "indices or sections must be a 0-d or 1-d int64 tensor on the CPU, got ",
                  where.dtype(), " of shape ", where.shape(), " on ", where.device());
-  if (where.dim() == 0) {
-    return tensor_split_sections(self, dispatched::item.call<Scalar>(where).to<int64_t>(), dim);
-  }
-  Dims indices(checked_count(where.numel()));
-  for (int64_t i = 0; i < where.numel(); ++i) {
-    indices[i] = where.data<int64_t>()[i * where.stride(0)];
-  }
+  if (where.dim() == 0) return tensor_split_sections(self, integer_in(where), dim);
+  Dims indices;
+  for (const Tensor& index : unbind_op.call<Pieces>(where)) indices.push_back(integer_in(index));
   return tensor_split_at(self, indices, dim);
 }
 
