@@ -31,18 +31,20 @@ struct Sandwich {
   }
 };
 
-template <class Before, class After>
-void sandwich(const TensorIterator& iter, Before, const MathFunction& first,
-              const MathFunction* second, After) {
-  const auto run = [&]<class T>(T) {
-    constexpr DType dtype = dtype_of<T>;
-    Sandwich<T, Before, After> loop{first.loop(dtype), std::nullopt};
-    if (second) loop.second = second->loop(dtype);
-    for (size_t i = 0; i < iter.parameters().size(); ++i)
-      loop.parameters[i] = static_cast<T>(iter.parameters()[i].to_double());
-    run_loop(iter, {loop.function, &loop, {dtype, dtype}});
-  };
-  iter.common_dtype() == DType::Float64 ? run(double()) : run(float());
+template <class T, class Before, class After>
+void sandwich_in(const TensorIterator& iter, Before, const MathFunction& first,
+                 const MathFunction* second, After) {
+  constexpr DType dtype = dtype_of<T>;
+  Sandwich<T, Before, After> loop{first.loop(dtype), std::nullopt};
+  if (second) loop.second = second->loop(dtype);
+  for (size_t i = 0; i < iter.parameters().size(); ++i)
+    loop.parameters[i] = static_cast<T>(iter.parameters()[i].to_double());
+  run_loop(iter, {loop.function, &loop, {dtype, dtype}});
+}
+
+void sandwich(const TensorIterator& iter, const auto&... layers) {
+  if (iter.common_dtype() == DType::Float64) return sandwich_in<double>(iter, layers...);
+  sandwich_in<float>(iter, layers...);
 }
 
 PYINTERP_KERNEL(sigmoid) {
@@ -80,6 +82,35 @@ PYINTERP_KERNEL(mish) {
       [](auto x, auto exp, auto) {
         const auto n = exp * (exp + 2);
         return x * (n / (n + 2));
+      });
+}
+
+template <size_t N>
+float polynomial(float x, const float (&coefficients)[N]) {
+  float sum = coefficients[N - 1];
+  for (size_t i = N - 1; i-- > 0;) sum = sum * x + coefficients[i];
+  return sum;
+}
+
+/// Chebyshev interpolants, lowest power first, which keep erf within 2e-7 of its value:
+/// erf(x) / x in x^2 for x up to 1, and log(erfc(x)) in x - 1 from there to 4, where erf rounds
+/// to 1.
+constexpr float kErfNear[] = {1.12837911f,    -0.37612626f,    0.112835944f,   -0.0268542115f,
+                              0.00518908724f, -0.00080168643f, 7.87587487e-05f};
+constexpr float kErfFar[] = {-1.84960556f,    -2.63896775f,     -0.84310472f,
+                             -0.041575741f,   0.0100778081f,    -0.00205430086f,
+                             0.000320239575f, -3.29608301e-05f, 1.6371514e-06f};
+
+/// NumPy has no erf, and models that spell gelu out spend much of their time here.
+PYINTERP_KERNEL(erf) {
+  if (iter.common_dtype() == DType::Float64)
+    return map_elements<1, kFloats>(iter, [](double x) { return std::erf(x); });
+  sandwich_in<float>(
+      iter, [](float x, auto) { return polynomial(smaller(std::abs(x), 4.0f) - 1, kErfFar); },
+      math_exp, nullptr,
+      [](float x, float erfc, auto) {
+        const float near = x * polynomial(x * x, kErfNear), far = std::copysign(1 - erfc, x);
+        return std::abs(x) < 1 ? near : far;
       });
 }
 

@@ -81,13 +81,17 @@ struct Folder {
       const auto* values = reinterpret_cast<const T*>(chunk.values + row * chunk.row_stride);
       const auto mean = [&](int64_t i) { return kFold == SquaredDeviations ? companions[i] : 0.0; };
       const auto error = [&](int64_t i) { return kCompensated ? companions + i : nullptr; };
+      const auto fold_one = [&](int64_t at, T x) {
+        accumulate(totals[at], error(at), term(x, mean(at), power));
+      };
       if (step == 0) {
         accumulate(*totals, error(0), fold_run(values, count, mean(0), power));
-        continue;
-      }
+      } else if (step == 1) {
 #pragma GCC ivdep
-      for (int64_t i = 0; i < count; ++i)
-        accumulate(totals[i * step], error(i * step), term(values[i], mean(i * step), power));
+        for (int64_t i = 0; i < count; ++i) fold_one(i, values[i]);
+      } else {
+        for (int64_t i = 0; i < count; ++i) fold_one(i * step, values[i]);
+      }
     }
   }
 

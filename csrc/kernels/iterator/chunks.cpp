@@ -108,10 +108,32 @@ class ChunkRunner {
   OperandBuffer buffers_[kOperands];
 };
 
+/// `x * 2` on a few floats, where setting up the buffers would take longer than the loop. Returns
+/// false unless the last input is a number, and the other operands need no buffer.
+bool run_with_number(const TensorIterator& iter, const ArrayLoop& loop) {
+  constexpr int64_t kFew = 64;
+  const int last = iter.ntensors() - 1;
+  if (iter.numel() > kFew || iter.shape().size() > 1 || !iter.tensor(last).is_wrapped_number() ||
+      loop.dtypes[last] != DType::Float32)
+    return false;
+  char* data[kOperands];
+  for (int i = 0; i < last; ++i) {
+    if (iter.dtype(i) != loop.dtypes[i] || iter.stride(i, 0) != item_size(iter.dtype(i)))
+      return false;
+    data[i] = iter.data_ptr(i);
+  }
+  float number[kFew];
+  std::fill_n(number, iter.numel(), iter.tensor(last).item().to<float>());
+  data[last] = reinterpret_cast<char*>(number);
+  loop.function(data, iter.numel(), loop.context);
+  return true;
+}
+
 }  // namespace
 
 void run_in_chunks(const TensorIterator& iter, const ArrayLoop& loop) {
   if (iter.numel() == 0) return;
+  if (iter.common_dtype() == DType::Float32 && run_with_number(iter, loop)) return;
   ChunkRunner runner(iter, loop);
   iter.for_each_block([&](const TensorIterator::Block& block) { runner.run(block); });
 }

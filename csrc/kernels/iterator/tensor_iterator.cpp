@@ -36,7 +36,7 @@ TensorIterator::TensorIterator(const Tensor* out, std::span<const Tensor* const>
 
 /// The usual case, which needs no broadcasting, promotion or sorting: the inputs are contiguous
 /// and alike, apart from numbers that leave the dtype as it is.
-inline bool TensorIterator::set_up_flat(Promotion promotion) {
+[[gnu::always_inline]] inline bool TensorIterator::set_up_flat(Promotion promotion) {
   const Tensor& first = input();
   if (!first.is_contiguous() || first.is_wrapped_number()) return false;
   const DType dtype = first.dtype();

@@ -100,8 +100,9 @@ PYINTERP_BUILTINS(m) {
   const Form scalar_mode =
       Form{"Scalar_mode", "Scalar_mode", "Scalar_mode_out", f.scalar.arguments}.with(mode);
   v.define("div", f.tensor, true_division);
-  v.wrap("div", f.scalar, f.tensor);
+  v.wrap("div", f.scalar.no_in_place(), f.tensor);
   v.define("div", tensor_mode, div_with_mode);
+  v.wrap("div", f.scalar.only_in_place(), f.tensor);
   v.wrap("div", scalar_mode, tensor_mode);
   const Form floor_form{"", "Tensor", "out", f.tensor.arguments};
   v.define("floor_divide", floor_form, floor_division);
@@ -114,11 +115,14 @@ PYINTERP_BUILTINS(m) {
   v.define("gcd", f.binary, {gcd_stub, 2, Common, Integers});
   v.define("lcm", f.binary, {lcm_stub, 2, Common, Integers});
 
-  v.define("pow", {"Tensor_Tensor", "Tensor", "Tensor_Tensor_out", "Tensor self, Tensor exponent"},
-           {pow_stub, 2, Common, Numbers});
+  const Form pow_tensor{"Tensor_Tensor", "Tensor", "Tensor_Tensor_out",
+                        "Tensor self, Tensor exponent"};
+  const Elementwise pow{pow_stub, 2, Common, Numbers};
+  v.define("pow", pow_tensor.no_in_place(), pow);
   v.define("pow", {"Tensor_Scalar", "Scalar", "Tensor_Scalar_out", "Tensor self, Scalar exponent"},
            pow_tensor_scalar);
   v.define("pow", {"Scalar", nullptr, "Scalar_out", "Scalar self, Tensor exponent"}, {pow_stub, 2});
+  v.define("pow", pow_tensor.only_in_place(), pow);
 
   v.define("atan2", f.binary, {atan2_stub, 2, Floating});
   v.define("hypot", f.binary, {hypot_stub, 2, Common, Floats});
@@ -142,11 +146,11 @@ PYINTERP_BUILTINS(m) {
   v.alias("subtract", "sub", scalar_alpha.no_out());
   for (const Form& form : {f.tensor, f.scalar.no_out()}) {
     v.alias("multiply", "mul", form);
-    v.alias("divide", "div", form);
     v.alias("true_divide", "div", form);
   }
-  v.alias("divide", "div", tensor_mode);
-  v.alias("divide", "div", scalar_mode.no_out());
+  for (const Form& form : {f.tensor, f.scalar.no_in_place().no_out(), tensor_mode,
+                           scalar_mode.no_out(), f.scalar.only_in_place()})
+    v.alias("divide", "div", form);
   v.alias("arctan2", "atan2", f.binary);
 }
 

@@ -51,7 +51,7 @@ PYINTERP_BUILTINS(m) {
 
   const auto comparison = [&](const char* name, const ElementwiseStub& stub, const char* alias,
                               int line = __builtin_LINE()) {
-    for (const Form& form : {f.tensor_out, f.scalar}) {
+    for (const Form& form : {f.tensor_out.no_in_place(), f.scalar, f.tensor_out.only_in_place()}) {
       v.define(name, form, {stub, 2, Predicate}, line);
       if (alias) v.alias(alias, name, form, line);
     }
@@ -72,9 +72,12 @@ PYINTERP_BUILTINS(m) {
                            int line = __builtin_LINE()) {
     v.define(name, f.tensor_out, {stub, 2, Common, IntegersAndBool}, line);
     for (const Form& form : {f.scalar, f.scalar_first}) v.wrap(name, form, f.tensor_out, line);
-    for (const Form& form : {f.scalar, f.tensor_out}) v.alias(symbol, name, form.no_out(), line);
+    v.alias(symbol, name, f.tensor_out.no_out(), line);
+    v.alias(symbol, name, &stub == &bitwise_and_stub ? f.scalar.only_in_place() : f.scalar.no_out(),
+            line);
   };
   v.define("bitwise_not", f.unary, {bitwise_not_stub, 1, Common, IntegersAndBool});
+  v.alias("__and__", "bitwise_and", f.scalar.no_in_place().no_out());  // This one comes first.
   bitwise("bitwise_and", bitwise_and_stub, "__and__");
   bitwise("bitwise_or", bitwise_or_stub, "__or__");
   bitwise("bitwise_xor", bitwise_xor_stub, "__xor__");
@@ -83,8 +86,9 @@ PYINTERP_BUILTINS(m) {
                          int line = __builtin_LINE()) {
     const Elementwise elementwise{stub, 2, Common, Integers};
     const Form scalar{"Tensor_Scalar", "Tensor_Scalar", "Tensor_Scalar_out", f.scalar.arguments};
-    v.define(name, f.tensor_out, elementwise, line);
+    v.define(name, f.tensor_out.no_in_place(), elementwise, line);
     for (const Form& form : {scalar, f.scalar_first}) v.wrap(name, form, f.tensor_out, line);
+    v.define(name, f.tensor_out.only_in_place(), elementwise, line);
     for (const Form& form : {f.tensor_out, f.scalar}) v.define(symbol, form, elementwise, line);
   };
   shift("bitwise_left_shift", lshift_stub, "__lshift__");

@@ -97,11 +97,13 @@ void map_elements(const TensorIterator& iter, Fn) {
 /// These two give NaN if either is.
 template <class T>
 T larger(T a, T b) {
-  return (a > b) | (a != a) ? a : b;
+  const T unless_nan = a > b ? a : b;
+  return a != a ? a : unless_nan;
 }
 template <class T>
 T smaller(T a, T b) {
-  return (a < b) | (a != a) ? a : b;
+  const T unless_nan = a < b ? a : b;
+  return a != a ? a : unless_nan;
 }
 
 }  // namespace

@@ -112,7 +112,6 @@ T sinc(T x) {
   return x == 0 ? 1 : std::sin(angle) / angle;
 }
 
-PYINTERP_UNARY(erf, kFloats, std::erf(x))
 PYINTERP_UNARY(erfc, kFloats, std::erfc(x))
 PYINTERP_UNARY(erfinv, kFloats, inverse_erf(x))
 PYINTERP_UNARY(lgamma, kFloats, log_gamma(x))

@@ -80,15 +80,19 @@ void check_accepts(Accepts accepts, DType dtype) {
   PYINTERP_CHECK_AS(NotImplemented, accepted, "not implemented for ", dtype);
 }
 
+Tensor Elementwise::wrap_and_call(const Tensor* out, Args args) const {
+  Value wrapped[TensorIterator::kMaxInputs + 1];  // As many as addcmul or elu has.
+  for (size_t i = 0; i < args.size(); ++i)
+    wrapped[i] =
+        i < inputs && !args[i].is_tensor() ? Value(as_operand(args[i])) : args[i].borrowed();
+  return (*this)(out, {wrapped, args.size()});
+}
+
 Tensor Elementwise::operator()(const Tensor* out, Args args) const {
-  Tensor numbers[TensorIterator::kMaxInputs];
   const Tensor* operands[TensorIterator::kMaxInputs];
   for (size_t i = 0; i < inputs; ++i) {
-    if (args[i].is_tensor()) {
-      operands[i] = &args[i].to_tensor();
-    } else {
-      operands[i] = &(numbers[i] = Tensor::wrap_number(args[i].to_scalar()));
-    }
+    if (!args[i].is_tensor()) return wrap_and_call(out, args);
+    operands[i] = &args[i].to_tensor();
   }
   TensorIterator iter(out, {operands, inputs}, promotion, args.subspan(inputs));
   if (check) check(iter);

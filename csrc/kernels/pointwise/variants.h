@@ -18,6 +18,8 @@ struct Form {
   }
   Form taking(const char* other) const { return {functional, in_place, out, other}; }
   Form no_in_place() const { return {functional, nullptr, out, arguments}; }
+  /// For the packets whose in-place overloads PyTorch lists in another order than the rest.
+  Form only_in_place() const { return {nullptr, in_place, nullptr, arguments}; }
   Form no_out() const { return {functional, in_place, nullptr, arguments}; }
 };
 
@@ -51,6 +53,9 @@ struct Elementwise {
   void (*check)(const TensorIterator&) = nullptr;
 
   Tensor operator()(const Tensor* out, Args args) const;
+
+ private:
+  [[gnu::noinline]] Tensor wrap_and_call(const Tensor* out, Args args) const;
 };
 
 /// Any other operator: it writes to `out`, or to a new tensor if that is null.
