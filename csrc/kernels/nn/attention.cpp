@@ -56,7 +56,6 @@ void attend(const Tensor& out, const Tensor& log_sums, const Tensor& q, const Te
     compare.b = {{head_of(k), k.stride(3), k.stride(2)}, dtype};
     combine.b = {{head_of(v), v.stride(2), v.stride(3)}, dtype};
     for (int64_t row = 0; row < queries; row += block) {
-      if (row > 0) check_interrupt();
       compare.m = combine.m = std::min(block, queries - row);
       compare.n = combine.k = causal ? std::min(keys, row + compare.m) : keys;
       compare.a = {address(q, row_offset(q, batch, head, row)), q.stride(2), q.stride(3)};

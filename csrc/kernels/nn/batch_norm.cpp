@@ -1,6 +1,7 @@
 // batch_norm, instance_norm and group_norm, which scale and shift each channel.
 #include <cmath>
 
+#include "kernels/memory_format.h"
 #include "kernels/nn/calls.h"
 #include "kernels/nn/norm.h"
 #include "kernels/nn/window.h"
@@ -53,12 +54,16 @@ Normalised native_batch_norm(const Tensor& input, OptionalTensor weight, Optiona
   const auto blank = [&] {
     return Tensor::empty(Dims{training * channels}, saved, input.device());
   };
+  const bool last = !training && has_channels_last(input);
   if (input.is_meta()) {
-    return {Tensor::empty(input.shape(), input.dtype(), Device::Meta), blank(), blank()};
+    const Dims strides =
+        format_strides(input.shape(), last ? suggested_format(input) : MemoryFormat::Contiguous);
+    return {Tensor::empty_strided(input.shape(), strides, input.dtype(), Device::Meta), blank(),
+            blank()};
   }
 
   const DType dtype = real_dtype(input.dtype());
-  const bool last = !training && has_channels_last(input);
+
   const Tensor x = last ? to_pixels(input, dtype) : contiguous(input, dtype);
   Values mean = values_of(running_mean, channels, 0),
          variance = values_of(running_var, channels, 1);

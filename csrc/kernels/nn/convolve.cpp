@@ -173,7 +173,6 @@ void convolve_transposed(const Convolution& conv) {
               filters.dtype()};
     use_packed(gemm, filters);
     for (int64_t row = 0; row < rows; row += block) {
-      check_interrupt();
       gemm.m = std::min(block, rows - row);
       gemm.a = {address(conv.input, row * inputs + group * gemm.k), inputs, 1};
       gemm_stub(Device::CPU, gemm);

@@ -1,4 +1,6 @@
-// matmul, linear and outer, which choose among the plain products as PyTorch does.
+// matmul, linear, tensordot and outer, which choose among the plain products as PyTorch does.
+#include <algorithm>
+
 #include "kernels/nn/calls.h"
 #include "kernels/nn/common.h"
 
@@ -91,6 +93,40 @@ Tensor linear(const Tensor& input, const Tensor& weight, OptionalTensor bias) {
   return aten::add(result, *bias);
 }
 
+/// `tensor` as a matrix of its other dimensions by `summed`, or the reverse. Those others' sizes
+/// are appended to `shape`.
+Tensor as_matrix(const Tensor& tensor, IntSpan summed, bool summed_first, Dims& shape) {
+  Dims inner, outer, sizes{1, 1};
+  for (const int64_t dim : summed) {
+    sizes[!summed_first] = product({sizes[!summed_first], tensor.size(dim)});
+    inner.push_back(wrap_dim(dim, tensor.dim()));
+  }
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (std::ranges::count(inner, dim) > 0) continue;
+    sizes[summed_first] = product({sizes[summed_first], tensor.size(dim)});
+    outer.push_back(dim);
+    shape.push_back(tensor.size(dim));
+  }
+  const Dims order = summed_first ? joined(inner, outer) : joined(outer, inner);
+  return aten::reshape(aten::permute(tensor, order), sizes);
+}
+
+Tensor tensordot(const Tensor& self, const Tensor& other, IntSpan a_dims, IntSpan b_dims) {
+  PYINTERP_CHECK(a_dims.size() == b_dims.size(), "cannot pair dimensions ", a_dims, " with ",
+                 b_dims);
+  Tensor a = self, b = other;
+  for (size_t i = 0; i < a_dims.size(); ++i) {
+    const int64_t m = a.size(a_dims[i]), n = b.size(b_dims[i]);
+    PYINTERP_CHECK(m == n || m == 1 || n == 1, "cannot contract dimensions ", a_dims, " of ",
+                   self.shape(), " with ", b_dims, " of ", other.shape(), ": ", m, " != ", n);
+    if (n == 1 && m != 1) a = aten::sum(a, Dims{a_dims[i]}, true, a.dtype());
+    if (m == 1 && n != 1) b = aten::sum(b, Dims{b_dims[i]}, true, b.dtype());
+  }
+  Dims shape;
+  const Tensor left = as_matrix(a, a_dims, false, shape), right = as_matrix(b, b_dims, true, shape);
+  return aten::reshape(aten::mm(left, right), shape);
+}
+
 Tensor as_column(const Tensor& a, const Tensor& b) {
   PYINTERP_CHECK(a.dim() == 1 && b.dim() == 1, "expected two 1-D tensors, got ", a.shape(), " and ",
                  b.shape());
@@ -119,6 +155,8 @@ PYINTERP_BUILTINS(m) {
       [](const Tensor& input, const Tensor& weight, OptionalTensor bias, const Tensor& out) {
         return copy_out(out, linear(input, weight, bias));
       });
+  m.composite("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
+              tensordot);
   m.composite("outer(Tensor self, Tensor vec2) -> Tensor",
               [](const Tensor& a, const Tensor& b) { return aten::mul(as_column(a, b), b); });
   m.composite("outer.out(Tensor self, Tensor vec2, *, Tensor(a!) out) -> Tensor(a!)",

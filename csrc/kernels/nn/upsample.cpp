@@ -8,10 +8,10 @@
 namespace pyinterp::nn {
 namespace {
 
-enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic };
+enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic };
 using Scale = std::optional<double>;
 
-constexpr int taps_of(Mode mode) { return mode == Mode::Cubic ? 4 : mode == Mode::Linear ? 2 : 1; }
+constexpr bool blends(Mode mode) { return mode >= Mode::Linear; }
 
 struct Resize {
   Mode mode;
@@ -26,14 +26,41 @@ struct Sample {
   T weight;
 };
 
-/// The samples that make each output. Positions are computed in T, as ATen's are, because their
-/// rounding decides which pixel is nearest.
+/// Antialiasing: when shrinking, the filter widens to cover all that lies under an output pixel.
+template <class T>
+std::vector<Sample<T>> smooth_samples(const Resize& r, T step) {
+  const bool cubic = r.mode == Mode::SmoothCubic;
+  const T width = std::max<T>(step, 1), reach = width * (1 + cubic);
+  const int64_t taps = std::min(static_cast<int64_t>(std::ceil(reach)) * 2 + 1, r.from);
+  std::vector<Sample<T>> samples;
+  for (int64_t i = 0; i < r.to; ++i) {
+    const T centre = step * (i + T(0.5));
+    const auto first = std::clamp<int64_t>(centre - reach + T(0.5), 0, r.from - 1);
+    T total = 0;
+    for (int64_t index = first; index < first + taps; ++index) {
+      const T distance = std::abs(index - centre + T(0.5)) / width,
+              fraction = distance - std::floor(distance);
+      const bool inside = index < r.from && distance < 1 + cubic;
+      const T weight = !inside ? 0
+                       : cubic ? cubic_weights<T>(fraction, -0.5)[distance < 1]
+                               : 1 - distance;
+      samples.push_back({inside ? index : first, weight});
+      total += weight;
+    }
+    for (Sample<T>& sample : std::span(samples).last(total != 0 ? taps : 0)) sample.weight /= total;
+  }
+  return samples;
+}
+
+/// The samples that make each output, equally many for each. Positions are computed in T, as ATen's
+/// are, because their rounding decides which pixel is nearest.
 template <class T>
 std::vector<Sample<T>> samples_for(const Resize& r) {
   T step = r.scale > 0 ? static_cast<T>(1 / *r.scale) : static_cast<T>(r.from) / r.to;
   if (r.align_corners) step = r.to > 1 ? static_cast<T>(r.from - 1) / (r.to - 1) : 0;
   if (r.mode == Mode::Nearest && r.to == 2 * r.from) step = 0.5;
   step = std::min<T>(step, 0x1p31);  // A tiny scale must not make a position infinite.
+  if (r.mode >= Mode::SmoothLinear) return smooth_samples(r, step);
 
   std::vector<Sample<T>> samples;
   const auto add = [&](int64_t index, T weight) {
@@ -58,14 +85,15 @@ std::vector<Sample<T>> samples_for(const Resize& r) {
 }
 
 /// Resizes the middle dimension of a contiguous (outer, r.from, inner).
-template <class T, int Taps>
+template <class T>
 void resize(const Resize& r, const T* x, T* y, int64_t outer, int64_t inner) {
   const std::vector<Sample<T>> samples = samples_for<T>(r);
+  const int64_t taps = std::ssize(samples) / r.to;
   for (int64_t i = 0; i < outer; ++i, x += r.from * inner) {
-    for (const Sample<T>* s = samples.data(); s != samples.data() + samples.size(); s += Taps) {
+    for (const Sample<T>* s = samples.data(); s != samples.data() + samples.size(); s += taps) {
       for (int64_t j = 0; j < inner; ++j) {
         T sum = x[s[0].index * inner + j] * s[0].weight;
-        for (int tap = 1; tap < Taps; ++tap) sum += x[s[tap].index * inner + j] * s[tap].weight;
+        for (int64_t tap = 1; tap < taps; ++tap) sum += x[s[tap].index * inner + j] * s[tap].weight;
         *y++ = sum;
       }
     }
@@ -79,22 +107,20 @@ Tensor upsample(Mode mode, const Tensor& self, IntSpan size, bool align_corners,
                  "expected a ", rank + 2, "-D input with only the batch empty, got ", self.shape());
   PYINTERP_CHECK(size.size() == rank, "output_size must have ", rank, " values, got ", size);
   const Dims sizes = per_dimension(size, rank, "output_size", 1);
-  if (taps_of(mode) > 1 || self.dtype() != DType::UInt8) check_floating(self);
+  if (blends(mode) || self.dtype() != DType::UInt8) check_floating(self);
 
   Tensor x = contiguous(self, real_dtype(self.dtype()));
   for (int64_t dim = self.dim() - 1; dim >= 2; --dim) {
     const Resize r{mode, align_corners, x.size(dim), sizes[dim - 2], scales.begin()[dim - 2]};
-    if (r.from == r.to && (mode == Mode::Nearest || mode == Mode::Linear)) continue;
+    if (r.from == r.to && mode != Mode::NearestExact && mode != Mode::Cubic) continue;
     Dims shape = x.shape();
     shape[dim] = r.to;
     const Tensor y = Tensor::empty(shape, x.dtype(), x.device());
     if (!y.is_meta() && y.numel() > 0) {
       const ReleaseGil unlocked(y.numel());
       visit_real(x.dtype(), [&]<class T>() {
-        const int taps = taps_of(mode);
-        const auto loop = taps == 1 ? resize<T, 1> : taps == 2 ? resize<T, 2> : resize<T, 4>;
-        loop(r, x.data<T>(), y.mutable_data<T>(), product(x.shape().first(dim)),
-             product(x.shape().subspan(dim + 1)));
+        resize(r, x.data<T>(), y.mutable_data<T>(), product(x.shape().first(dim)),
+               product(x.shape().subspan(dim + 1)));
       });
     }
     x = y;
@@ -103,22 +129,15 @@ Tensor upsample(Mode mode, const Tensor& self, IntSpan size, bool align_corners,
 }
 
 /// The `.vec` overload of an operator: it takes sizes or factors, and calls the default one.
-Value by_size_or_factors(const Operator& op, DispatchKeySet, Args args) {
-  const std::string_view name = op.name();
-  const auto inner = find_operator(name.substr(0, name.find('.')));
+Value by_size_or_factors(const Op& inner, size_t rank, Args args) {
   const Tensor& input = args[0].to_tensor();
   const Value& factors = args.back();
-  // The default overload has a scale for each dimension in place of the factors.
-  const size_t rank = inner->schema().arguments.size() - (args.size() - 1);
   PYINTERP_CHECK(args[1].is_none() != factors.is_none(),
                  "exactly one of output_size and scale_factors must be given");
   PYINTERP_CHECK(input.shape().size() == rank + 2, "expected a ", rank + 2, "-D input, got ",
                  input.shape());
   std::vector<Value> forwarded(args.begin(), args.end() - 1);
-  if (factors.is_none()) {
-    forwarded.resize(forwarded.size() + rank);
-    return inner->call(forwarded);
-  }
+  if (factors.is_none()) return inner.call_boxed(forwarded);
   PYINTERP_CHECK(factors.items().size() == rank, "scale_factors must have ", rank, " values");
   Dims sizes;
   for (const Value& factor : factors.items()) {
@@ -129,20 +148,21 @@ Value by_size_or_factors(const Operator& op, DispatchKeySet, Args args) {
     forwarded.push_back(factor);
   }
   forwarded[1] = Value(IntSpan(sizes));
-  return inner->call(forwarded);
+  return inner.call_boxed(forwarded);
 }
 
 template <Mode M, class... Scales>
 void define_resize(Builtins& m, const char* name) {
   constexpr size_t rank = sizeof...(Scales);
-  const char* align = taps_of(M) > 1 ? "bool align_corners, " : "";
+  static const Op inner(name);  // Each operator is its own instantiation.
+  const char* align = blends(M) ? "bool align_corners, " : "";
   const char* scales = rank == 1   ? "float? scales=None"
                        : rank == 2 ? "float? scales_h=None, float? scales_w=None"
                                    : "float? scales_d=None, float? scales_h=None, float? "
                                      "scales_w=None";
   const std::string schema =
       concat(name, "(Tensor self, SymInt[", rank, "] output_size, ", align, scales, ") -> Tensor");
-  if constexpr (taps_of(M) > 1) {
+  if constexpr (blends(M)) {
     m.kernel(schema.c_str(), [](const Tensor& self, IntSpan size, bool align_corners, Scales... s) {
       return upsample(M, self, size, align_corners, {s...});
     });
@@ -154,22 +174,26 @@ void define_resize(Builtins& m, const char* name) {
   m.composite(concat(name, ".vec(Tensor input, SymInt[]? output_size, ", align,
                      "float[]? scale_factors) -> Tensor")
                   .c_str(),
-              by_size_or_factors);
+              [](const Operator&, DispatchKeySet, Args args) {
+                return by_size_or_factors(inner, rank, args);
+              });
 }
 
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
-  define_resize<Mode::Nearest, Scale>(m, "upsample_nearest1d");
-  define_resize<Mode::Nearest, Scale, Scale>(m, "upsample_nearest2d");
-  define_resize<Mode::Nearest, Scale, Scale, Scale>(m, "upsample_nearest3d");
-  define_resize<Mode::NearestExact, Scale>(m, "_upsample_nearest_exact1d");
-  define_resize<Mode::NearestExact, Scale, Scale>(m, "_upsample_nearest_exact2d");
-  define_resize<Mode::NearestExact, Scale, Scale, Scale>(m, "_upsample_nearest_exact3d");
-  define_resize<Mode::Linear, Scale>(m, "upsample_linear1d");
-  define_resize<Mode::Linear, Scale, Scale>(m, "upsample_bilinear2d");
-  define_resize<Mode::Linear, Scale, Scale, Scale>(m, "upsample_trilinear3d");
-  define_resize<Mode::Cubic, Scale, Scale>(m, "upsample_bicubic2d");
+  define_resize<Mode::Nearest, Scale>(m, "aten::upsample_nearest1d");
+  define_resize<Mode::Nearest, Scale, Scale>(m, "aten::upsample_nearest2d");
+  define_resize<Mode::Nearest, Scale, Scale, Scale>(m, "aten::upsample_nearest3d");
+  define_resize<Mode::NearestExact, Scale>(m, "aten::_upsample_nearest_exact1d");
+  define_resize<Mode::NearestExact, Scale, Scale>(m, "aten::_upsample_nearest_exact2d");
+  define_resize<Mode::NearestExact, Scale, Scale, Scale>(m, "aten::_upsample_nearest_exact3d");
+  define_resize<Mode::Linear, Scale>(m, "aten::upsample_linear1d");
+  define_resize<Mode::Linear, Scale, Scale>(m, "aten::upsample_bilinear2d");
+  define_resize<Mode::Linear, Scale, Scale, Scale>(m, "aten::upsample_trilinear3d");
+  define_resize<Mode::Cubic, Scale, Scale>(m, "aten::upsample_bicubic2d");
+  define_resize<Mode::SmoothLinear, Scale, Scale>(m, "aten::_upsample_bilinear2d_aa");
+  define_resize<Mode::SmoothCubic, Scale, Scale>(m, "aten::_upsample_bicubic2d_aa");
 }
 
 }  // namespace pyinterp::nn

@@ -82,7 +82,7 @@ class Product {
       int64_t p = 0;
       do {
         for (int64_t row = 0; row < g_.m; row += rows_) {
-          if (row > 0) check_interrupt();
+          check_interrupt();
           multiply_block(row, column, p);
         }
       } while ((p += depth_) < g_.k);
