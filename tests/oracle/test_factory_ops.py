@@ -45,7 +45,8 @@ test_constants = compare(
     [f"aten.eye({n}, device=device)" for n in (0, 1, 3)],
     [f"x = {x}; aten.zeros_like(x), aten.ones_like(x), aten.full_like(x, 2.5)" for x in LIKE],
     [
-        f"x = i8(2); aten.new_zeros(x, [2]{d}), aten.new_ones(x, []{d}), aten.new_full(x, [1], 3{d})"
+        f"x = i8(2); aten.new_zeros(x, [2]{d}), aten.new_ones(x, []{d}), "
+        f"aten.new_full(x, [1], 3{d})"
         for d in ("", ", dtype=torch.float64")
     ],
     raises("aten.full([2], 300, dtype=torch.int8)", "overflow"),
