@@ -34,7 +34,7 @@ test_convolution = compare(
     "torch.conv1d(f32(2, 6, 20), f32(6, 1, 5), f32(6), 1, 2, 1, 6)",
     "torch.conv3d(f32(2, 3, 4, 5, 6), f32(4, 3, 3, 2, 3), f32(4), [1, 2, 1], [2, 1, 0], [2, 1, 1])",
     "torch.conv_transpose1d(f32(2, 4, 200), f32(4, 3, 8), f32(3), 4, 2)",
-    "torch.conv_transpose2d(f32(2, 4, 5, 6), f32(4, 3, 3, 2), f32(6), [2, 3], 1, [1, 2], 2, [2, 1])",
+    "torch.conv_transpose2d(f32(4, 5, 6), f32(4, 3, 3, 2), f32(6), [2, 3], 1, [1, 2], 2, [2, 1])",
     "torch.conv_transpose3d(f32(2, 3, 4, 2), f32(2, 3, 2, 2, 2), None, 2)",
     tol=3e-5,
 )
@@ -133,6 +133,11 @@ test_resizing = compare(
     row("aten.upsample_bicubic2d(f16(1, 2, 3, 3), [5, 3], False)", tol=4e-3),
     "aten._upsample_bicubic2d_aa(f64(1, 2, 37, 37), [5, 16], True)",
     "aten.upsample_bilinear2d(f64(0, 2, 3, 3), [5, 3], False)",
+    [
+        f"aten.upsample_nearest2d.vec(f32(1, 1, {height}, 9), None, [1.0, {factor}])"
+        for height in (2, 130)
+        for factor in (1.1, 2.1)
+    ],
     "aten.upsample_nearest2d(u8(1, 2, 3, 3), [6, 4])",
     "x = f32(1, 2, 3, 3); aten.upsample_nearest2d(x, [3, 3]).zero_(); x",
     raises("aten.upsample_nearest2d(f32(2, 3, 3), [6, 4])", "4-D"),

@@ -58,7 +58,7 @@ template <class T>
 std::vector<Sample<T>> samples_for(const Resize& r) {
   T step = r.scale > 0 ? static_cast<T>(1 / *r.scale) : static_cast<T>(r.from) / r.to;
   if (r.align_corners) step = r.to > 1 ? static_cast<T>(r.from - 1) / (r.to - 1) : 0;
-  if (r.mode == Mode::Nearest && r.to == 2 * r.from) step = 0.5;
+
   step = std::min<T>(step, 0x1p31);  // A tiny scale must not make a position infinite.
   if (r.mode >= Mode::SmoothLinear) return smooth_samples(r, step);
 
@@ -111,8 +111,11 @@ Tensor upsample(Mode mode, const Tensor& self, IntSpan size, bool align_corners,
 
   Tensor x = contiguous(self, real_dtype(self.dtype()));
   for (int64_t dim = self.dim() - 1; dim >= 2; --dim) {
-    const Resize r{mode, align_corners, x.size(dim), sizes[dim - 2], scales.begin()[dim - 2]};
-    if (r.from == r.to && mode != Mode::NearestExact && mode != Mode::Cubic) continue;
+    Resize r{mode, align_corners, x.size(dim), sizes[dim - 2], scales.begin()[dim - 2]};
+    // Only ATen's loop for small images lets an unchanged or doubled size overrule the scale.
+    const bool small = mode == Mode::Nearest && rank == 2 && sizes[0] + sizes[1] <= 128;
+    if (small && (r.to == r.from || r.to == 2 * r.from)) r.scale.reset();
+    if (r.from == r.to && (!r.scale || (blends(mode) && mode != Mode::Cubic))) continue;
     Dims shape = x.shape();
     shape[dim] = r.to;
     const Tensor y = Tensor::empty(shape, x.dtype(), x.device());
