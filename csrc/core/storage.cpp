@@ -4,10 +4,13 @@
 
 #include <cstdlib>
 
+#include "core/large_blocks.h"
+
 namespace pyinterp {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kHeaderBytes = sizeof(Storage) + kAlignment;
 
 // The kernel would grant more than this, and kill the process when the pages are touched.
 void check_machine_has(int64_t nbytes) {
@@ -17,7 +20,7 @@ void check_machine_has(int64_t nbytes) {
 }
 
 void* allocate_block(size_t nbytes) {
-  void* block = std::malloc(nbytes);
+  void* block = nbytes < kLargeBlock ? std::malloc(nbytes) : allocate_large(nbytes);
   PYINTERP_CHECK_AS(Memory, block, "out of memory while allocating ", nbytes, " bytes");
   return block;
 }
@@ -29,10 +32,12 @@ Ref<Storage> Storage::allocate(int64_t nbytes, Device device) {
   if (device == Device::CPU) [[likely]] {
     if (nbytes > 1 << 20) check_machine_has(nbytes);
     // The data follows its header, so that a small tensor costs one allocation here.
-    auto* block = static_cast<char*>(allocate_block(sizeof(Storage) + kAlignment + nbytes));
+    auto* block = static_cast<char*>(allocate_block(kHeaderBytes + nbytes));
     char* data = block + sizeof(Storage);
     data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
-    return Ref<Storage>::adopt(new (block) Storage(data, nbytes, device));
+    auto* storage = new (block) Storage(data, nbytes, device);
+    storage->context_ = storage;  // Tells destroy() that the block holds the data too.
+    return Ref<Storage>::adopt(storage);
   }
   auto storage =
       Ref<Storage>::adopt(new (allocate_block(sizeof(Storage))) Storage(nullptr, nbytes, device));
@@ -59,8 +64,13 @@ Ref<Storage> Storage::borrow(void* data, int64_t nbytes, Device device, Deleter 
 void Storage::destroy(Storage* storage) {
   for (Derived* item = storage->derived_; item;) delete std::exchange(item, item->next);
   if (storage->deleter_) storage->deleter_(storage->context_);
+  const size_t size = storage->context_ == storage ? kHeaderBytes + storage->nbytes_ : 0;
   storage->~Storage();
-  std::free(storage);
+  if (size < kLargeBlock) [[likely]] {
+    std::free(storage);
+  } else {
+    free_large(storage, size);
+  }
 }
 
 // Freezing and exporting race for the untouched state, and the first one wins.

@@ -1,0 +1,22 @@
+// Memory for large tensors.
+//
+// malloc either hands such blocks back to the system, so that each run of a model faults them in
+// again, or keeps them in the arena of a thread, so that each idle tenant holds on to its own. This
+// keeps a bounded number for the whole process instead.
+#pragma once
+
+#include <cstddef>
+
+namespace pyinterp {
+
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr size_t kLargeBlock = -1;  // The sanitizer can check only what malloc hands out.
+#else
+inline constexpr size_t kLargeBlock = 128 << 10;
+#endif
+
+/// Null if the system has no more. Neither of these ever waits for another thread.
+void* allocate_large(size_t nbytes);
+void free_large(void* block, size_t nbytes) noexcept;
+
+}  // namespace pyinterp
