@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from ._modes import TorchDispatchMode
     from ._override import override
     from ._pool import InterpreterPool
+    from ._program import Program, load_program, trace_program
     from ._registration import registrations
     from ._schema import parse_schema
     from ._weights import load_weights
@@ -72,6 +73,7 @@ __all__ = [
     "Interrupted",
     "OpOverload",
     "OpOverloadPacket",
+    "Program",
     "Tensor",
     "TorchDispatchMode",
     "autocast",
@@ -96,6 +98,7 @@ __all__ = [
     "int64",
     "layout",
     "library",
+    "load_program",
     "load_weights",
     "manual_seed",
     "memory_format",
@@ -106,6 +109,7 @@ __all__ = [
     "preserve_format",
     "registrations",
     "strided",
+    "trace_program",
     "uint8",
 ]
 
@@ -115,6 +119,7 @@ _HOMES = {
     "Interpreter": "_interpreter",
     "InterpreterPool": "_pool",
     "Interrupted": "_errors",
+    "Program": "_program",
     "TorchDispatchMode": "_modes",
     "autocast": "_local_keys",
     "dispatch_table": "_inspection",
@@ -122,11 +127,13 @@ _HOMES = {
     "include_keys": "_local_keys",
     "inference_mode": "_local_keys",
     "library": "library",
+    "load_program": "_program",
     "load_weights": "_weights",
     "no_grad": "_local_keys",
     "override": "_override",
     "parse_schema": "_schema",
     "registrations": "_registration",
+    "trace_program": "_program",
 }
 
 

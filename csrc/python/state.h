@@ -83,5 +83,6 @@ void add_continuations(State& state, PyObject* module);
 void add_modes(State& state, PyObject* module);
 void add_inspection(State& state, PyObject* module);
 void add_crossing(State& state, PyObject* module);
+void add_programs(State& state, PyObject* module);
 
 }  // namespace pyinterp::python

@@ -1,0 +1,128 @@
+"""Exported models in a tenant, beside PyTorch eager and ONNX Runtime, each on one thread.
+
+It needs torch and transformers; onnxruntime and onnxscript add the second peer, and matplotlib
+draws build/models.svg. Models are exported once, to build/models or $PYINTERP_MODELS.
+"""
+
+import resource
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+import pyinterp
+from benchmarks import _exported, _minilm
+from benchmarks._exported import Inputs
+from benchmarks.harness import Result, Timer, best_of, installed, pss_mb, timer
+
+TENANTS = 8
+IMAGE = {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+CASES: list[tuple[str, str, Inputs, float]] = [
+    ("MiniLM, 16 tokens", "minilm", _minilm.inputs(16), 0.6),
+    ("MiniLM, 128 tokens", "minilm", _minilm.inputs(128), 0.85),
+    ("distilgpt2, 32 tokens", "distilgpt2", _minilm.inputs(32), 1.0),
+    ("ResNet-50, batch 1", "resnet50", IMAGE, 1.0),
+]
+PASS_THROUGH = "import pyinterp; pyinterp.override('aten::gelu')(lambda base, x: base(x))"
+COLOURS = {"pyinterp": "#1f6fb2", "ONNX Runtime": "#e39b2d", "PyTorch eager": "#9a9a9a"}
+
+
+def run() -> Iterator[Result]:
+    minilm = _exported.program_file("minilm")
+    if minilm is None:
+        print("Skipped: exporting the models needs torch and transformers.")
+        return
+    yield from _memory(minilm)
+    yield from _override(pyinterp.load_program(minilm))
+    if not _exported.can_export():
+        return
+    times = {}
+    for case, name, inputs, target in CASES:
+        times[case] = best = _race(name, inputs)
+        ratios = {key: seconds / best["PyTorch eager"] for key, seconds in best.items()}
+        note = ", ".join(f"{key} {seconds * 1e3:.1f} ms" for key, seconds in best.items())
+        yield Result(f"Exported {case}", ratios["pyinterp"], "x PyTorch", target, None, 1, note)
+        if "ONNX Runtime" in ratios:
+            yield Result("  the same on ONNX Runtime", ratios["ONNX Runtime"], "x PyTorch")
+    if installed("matplotlib"):
+        _plot(times, _exported.ROOT / "build" / "models.svg")
+
+
+def _memory(path: Path) -> Iterator[Result]:
+    """Tenants run at the same time, each on its own thread, and then sit idle."""
+    pyinterp.load_program(path)  # Imports the loader, which is no cost of the model.
+    with ExitStack() as stack:
+        start = pss_mb()
+        program = pyinterp.load_program(path)
+        weights = sum(w.numel() * w.dtype.itemsize for w in program.weights.values()) / 1e6
+        program(**_minilm.inputs(16))
+        shared = pss_mb()
+        case = "Exported MiniLM, loaded and run: weights and packed copy"
+        yield Result(case, (shared - start) / weights, "x weights", 2, note=f"{weights:.0f} MB")
+        tenants = [stack.enter_context(pyinterp.Interpreter()) for _ in range(TENANTS)]
+        for tokens in (16, 128):
+            for future in [t.submit(program, **_minilm.inputs(tokens)) for t in tenants]:
+                future.result()
+            case = f"Each of {TENANTS} idle tenants that have run it at {tokens} tokens"
+            yield Result(case, (pss_mb() - shared) / TENANTS, "MB PSS", 6)
+
+    inputs, runs = _minilm.inputs(128), 20
+    program(**inputs)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(runs):
+        program(**inputs)
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+    yield Result("Page faults in a repeated run at 128 tokens", faults / runs, "a run")
+
+
+def _in_tenant(tenant: pyinterp.Interpreter, program: pyinterp.Program, inputs: Inputs) -> Timer:
+    return timer(lambda: tenant.call(program, **inputs))
+
+
+def _override(program: pyinterp.Program) -> Iterator[Result]:
+    with pyinterp.Interpreter() as plain, pyinterp.Interpreter() as overriding:
+        overriding.exec(PASS_THROUGH)
+        for tokens in (16, 128):
+            inputs = _minilm.inputs(tokens)
+            best = best_of({t: _in_tenant(t, program, inputs) for t in (plain, overriding)})
+            case = f"Exported MiniLM with a pass-through gelu override, {tokens} tokens"
+            yield Result(case, best[overriding] / best[plain], "x without", 1.1)
+        assert overriding.eval("pyinterp.registrations()[0].calls") > 0
+
+
+def _race(name: str, inputs: Inputs) -> dict[str, float]:
+    path = _exported.program_file(name)
+    assert path is not None
+    program = pyinterp.load_program(path)
+    peers = {"PyTorch eager": _exported.on_pytorch(name, inputs)}
+    if installed("onnxruntime") and installed("onnxscript"):
+        peers["ONNX Runtime"] = _exported.on_onnx_runtime(name, inputs)
+    with pyinterp.Interpreter() as tenant:
+        result = tenant.call(program, **inputs)
+        ours = np.asarray(next(iter(result.values())) if isinstance(result, dict) else result)
+        for forward in peers.values():
+            np.testing.assert_allclose(ours, forward(), rtol=0, atol=1e-4 * np.abs(ours).max())
+        timers = {"pyinterp": _in_tenant(tenant, program, inputs)}
+        return best_of(timers | {key: timer(forward) for key, forward in peers.items()}, rounds=25)
+
+
+def _plot(times: dict[str, dict[str, float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 4), layout="constrained")
+    axes = figure.subplots()
+    rows = list(times.values())
+    for index, runtime in enumerate(key for key in COLOURS if key in rows[0]):
+        places = np.arange(len(rows)) + 0.27 * (index - 1)
+        ratios = [row[runtime] / row["PyTorch eager"] for row in rows]
+        bars = axes.barh(places, ratios, 0.25, label=runtime, color=COLOURS[runtime])
+        axes.bar_label(bars, [f"{row[runtime] * 1e3:.1f} ms" for row in rows], padding=3, size=8)
+    axes.set_yticks(range(len(rows)), list(times))
+    axes.invert_yaxis()
+    axes.margins(x=0.12)
+    axes.set_xlabel("Time relative to PyTorch eager, one thread (shorter is faster)")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, metadata={"Date": None})

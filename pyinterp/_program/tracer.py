@@ -1,0 +1,147 @@
+"""Records the operator calls of a Python function as a description."""
+
+import pyinterp
+from pyinterp import _C, Tensor
+
+from .description import (
+    Names,
+    input_name,
+    leaves,
+    map_leaves,
+    output_name,
+    size_check,
+    weight_reference,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from . import Program
+    from .description import Node, Port
+
+# With these out of the way, a mode sees a composite whole. The program then makes the same calls
+# as the function, so it runs an override of `linear` wherever the function would.
+AUTOGRAD_KEYS = ("AutogradCPU", "AutogradMeta", "AutogradPrivateUse1")
+
+
+class Recorder(pyinterp.TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names = Names()
+        self.nodes: list[Node] = []
+        self.weights: dict[str, Tensor] = {}
+        # Each tensor is kept, so that no later one can take its identity.
+        self._known: dict[int, tuple[Tensor, bytes]] = {}
+
+    def define(self, tensor: Tensor, name: str) -> bytes:
+        reference = self.names.new(name)
+        self._known[_C.tensor_identity(tensor)] = tensor, reference
+        return reference
+
+    def refer(self, value: Any) -> Any:
+        if isinstance(value, bytes):
+            raise TypeError("a program cannot hold bytes")
+        if not isinstance(value, Tensor):
+            return value
+        identity = _C.tensor_identity(value)
+        if identity not in self._known:
+            name = f"constant_{len(self.weights)}"
+            self.weights[name] = value
+            self._known[identity] = value, weight_reference(name)
+        return self._known[identity][1]
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        target = op.name()
+        reads = map_leaves(self.refer, (list(args), kwargs or {}))
+        result = op(*args, **(kwargs or {}))
+        stem = target.partition("::")[2].partition(".")[0]
+
+        def define(value: Any) -> bytes | None:
+            if isinstance(value, Tensor):
+                return self.define(value, stem)
+            if value is not None and not stem.startswith(("sym_", "is_contiguous")):
+                raise RuntimeError(
+                    f"trace_program: {target} gives Python a value that depends on a tensor's "
+                    "data, which the program would keep for good; compute it with tensors"
+                )
+            return None
+
+        results = map_leaves(define, result)
+        self.nodes.append(
+            {
+                "target": target,
+                "args": reads[0],
+                "kwargs": reads[1],
+                "results": results,
+                "autocast": None,
+            }
+        )
+        return result
+
+
+def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
+    import inspect
+
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except ValueError:  # Many built-in callables have no signature.
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"arg{i}" for i in range(len(names), count))][:count]
+
+
+def _port(name: str, value: Any, reference: Any) -> Port:
+    if not isinstance(value, Tensor):
+        return {"name": name, "value": reference, "dtype": None, "shape": [], "example": None}
+    shape: list[int | str] = list(value.shape)
+    return {
+        "name": name,
+        "value": reference,
+        "dtype": value.dtype,
+        "shape": shape,
+        "example": shape,
+    }
+
+
+def _private_copy(value: Any) -> Any:
+    """So that tracing changes no input, and one tensor given twice becomes two inputs."""
+    if not isinstance(value, Tensor) and hasattr(value, "__dlpack__"):
+        value = pyinterp.from_dlpack(value)
+    return value.clone() if isinstance(value, Tensor) else value
+
+
+def trace(fn: Callable[..., Any], given: tuple[Any, ...]) -> Program:
+    recorder = Recorder()
+    arguments = dict(zip(_parameter_names(fn, len(given)), given, strict=True))
+    arguments = map_leaves(_private_copy, arguments)
+    inputs = [
+        _port(input_name(path), value, recorder.define(value, "_".join(map(str, path))))
+        for path, value in leaves(arguments)
+        if isinstance(value, Tensor)
+    ]
+    parameters = map_leaves(recorder.refer, arguments)
+    with pyinterp.exclude_keys(*AUTOGRAD_KEYS), recorder:
+        returned = fn(*arguments.values())
+    result = map_leaves(recorder.refer, returned)
+    return _C.build_program(
+        {
+            "parameters": parameters,
+            "inputs": inputs,
+            "checks": [
+                size_check(port, dim, size, f"{size}, as when it was traced")
+                for port in inputs
+                for dim, size in enumerate(port["shape"])
+            ],
+            "weights": recorder.weights,
+            "nodes": recorder.nodes,
+            "result": result,
+            "outputs": [
+                _port(output_name(path), value, recorder.refer(value))
+                for path, value in leaves(returned)
+            ],
+        }
+    )

@@ -1,0 +1,183 @@
+"""Files that real PyTorch exported give its results. They are exported once, under build/."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pyinterp
+from pyinterp import _C
+from pyinterp._program.description import leaves
+
+from . import ask
+
+ROOT = Path(__file__).parents[2]
+MODELS_SCRIPT = ROOT / "examples" / "export_models.py"
+CASES_SCRIPT = Path(__file__).with_name("export_cases.py")
+NEW, OLD = "PYINTERP_ORACLE_PYTHON", "PYINTERP_OLD_ORACLE_PYTHON"
+PRETRAINED = ("minilm", "distilgpt2", "resnet50")
+SMALL = ("vit", "llama", "t5", "whisper", "wav2vec2")
+both_forms = pytest.mark.parametrize("form", ["pt2", "core.pt2"])
+
+# Right answers by another route, and with other strides, so the result must stay PyTorch's.
+OVERRIDES = """
+import pyinterp
+aten = pyinterp.ops.aten
+
+@pyinterp.override("aten::addmm")
+def addmm(base, bias, a, b):
+    return aten.mm(a, b) + bias
+
+@pyinterp.override("aten::mm")
+def mm(base, a, b):
+    return base(b.t(), a.t()).t()
+
+@pyinterp.override("aten::relu")
+def relu(base, x):
+    return aten.clamp_min(x, 0)
+
+@pyinterp.override("aten::scaled_dot_product_attention")
+def attention(base, *args, **kwargs):
+    return base(*args, **kwargs).contiguous()
+"""
+
+
+def exported(variable, script, *names):
+    """The folder that `script` filled, run by the Python that the variable names."""
+    python = os.environ.get(variable)
+    if not python:
+        pytest.skip(f"{variable} does not name a Python that has PyTorch")
+    key = hashlib.sha256(repr((python, names)).encode() + script.read_bytes()).hexdigest()[:12]
+    folder = ROOT / "build" / "exported" / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # pytest-xdist's workers share the folder.
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            subprocess.run([python, "-I", script, partial, *names], check=True)
+            partial.rename(folder)
+    return folder
+
+
+def sample(path):
+    with np.load(path) as arrays:
+        return [
+            {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+            for prefix in ("input.", "output.")
+        ]
+
+
+def check(result, expected, tolerance=1e-4):
+    for (_, ours), theirs in zip(leaves(result), expected.values(), strict=True):
+        ours = np.asarray(ours)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())
+
+
+@both_forms
+@pytest.mark.parametrize(
+    ("variable", "name"), [*((NEW, name) for name in PRETRAINED + SMALL), (OLD, "minilm")]
+)
+def test_a_model_matches_at_other_shapes_with_and_without_overrides(variable, name, form):
+    group = ("minilm",) if variable == OLD else PRETRAINED if name in PRETRAINED else SMALL
+    folder = exported(variable, MODELS_SCRIPT, *group)
+    program = pyinterp.load_program(folder / f"{name}.{form}")
+    with pyinterp.Interpreter() as plain, pyinterp.Interpreter() as overriding:
+        overriding.exec(OVERRIDES)
+        for index in range(2):
+            inputs, expected = sample(folder / f"{name}.{index}.npz")
+            assert [port.name for port in program.outputs] == list(expected)
+            runs = [tenant.submit(program, **inputs) for tenant in (plain, overriding)]
+            for run in runs:
+                check(run.result(), expected)
+            check(
+                runs[1].result(),
+                dict(enumerate(np.asarray(y) for _, y in leaves(runs[0].result()))),
+                1e-5,
+            )
+        assert overriding.eval("sum(r.calls for r in pyinterp.registrations())") > 0
+
+
+def test_tied_embeddings_are_read_once():
+    folder = exported(NEW, MODELS_SCRIPT, *PRETRAINED)
+    weights = pyinterp.load_program(folder / "distilgpt2.pt2").weights
+    assert weights["lm_head.weight"].data_ptr() == weights["transformer.wte.weight"].data_ptr()
+
+
+@pytest.fixture(params=[NEW, OLD])
+def cases(request):
+    return exported(request.param, CASES_SCRIPT)
+
+
+@both_forms
+@pytest.mark.parametrize(
+    "name", "tied wrappers in_place mutates_input sizes data_dependent custom attention".split()
+)
+def test_a_feature_of_the_format(cases, name, form):
+    inputs, expected = sample(cases / f"{name}.npz")
+    program = pyinterp.load_program(cases / f"{name}.{form}")
+    before = inputs["0"].copy()
+    with pyinterp.library.Library("demo", "DEF") as library:
+        library.define("scale(Tensor x, float by=2.0, *, SymInt shift=0) -> Tensor")
+        library.impl("scale", lambda x, by=2.0, *, shift=0: x * by + shift, "CPU")
+        check(program(*inputs.values()), expected)
+    np.testing.assert_array_equal(inputs["0"], before * (2 if name == "mutates_input" else 1))
+
+
+def test_an_attention_override_may_return_other_strides(cases):
+    inputs, expected = sample(cases / "attention.npz")
+    program = pyinterp.load_program(cases / "attention.pt2")
+    assert "aten::contiguous" not in program.operators
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec(OVERRIDES)
+        check(tenant.call(program, *inputs.values()), expected)
+
+
+@both_forms
+def test_nested_inputs_and_outputs(cases, form):
+    program = pyinterp.load_program(cases / f"structured.{form}")
+    a, b, c, d = np.random.default_rng(0).standard_normal((4, 7, 2), dtype=np.float32)
+    result = program([a, b], named={"b": d, "a": c}, mode="fast")
+    total = a + b * d - c
+    check([result["total"], result["parts"][0]], {"total": total, "best": total.max(0)})
+    assert (result["parts"][1], result["mode"]) == (None, "fast")
+    with pytest.raises(ValueError, match="'mode' was fixed to 'fast'"):
+        program([a, b], named={"b": d, "a": c}, mode="slow")
+    with pytest.raises(ValueError, match=r"input 'named\['a'\]' must be the same as"):
+        program([a, b], named={"b": d, "a": c[:3]})
+    with pytest.raises(TypeError, match="'named' lacks the key a"):
+        program([a, b], named={"b": d, "c": c})
+
+
+@pytest.mark.parametrize(
+    ("file", "error", "message"),
+    [
+        ("counter.pt2", NotImplementedError, "buffer mutation.*'steps'"),
+        ("counter.core.pt2", NotImplementedError, "buffer mutation.*'steps'"),
+        ("branch.pt2", NotImplementedError, "calls cond, and control flow"),
+        ("state_dict.pt", ValueError, r"a pickle from torch\.save"),
+        ("torchscript.pt", ValueError, "a TorchScript file"),
+    ],
+)
+def test_what_cannot_run_is_refused_at_load(cases, file, error, message):
+    with pytest.raises(error, match=message):
+        pyinterp.load_program(cases / file)
+
+
+def test_the_forward_operators_of_core_aten_are_defined():
+    core = ask(
+        "names = [n[6:].partition('.') for n in torch._C._dispatch_get_all_op_names()"
+        " if n.startswith('aten::')]\n"
+        "found = [getattr(getattr(aten, a), b or 'default') for a, _, b in names]\n"
+        "[op.name() for op in found if torch.Tag.core in op.tags]"
+    )
+    missing = {name for name in core if "_backward" not in name} - set(_C.operator_names())
+    # There are no complex dtypes, and a tensor's shape never changes.
+    assert missing == {"aten::_fft_c2r", "aten::_fft_r2c", "aten::resize_"}

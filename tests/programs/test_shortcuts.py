@@ -1,0 +1,223 @@
+"""Speed never hides an operator: fused stretches give way to any override of what they skip."""
+
+import operator
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import pyinterp
+from pyinterp.cli.inspect import InnerCalls
+
+from .archives import Graph, Size, close, randn
+
+
+def linear(graph, x, outputs, inputs):
+    name = f"w{len(graph.nodes)}"
+    weight, bias = (
+        graph.weight(name, randn(outputs, inputs)),
+        graph.weight(f"b{name}", randn(outputs)),
+    )
+    return graph.call("linear", x, weight, bias)
+
+
+def encoder(graph):
+    x = graph.input("x", 2, 3, 8)
+    y = linear(graph, graph.call("gelu", linear(graph, x, 20, 8)), 8, 20)
+    y = graph.call("add.Tensor", graph.call("dropout", y, 0.1, False), x)
+    y = graph.call("silu", graph.call("linear", y, graph.weight("plain", randn(8, 8))))
+    return graph.call("relu", linear(graph, graph.call("transpose.int", y, 0, 1), 4, 8))
+
+
+def decomposed(graph):
+    x = graph.input("x", 2, 3, 8)
+    batch = graph.call("sym_size.int", x, 0, returns=Size)
+    rows = graph.call("view", x, [-1, 8])
+    weight = graph.call("permute", graph.weight("w", randn(8, 8)), [1, 0])
+    y = graph.call("addmm", graph.weight("b", randn(8)), rows, weight)
+    y = graph.call("view", y, [graph.call("_operator.mul", batch, 1, returns=Size), 3, 8])
+    y = graph.call("add.Tensor", x, graph.call("clone", y))
+    return graph.call("gelu", y, approximate="tanh")
+
+
+def gpt2(graph, cube=3.0):
+    x = graph.input("x", 6, 8)
+    y = graph.call("addmm", graph.weight("b", randn(12)), x, graph.weight("w", randn(8, 12)))
+    y = graph.call("view", y, [2, 3, 12])
+    half = graph.call("mul.Tensor", y, 0.5)
+    inner = graph.call("mul.Tensor", graph.call("pow.Tensor_Scalar", y, cube), 0.044715)
+    inner = graph.call("mul.Tensor", graph.call("add.Tensor", y, inner), 0.7978845608028654)
+    return graph.call("mul.Tensor", half, graph.call("add.Tensor", graph.call("tanh", inner), 1.0))
+
+
+def convolution(graph, x, core=False):
+    name = len(graph.nodes)
+    weight = graph.weight(f"w{name}", randn(4, 4, 3, 3, seed=name))
+    statistics = [graph.weight(f"s{name}_{i}", randn(4, seed=i) ** 2 + 0.5) for i in range(4)]
+    if core:
+        y = graph.call("convolution", x, weight, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+        norm = "_native_batch_norm_legit_no_training"
+        return graph.call(norm, y, *statistics, 0.1, 1e-3, count=3)[0]
+    y = graph.call("conv2d", x, weight, None, [1, 1], [1, 1])
+    return graph.call("batch_norm", y, *statistics, False, 0.1, 1e-3, False)
+
+
+def resnet(graph, core=False):
+    x = graph.call("relu", convolution(graph, graph.input("x", 2, 4, 6, 6), core))
+    x = graph.call("max_pool2d", x, [2, 2])
+    main, side = convolution(graph, x, core), convolution(graph, x, core)
+    return graph.call("relu", graph.call("add.Tensor" if core else "add_.Tensor", main, side))
+
+
+def attention(graph, safe=True, dim=-1, leak=False):
+    x = graph.input("x", 2, 3, 5, 4)
+    masked = np.triu(np.full((5, 5), -np.inf if safe else -1e9, np.float32))
+    mask = graph.weight("mask", masked if safe else np.triu(masked, 1))
+
+    def product(a, b, rows, inner, columns):
+        flat = [
+            graph.call(
+                "view",
+                graph.call(
+                    "clone",
+                    graph.call("expand", side, [2, 3, *shape]),
+                    memory_format={"as_memory_format": 1},
+                ),
+                [6, *shape],
+            )
+            for side, shape in [(a, (rows, inner)), (b, (inner, columns))]
+        ]
+        return graph.call("view", graph.call("bmm", *flat), [2, 3, rows, columns])
+
+    k, v = graph.call("cos", x), graph.call("sin", x)
+    q = graph.call("mul.Scalar", x, 0.7)
+    k = graph.call("mul.Scalar", graph.call("permute", k, [0, 1, 3, 2]), 0.7)
+    scores = graph.call("add.Tensor", product(q, k, 5, 4, 5), mask)
+    weights = graph.call("_softmax", scores, dim, False)
+    if safe:
+        allowed = graph.call("logical_not", graph.call("eq.Scalar", scores, float("-inf")))
+        empty = graph.call("logical_not", graph.call("any.dim", allowed, -1, True))
+        weights = graph.call("where.self", empty, graph.call("full_like", weights, 0), weights)
+    result = product(weights, v, 5, 5, 4)
+    return graph.call("matmul", weights, result) if leak else result
+
+
+def reused(graph):
+    y = linear(graph, graph.input("x", 3, 8), 8, 8)
+    return graph.call("sub.Tensor", graph.call("relu", y), y)
+
+
+def broadcast_residual(graph):
+    x = graph.input("x", 3, 8)
+    row = graph.call("select.int", x, 0, 0)
+    return graph.call("relu", graph.call("add.Tensor", linear(graph, x, 8, 8), row))
+
+
+def scaled_residual(graph):
+    x = graph.input("x", 3, 8)
+    return graph.call("add.Tensor", linear(graph, x, 8, 8), x, alpha=2)
+
+
+def written_residual(graph):
+    x = graph.call("neg", graph.input("x", 3, 8))
+    alias = graph.call("t", x)
+    graph.call("add_.Tensor", x, linear(graph, graph.call("abs", x), 8, 8))
+    return alias
+
+
+def regrouped_columns(graph):
+    y = graph.call("view", linear(graph, graph.input("x", 3, 8), 8, 8), [6, 4])
+    return graph.call("relu", y)
+
+
+def written_through_a_view(graph):
+    y = convolution(graph, graph.input("x", 2, 4, 6, 6))
+    graph.call("mul_.Tensor", graph.call("reshape", y, [2, -1]), 2)
+    return y
+
+
+GRAPHS = {
+    **{f.__name__: f for f in (encoder, decomposed, gpt2, resnet, attention)},
+    "eager_attention": lambda graph: attention(graph, safe=False),
+    "core_resnet": lambda graph: resnet(graph, core=True),
+}
+NEAR_MISSES = {
+    **{f.__name__: f for f in (reused, broadcast_residual, scaled_residual, written_residual)},
+    **{f.__name__: f for f in (regrouped_columns, written_through_a_view)},
+    "another_power": lambda graph: gpt2(graph, cube=2.0),
+    "another_softmax": lambda graph: attention(graph, safe=False, dim=-2),
+    "attention_weights_reused": lambda graph: attention(graph, leak=True),
+}
+
+
+def load(tmp_path, build):
+    graph = Graph()
+    program = graph.load(tmp_path, build(graph))
+    return program, randn(*program.inputs[0].shape)
+
+
+def node_by_node(program, x):
+    names = {"ops": pyinterp.ops, "weights": program.weights, "operator": operator}
+    exec("import pyinterp\n" + program.code, names)
+    return names["forward"](pyinterp.from_dlpack(x))
+
+
+@pytest.mark.parametrize("name", GRAPHS | NEAR_MISSES)
+def test_agrees_with_running_each_node(tmp_path, name):
+    program, x = load(tmp_path, (GRAPHS | NEAR_MISSES)[name])
+    result, expected = program(x), node_by_node(program, x)
+    close(result, expected)
+    assert result.stride() == expected.stride()
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_an_override_of_any_operator_inside_sees_every_call(tmp_path, name):
+    program, x = load(tmp_path, GRAPHS[name])
+    inner, alone = InnerCalls(), np.asarray(program(x))
+    inner.run(program)
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec("import pyinterp")
+        for op, count in (inner.counts + Counter(program.operators)).items():
+            tenant.exec(f"seen = pyinterp.override({op!r})(lambda base, *a, **k: base(*a, **k))")
+            close(tenant.call(program, x), alone)
+            assert (op, tenant.eval("pyinterp.registrations()[0].calls")) == (op, count)
+            np.testing.assert_array_equal(program(x), alone)
+            tenant.exec("seen.remove()")
+        np.testing.assert_array_equal(tenant.call(program, x), alone)
+
+
+def test_an_override_gets_the_strides_that_pytorch_would_give(tmp_path):
+    program, x = load(tmp_path, resnet)
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec(
+            "import pyinterp\n"
+            "@pyinterp.override('aten::max_pool2d')\n"
+            "def pool(base, x, *args):\n"
+            "    return base(x.view(-1).view(x.shape), *args)"
+        )
+        close(tenant.call(program, x), program(x))
+
+
+def test_a_tensor_subclass_sees_every_node(tmp_path):
+    seen = []
+
+    class Watched(pyinterp.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+            seen.append(op.name())
+            with pyinterp.exclude_keys("Python"):
+                return op(*args, **(kwargs or {}))
+
+    program, x = load(tmp_path, gpt2)
+    close(program(pyinterp.from_dlpack(x).as_subclass(Watched)), program(x))
+    assert seen == ["aten::addmm"]
+
+
+def test_an_override_that_returns_another_dtype_is_not_read_as_float32(tmp_path):
+    graph = Graph()
+    y = linear(graph, graph.call("neg", graph.input("x", 3, 8)), 8, 8)
+    program = graph.load(tmp_path, graph.call("relu", y))
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec("import pyinterp; pyinterp.override('aten::neg')(lambda base, x: x.half())")
+        with pytest.raises(RuntimeError, match="float16"):
+            tenant.call(program, randn(3, 8))
