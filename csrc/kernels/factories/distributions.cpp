@@ -43,8 +43,9 @@ Tensor normal_(const Tensor& self, double mean, double std, const Value& generat
   double second = 0;
   return generate(self, [&]<class T>(int64_t i) {
     if (i % 2) return second;
-    const double radius = std * std::sqrt(2 * draws.exponential(i));
-    const double angle = 2 * std::numbers::pi * draws.uniform(i + 1);
+    using Real = std::conditional_t<std::same_as<T, double>, double, float>;
+    const double radius = std * std::sqrt(2 * draws.exponential<Real>(i));
+    const auto angle = static_cast<Real>(2 * std::numbers::pi * draws.uniform(i + 1));
     second = mean + radius * std::sin(angle);
     return mean + radius * std::cos(angle);
   });

@@ -27,8 +27,11 @@ class Draws {
   uint64_t below(int64_t i, uint64_t bound) const {
     return static_cast<uint64_t>(__uint128_t{bits(i)} * bound >> 64);
   }
-  /// Exponential with rate 1, and never zero.
-  double exponential(int64_t i) const { return -std::log(uniform(i, 52) + 0x1p-53); }
+  /// Exponential with rate 1. As a double it is never zero.
+  template <class Real = double>
+  Real exponential(int64_t i) const {
+    return -std::log(static_cast<Real>(uniform(i, 52) + 0x1p-53));
+  }
 
  private:
   static constexpr uint64_t kGamma = 0x9e3779b97f4a7c15;

@@ -21,14 +21,19 @@ Tensor nonzero(const Tensor& self) {
   const int64_t count = numel - std::count(set, set + numel, 0);
   // Column-major, as in ATen.
   Tensor out = Tensor::empty_strided(Dims{count, rank}, Dims{1, count}, DType::Int64);
+  if (rank == 0) return out;
   int64_t* found = out.mutable_data<int64_t>();
-  Dims position(rank);
-  for (int64_t i = 0, row = 0; row < count; ++i) {
-    if (set[i]) {
-      for (int64_t d = 0; d < rank; ++d) found[d * count + row] = position[d];
-      ++row;
+  int64_t* columns = found + (rank - 1) * count;
+  const int64_t width = self.size(-1);
+  Dims position(rank - 1);
+  for (int64_t row = 0; row < count; set += width) {
+    const int64_t first = row;
+    // Without a branch on the mask: a column that is not set is overwritten by the next.
+    for (int64_t i = 0; i < width && row < count; row += set[i++] != 0) columns[row] = i;
+    for (int64_t d = 0; d < rank - 1; ++d) {
+      std::fill_n(found + d * count + first, row - first, position[d]);
     }
-    for (int64_t d = rank; d-- > 0 && ++position[d] == self.shape()[d];) position[d] = 0;
+    for (int64_t d = rank - 1; d-- > 0 && ++position[d] == self.shape()[d];) position[d] = 0;
   }
   return out;
 }
