@@ -140,6 +140,7 @@ test_resizing = compare(
     ],
     "aten.upsample_nearest2d(u8(1, 2, 3, 3), [6, 4])",
     "x = f32(1, 2, 3, 3); aten.upsample_nearest2d(x, [3, 3]).zero_(); x",
+    raises("aten.upsample_nearest2d(f32(1, 1, 2, 2), [2**31 - 1] * 2)", "too large"),
     raises("aten.upsample_nearest2d(f32(2, 3, 3), [6, 4])", "4-D"),
     raises("aten.upsample_nearest2d(f32(1, 2, 3, 3), [0, 4])", "output_size"),
     raises("aten.upsample_nearest2d.vec(f32(1, 2, 3, 3), None, None)", "exactly one"),

@@ -1,6 +1,7 @@
 // Operators that rearrange the pixels of an image: im2col, col2im, and pixel_shuffle and its
 // inverse.
 #include "kernels/nn/window.h"
+#include "kernels/views/geometry.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -83,7 +84,7 @@ Tensor shuffle_pixels(const Tensor& self, int64_t r) {
     const bool shrinks = (i == 0) == Widens;
     PYINTERP_CHECK(!shrinks || size % factors[i] == 0, "size ", size, " of ", self.shape(),
                    " is not a multiple of ", factors[i]);
-    size = shrinks ? size / factors[i] : product({size, factors[i]});
+    size = shrinks ? size / factors[i] : checked_mul(size, factors[i]);
   }
   const Tensor out = Tensor::empty(shape, self.dtype(), self.device());
   if (out.numel() == 0) return out;

@@ -109,26 +109,31 @@ Tensor upsample(Mode mode, const Tensor& self, IntSpan size, bool align_corners,
   const Dims sizes = per_dimension(size, rank, "output_size", 1);
   if (blends(mode) || self.dtype() != DType::UInt8) check_floating(self);
 
-  Tensor x = contiguous(self, real_dtype(self.dtype()));
+  // The result comes first, so that one too large is refused before any work.
+  Dims shape = self.shape().first(2);
+  for (const int64_t side : sizes) shape.push_back(side);
+  const Tensor out = Tensor::empty(shape, real_dtype(self.dtype()), self.device());
+  if (out.is_meta() || out.numel() == 0) return cast(out, self.dtype());
+
+  Tensor x = contiguous(self, out.dtype());
+  const ReleaseGil unlocked(out.numel());
   for (int64_t dim = self.dim() - 1; dim >= 2; --dim) {
     Resize r{mode, align_corners, x.size(dim), sizes[dim - 2], scales.begin()[dim - 2]};
     // Only ATen's loop for small images lets an unchanged or doubled size overrule the scale.
     const bool small = mode == Mode::Nearest && rank == 2 && sizes[0] + sizes[1] <= 128;
     if (small && (r.to == r.from || r.to == 2 * r.from)) r.scale.reset();
     if (r.from == r.to && (!r.scale || (blends(mode) && mode != Mode::Cubic))) continue;
-    Dims shape = x.shape();
+    shape = x.shape();
     shape[dim] = r.to;
-    const Tensor y = Tensor::empty(shape, x.dtype(), x.device());
-    if (!y.is_meta() && y.numel() > 0) {
-      const ReleaseGil unlocked(y.numel());
-      visit_real(x.dtype(), [&]<class T>() {
-        resize(r, x.data<T>(), y.mutable_data<T>(), product(x.shape().first(dim)),
-               product(x.shape().subspan(dim + 1)));
-      });
-    }
+    const Tensor y = dim == 2 ? out : Tensor::empty(shape, x.dtype());
+    visit_real(x.dtype(), [&]<class T>() {
+      resize(r, x.data<T>(), y.mutable_data<T>(), product(x.shape().first(dim)),
+             product(x.shape().subspan(dim + 1)));
+    });
     x = y;
   }
-  return x.is_same(self) && !x.is_meta() ? x.deep_copy() : cast(x, self.dtype());
+  if (!x.is_same(out)) copy_into(out, x);
+  return cast(out, self.dtype());
 }
 
 /// The `.vec` overload of an operator: it takes sizes or factors, and calls the default one.

@@ -25,8 +25,9 @@ bool transposes(const Tensor& view, const Tensor& base, DType dtype) {
 }  // namespace
 
 Dims per_dimension(IntSpan values, size_t rank, const char* name, int64_t least) {
-  PYINTERP_CHECK(values.size() == rank || values.size() == 1, name, " must have 1 or ", rank,
-                 " values, got ", values);
+  PYINTERP_CHECK(values.size() == rank || values.size() == 1, name,
+                 " must have one value, or one for each dimension of a ", rank, "-D window, got ",
+                 values);
   for (const int64_t value : values) {
     // The upper limit keeps the product of any two from overflowing.
     PYINTERP_CHECK(value >= least && value <= INT32_MAX, name, " must be from ", least, " to ",
