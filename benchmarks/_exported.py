@@ -22,6 +22,11 @@ SCRIPT = ROOT / "examples" / "export_models.py"
 FOLDER = Path(os.environ.get("PYINTERP_MODELS", ROOT / "build" / "models"))
 
 
+def text(tokens: int) -> Inputs:
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
 def can_export() -> bool:
     return installed("torch") and installed("transformers")
 

@@ -4,6 +4,7 @@ It needs torch and transformers; onnxruntime and onnxscript add the second peer,
 draws build/models.svg. Models are exported once, to build/models or $PYINTERP_MODELS.
 """
 
+import importlib
 import resource
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,16 +13,16 @@ from pathlib import Path
 import numpy as np
 
 import pyinterp
-from benchmarks import _exported, _minilm
-from benchmarks._exported import Inputs
+from benchmarks import _exported
+from benchmarks._exported import Inputs, text
 from benchmarks.harness import Result, Timer, best_of, installed, pss_mb, timer
 
 TENANTS = 8
 IMAGE = {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
 CASES: list[tuple[str, str, Inputs, float]] = [
-    ("MiniLM, 16 tokens", "minilm", _minilm.inputs(16), 0.6),
-    ("MiniLM, 128 tokens", "minilm", _minilm.inputs(128), 0.85),
-    ("distilgpt2, 32 tokens", "distilgpt2", _minilm.inputs(32), 1.0),
+    ("MiniLM, 16 tokens", "minilm", text(16), 0.6),
+    ("MiniLM, 128 tokens", "minilm", text(128), 0.85),
+    ("distilgpt2, 32 tokens", "distilgpt2", text(32), 1.0),
     ("ResNet-50, batch 1", "resnet50", IMAGE, 1.0),
 ]
 PASS_THROUGH = "import pyinterp; pyinterp.override('aten::gelu')(lambda base, x: base(x))"
@@ -51,23 +52,23 @@ def run() -> Iterator[Result]:
 
 def _memory(path: Path) -> Iterator[Result]:
     """Tenants run at the same time, each on its own thread, and then sit idle."""
-    pyinterp.load_program(path)  # Imports the loader, which is no cost of the model.
+    importlib.import_module("pyinterp._program.loader")  # It is no cost of the model.
     with ExitStack() as stack:
         start = pss_mb()
         program = pyinterp.load_program(path)
         weights = sum(w.numel() * w.dtype.itemsize for w in program.weights.values()) / 1e6
-        program(**_minilm.inputs(16))
+        program(**text(16))
         shared = pss_mb()
         case = "Exported MiniLM, loaded and run: weights and packed copy"
         yield Result(case, (shared - start) / weights, "x weights", 2, note=f"{weights:.0f} MB")
         tenants = [stack.enter_context(pyinterp.Interpreter()) for _ in range(TENANTS)]
         for tokens in (16, 128):
-            for future in [t.submit(program, **_minilm.inputs(tokens)) for t in tenants]:
+            for future in [t.submit(program, **text(tokens)) for t in tenants]:
                 future.result()
             case = f"Each of {TENANTS} idle tenants that have run it at {tokens} tokens"
             yield Result(case, (pss_mb() - shared) / TENANTS, "MB PSS", 6)
 
-    inputs, runs = _minilm.inputs(128), 20
+    inputs, runs = text(128), 20
     program(**inputs)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(runs):
@@ -84,7 +85,7 @@ def _override(program: pyinterp.Program) -> Iterator[Result]:
     with pyinterp.Interpreter() as plain, pyinterp.Interpreter() as overriding:
         overriding.exec(PASS_THROUGH)
         for tokens in (16, 128):
-            inputs = _minilm.inputs(tokens)
+            inputs = text(tokens)
             best = best_of({t: _in_tenant(t, program, inputs) for t in (plain, overriding)})
             case = f"Exported MiniLM with a pass-through gelu override, {tokens} tokens"
             yield Result(case, best[overriding] / best[plain], "x without", 1.1)
