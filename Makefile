@@ -80,7 +80,7 @@ clean: ## Remove everything that make has built or installed
 -include $(wildcard deploy/*.mk stress/*.mk)
 
 configure: $(VENV)/.has-build $(VENV)/bin/pyinterp
-	@$(VENV)/bin/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING --no-warn-unused-cli \
+	@$(VENV)/bin/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING \
 	  -DCMAKE_BUILD_TYPE=Release -DCMAKE_MAKE_PROGRAM='$(CURDIR)/$(VENV)/bin/ninja' \
 	  -DPython_EXECUTABLE='$(CURDIR)/$(PY)' -Dpybind11_DIR="$$($(PY) -m pybind11 --cmakedir)" \
 	  -DPYINTERP_WERROR=$(WERROR) -DPYINTERP_SANITIZE=$(SANITIZE) >/dev/null

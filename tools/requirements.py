@@ -4,11 +4,14 @@ The Makefile installs these without the package itself, which it builds incremen
 """
 
 import sys
+import sysconfig
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
 CONFIG = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8"))
+# tritonclient's dependencies have no wheels for this build, and no marker can say so.
+FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def requirements(extra: str) -> Iterator[str]:
@@ -23,7 +26,7 @@ def requirements(extra: str) -> Iterator[str]:
         if name == project["name"]:
             for included in extras.removesuffix("]").split(","):
                 yield from requirements(included)
-        else:
+        elif not (FREE_THREADED and name == "tritonclient"):
             yield requirement
 
 
