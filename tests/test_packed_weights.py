@@ -90,6 +90,7 @@ def test_out_may_be_an_operand():
     [
         ("addmm", "aten.linear(x, w, w[0])"),
         ("_softmax", "aten.softmax(x, -1)"),
+        ("_softmax", "aten._safe_softmax(x, -1)"),
         ("native_layer_norm", "aten.layer_norm(x, [32])"),
         ("_scaled_dot_product_flash_attention_for_cpu", "aten.scaled_dot_product_attention(x,x,x)"),
         ("convolution", "aten.conv2d(x, x)"),

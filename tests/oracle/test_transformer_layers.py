@@ -30,6 +30,7 @@ test_softmax = compare(
         f"{op}(T([[-inf, -inf], [-inf, 1], [inf, 1], [nan, 1], [nan, -inf], [1e30, -1e30]]), 1)"
         for op in SOFTMAXES
     ],
+    "aten._safe_softmax(T([[-inf, -inf], [-inf, 1]], torch.float64), 1)",
     [f"{op}(i64(2, 3), 1, torch.float64)" for op in SOFTMAXES],
     row("aten.softmax.int(f32(200000), 0) * 200000", tol=2e-5),
     row("aten.softmax.int(f32(2, 3), 1)", calls=True),

@@ -1,4 +1,6 @@
 // softmax and log_softmax.
+#include <algorithm>
+
 #include "kernels/nn/calls.h"
 #include "kernels/nn/common.h"
 
@@ -31,15 +33,24 @@ Tensor softmax_kernel(const Tensor& self, int64_t dim, bool half_to_float) {
   return softmax_along(Kind, self, dim);
 }
 
-Tensor safe_softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
-  return softmax_along(Softmax::Kind::Safe, cast(self, dtype.value_or(self.dtype())), dim);
-}
-
 const Op plain_softmax("aten::_softmax"), log_softmax("aten::_log_softmax");
 
 template <const Op& Inner>
 Tensor softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
   return Inner(dtype ? aten::to_dtype(self, *dtype) : self, dim, false);
+}
+
+/// Softmax with zeros for a row that is all -inf.
+Tensor safe_softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
+  static const Op outer("aten::softmax.int"), hidden("aten::isneginf"), all("aten::all.dim"),
+      where("aten::where.self");
+  const std::array inner{&outer, &plain_softmax, &hidden, &all, &aten::scalar_tensor, &where};
+  if (!dtype && all_plain_float32({self}) && std::ranges::all_of(inner, &Op::unobserved)) {
+    return softmax_along(Softmax::Kind::Safe, self, dim);
+  }
+  const Tensor result = outer(self, dim, dtype), empty_rows = all(hidden(self), dim, true);
+  return where(empty_rows, aten::scalar_tensor(0.0, result.dtype(), std::nullopt, result.device()),
+               result);
 }
 
 }  // namespace
@@ -49,7 +60,8 @@ PYINTERP_BUILTINS(m) {
            softmax_kernel<Softmax::Kind::Plain>);
   m.kernel("_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor",
            softmax_kernel<Softmax::Kind::Log>);
-  m.kernel("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", safe_softmax);
+  m.any_device("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+               safe_softmax);
   m.composite("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
               softmax<plain_softmax>);
   m.composite("log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",

@@ -6,7 +6,7 @@
 namespace pyinterp::nn {
 namespace {
 
-constexpr int64_t kMaxDepth = 384;    // A panel this deep fits in L1.
+constexpr int64_t kMaxDepth = 384;    // An AVX2 panel this deep fits in L1.
 constexpr int64_t kMaxRows = 144;     // This many rows of `a` fit in L2.
 constexpr int64_t kMaxColumns = 512;  // Bounds the scratch memory for a `b` that is not packed.
 
