@@ -64,7 +64,8 @@ test_ranges = compare(
         )
     ],
     [f"aten.arange(1, 40, 3, dtype={dtype}, device=device)" for dtype in INTS + FLOATS],
-    "aten.arange(0.5, 4, 1.5, dtype=torch.int32, device=device)",
+    [f"aten.arange(0.5, 4.5, 1.5, dtype={dtype}, device=device)" for dtype in INTS],
+    raises("aten.arange(0, 3, 0.5, dtype=torch.int64)", "nonzero", error=RuntimeError),
     [f"aten.linspace(-1, 2.5, {steps}, device=device)" for steps in (0, 1, 2, 7, 100)],
     [f"aten.linspace(1, 9, 17, dtype={dtype}, device=device)" for dtype in INTS + FLOATS],
     "torch.ops.prims.iota(4, start=3, step=-2, dtype=torch.int32, device=device, "

@@ -60,6 +60,7 @@ test_index_put = compare(
     ],
     [f"aten.index_put(special({d}), [T([0, 0, 5])], make({d}, 3), True)" for d in DTYPES],
     "aten.index_put(f32(3, 4), [T([2, 0])], f32(4))",
+    row("aten.index_put(f32(3, 4), [b8(3, 4)], T(7))", meta=False),
     raises("aten.index_put(f32(3), [T([3])], f32(1))", "out of bounds"),
     raises("aten.index_put(f32(3), [T([0, 1])], f32(3))", "broadcast"),
     raises("aten.index_put(f32(3), [T([0])], f64(1))", "dtype float32, got float64"),

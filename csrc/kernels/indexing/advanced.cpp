@@ -121,9 +121,12 @@ Tensor index(const Tensor& self, TensorList indices) {
 }
 
 Tensor index_put_(const Tensor& self, TensorList indices, const Tensor& values, bool accumulate) {
+  // One number may have any dtype, as for masked_fill_.
+  const bool is_number = values.dim() == 0 && values.device() == Device::CPU;
   select_advanced(self, indices)
-      .write(values.is_wrapped_number() ? scalar_like(self, values.item()) : values,
-             accumulate ? Combine::Sum : Combine::Assign);
+      .write(
+          is_number && values.dtype() != self.dtype() ? scalar_like(self, values.item()) : values,
+          accumulate ? Combine::Sum : Combine::Assign);
   return self;
 }
 
