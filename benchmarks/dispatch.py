@@ -1,0 +1,92 @@
+"""The cost of a call from Python inside a subinterpreter, on 1-element float32 tensors."""
+
+import multiprocessing
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+import pyinterp
+from benchmarks import _calls
+from benchmarks.harness import Result, Timer, best_of, installed, timer
+
+CASES = {
+    "add": ("ops.aten.add.Tensor(a, b)", 0.5),
+    "python kernel": ("A defined operator with a Python kernel", 0.5),
+    "override": ("An override of add that calls base", 1.0),
+    "mode": ("A pass-through mode on add", 2.5),
+    "custom_op": ("A custom_op that does nothing", 1.0),
+}
+
+
+def numpy_add() -> Timer:
+    one = np.ones(1, np.float32)
+    return timer("add(a, b)", add=np.add, a=one, b=one.copy())
+
+
+def single_calls(tenant: pyinterp.Interpreter) -> Iterator[Result]:
+    warnings.filterwarnings("ignore", "Warning only once")  # PyTorch's, on overriding add.
+    for case, (title, target) in CASES.items():
+        timers = {"numpy": numpy_add(), "ours": partial(tenant.call, _calls.sample, "pyinterp", case, 50_000)}
+        if installed("torch"):
+            timers["torch"] = partial(_calls.sample, "torch", case, 3_000)
+        best = best_of(timers)
+        pytorch = best["torch"] / best["numpy"] if "torch" in best else None
+        note = f"{best['ours'] * 1e9:.0f} ns"
+        yield Result(title, best["ours"] / best["numpy"], "x np.add", at_most=target, pytorch=pytorch, note=note)
+
+
+def beside_overrides(tenant: pyinterp.Interpreter) -> Result:
+    alone = partial(tenant.call, _calls.sample, "pyinterp", "add", 50_000)
+    with ExitStack() as stack:
+        others = [stack.enter_context(pyinterp.Interpreter()) for _ in range(32)]
+
+        def crowded() -> float:
+            for other in others:
+                other.call(_calls.override_add)
+            seconds: float = alone()
+            for other in others:
+                other.exec("import pyinterp; pyinterp.registrations()[0].remove()")
+            return seconds
+
+        best = best_of({"alone": alone, "crowded": crowded}, rounds=30)
+    return Result("add, while 32 other interpreters override it", best["crowded"] / best["alone"], "x alone", at_most=1.1)
+
+
+def scaling() -> Result:
+    def cost(pool: Executor, x: pyinterp.Tensor | None) -> float:
+        start = time.monotonic() + 0.02
+        futures = [pool.submit(_calls.add_between, x, start, start + 0.2) for _ in range(2)]
+        return 1 / max(sum(future.result() for future in futures), 1)
+
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        pyinterp.InterpreterPool(2, _calls.override_add) as interpreters,
+        ProcessPoolExecutor(2, spawn, _calls.override_add) as processes,
+    ):
+        shared = pyinterp.ones(1).freeze()
+        best = best_of({"ours": partial(cost, interpreters, shared), "peer": partial(cost, processes, None)})
+    return Result("Two interpreters calling overrides on one tensor", best["peer"] / best["ours"], "x two processes", at_least=0.9)
+
+
+def crossing(tenant: pyinterp.Interpreter) -> Result:
+    def measure() -> dict[str, float]:
+        ours = timer("call(nothing, x)", call=tenant.call, nothing=_calls.nothing, x=pyinterp.ones(1))
+        return best_of({"ours": ours, "numpy": numpy_add()})
+
+    with ThreadPoolExecutor(1) as worker:
+        best = worker.submit(measure).result()
+    note = f"{best['ours'] * 1e9:.0f} ns"
+    return Result("Interpreter.call of a no-op, from a worker thread", best["ours"] / best["numpy"], "x np.add", at_most=5, note=note)
+
+
+def run() -> Iterator[Result]:
+    with pyinterp.Interpreter() as tenant:
+        yield from single_calls(tenant)
+        yield beside_overrides(tenant)
+        yield crossing(tenant)
+    yield scaling()
