@@ -7,6 +7,13 @@
 
 #include "pyinterp/error.h"
 
+// For the few bytes of thread-local data on the call path: they are read without a function call.
+#ifdef __GLIBC__
+#define PYINTERP_STATIC_TLS [[gnu::tls_model("initial-exec")]]
+#else
+#define PYINTERP_STATIC_TLS
+#endif
+
 namespace pyinterp {
 
 /// Unlike a thread_local object, it can be used from other destructors of the thread, and from

@@ -2,10 +2,13 @@
 
 #include <cstring>
 
+#include "core/small_blocks.h"
+
 namespace pyinterp {
 namespace {
 
 using detail::TensorImpl;
+static_assert(sizeof(TensorImpl) <= kSmallBlock);
 
 bool is_row_major(IntSpan shape, IntSpan strides) {
   int64_t expected = 1;
@@ -43,7 +46,7 @@ TensorImpl* describe(Storage& storage, DType dtype, IntSpan shape, IntSpan strid
   PYINTERP_CHECK(needed <= storage.nbytes(), "shape ", shape, " with strides ", strides,
                  " at offset ", offset, " needs ", needed, " bytes; its storage has ",
                  storage.nbytes());
-  auto* impl = new TensorImpl;
+  auto* impl = new (allocate_small()) TensorImpl;
   auto* start = static_cast<char*>(storage.data());
   impl->numel = checked_numel(shape);
   impl->data = start && impl->numel ? start + offset * item_size(dtype) : start;
@@ -72,7 +75,8 @@ char* gather(char* to, const char* from, IntSpan shape, IntSpan strides, int64_t
 
 void TensorImpl::destroy(TensorImpl* impl) {
   const auto storage = Ref<Storage>::adopt(impl->root ? nullptr : impl->storage);
-  delete impl;
+  impl->~TensorImpl();
+  free_small(impl);
 }
 
 // Every operator's result starts here, so it skips the checks that row-major strides pass anyway.
@@ -82,7 +86,7 @@ Tensor Tensor::empty(IntSpan shape, DType dtype, Device device) {
   PYINTERP_CHECK(!__builtin_mul_overflow(numel, item_size(dtype), &nbytes), "shape ", shape,
                  " is too large: its size in bytes overflows");
   Ref<Storage> storage = Storage::allocate(nbytes, device);
-  auto* impl = new TensorImpl;
+  auto* impl = new (allocate_small()) TensorImpl;
   impl->data = static_cast<char*>(storage->data());
   impl->numel = numel;
   impl->dtype = dtype;

@@ -1,6 +1,7 @@
 // What belongs to a (thread, interpreter) pair, and which pair is calling.
 #pragma once
 
+#include "core/per_thread.h"
 #include "dispatch/context.h"
 #include "pyinterp/caller.h"
 
@@ -26,10 +27,7 @@ struct ThreadCache {
   ThreadState* calling = nullptr;
   ThreadState* recent = nullptr;
 };
-#ifdef __GLIBC__
-[[gnu::tls_model("initial-exec")]]
-#endif
-extern constinit thread_local ThreadCache thread_cache;
+PYINTERP_STATIC_TLS extern constinit thread_local ThreadCache thread_cache;
 
 ThreadState& find_thread_state(Context& context);
 

@@ -106,8 +106,8 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
   return keywords == call.names.size() || refuse_keywords(schema, call, why);
 }
 
-void BoundArguments::bind_or_throw(State& state, const Operator& op, const CallArguments& call,
-                                   bool numbers_as_tensors) {
+void BoundArguments::bind_slowly(State& state, const Operator& op, const CallArguments& call,
+                                 bool numbers_as_tensors) {
   const Leniency leniency{.numbers_as_tensors = numbers_as_tensors, .coerce = true};
   std::string why;
   try {

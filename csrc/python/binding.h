@@ -31,13 +31,41 @@ class BoundArguments {
   /// Returns false if the arguments do not fit, and then explains in `why` if that is given.
   bool bind(State& state, const Schema& schema, const CallArguments& call, Leniency leniency,
             std::string* why = nullptr);
-  /// Takes whatever can be made to fit, or throws.
+  /// Takes whatever can be made to fit, or throws. `takes_numbers()` says whether a number may
+  /// stand for a tensor.
+  template <class Question>
   void bind_or_throw(State& state, const Operator& op, const CallArguments& call,
-                     bool numbers_as_tensors);
+                     Question takes_numbers) {
+    if (!bind_tensors(state, op.schema(), call)) bind_slowly(state, op, call, takes_numbers());
+  }
 
   Args values() const { return {values_, size_}; }
 
  private:
+  /// The commonest call: plain tensors by position, and defaults for the rest.
+  bool bind_tensors(State& state, const Schema& schema, const CallArguments& call) {
+    if (!call.names.empty()) return false;
+    auto object = call.positional.begin();
+    size_t count = 0;
+    for (const Argument& formal : schema.arguments) {
+      if (count == kInline) return false;
+      if (object == call.positional.end()) {
+        if (!formal.default_value) return false;
+        new (inline_ + count++) Value(formal.default_value->borrowed());
+      } else {
+        if (formal.type.kind != Type::Kind::Tensor || formal.kwarg_only ||
+            !Py_IS_TYPE(*object, state.objects.tensor_type))
+          return false;
+        new (inline_ + count++) Value(Value::borrow(tensor_in(*object++)));
+      }
+    }
+    if (object != call.positional.end()) return false;
+    size_ = count;  // All are borrowed, so a failure above leaves nothing to destroy.
+    return true;
+  }
+  void bind_slowly(State& state, const Operator& op, const CallArguments& call,
+                   bool numbers_as_tensors);
+
   void clear() {
     while (size_) values_[--size_].~Value();
   }

@@ -36,7 +36,7 @@ PyRef resume(const Continuation& self, DispatchKeySet keys, const CallArguments&
   const Operator& op = *overload.op;
   const PythonCall call(state, arguments.all());
   BoundArguments bound;
-  bound.bind_or_throw(state, op, arguments, true);
+  bound.bind_or_throw(state, op, arguments, std::true_type());
   return to_python(state, &call,
                    self.above ? call_beneath(self.above->place, op, keys, bound.values())
                               : call_exact(call.thread(), *self.exact, op, keys, bound.values()));
@@ -90,8 +90,19 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 
 }  // namespace
 
-PyRef make_base(const Handler& handler, PyRef overload, DispatchKeySet keys) {
-  return make(handler.state, std::move(overload), keys, handler.shared_from_this(), nullptr);
+PyRef base_for(const Handler& handler, const Operator& op, DispatchKeySet keys) {
+  {
+    const std::lock_guard guard(handler.lock);
+    const auto* last = reinterpret_cast<Continuation*>(handler.base);
+    if (last && last->keys == keys && cast<OverloadObject>(last->overload).op.get() == &op)
+      return PyRef::share(handler.base);
+  }
+  PyRef base = make(handler.state, overload_object(handler.state, op), keys,
+                    handler.shared_from_this(), nullptr);
+  PyRef stale;
+  const std::lock_guard guard(handler.lock);
+  if (handler.function) stale = PyRef::adopt(std::exchange(handler.base, Py_NewRef(base.get())));
+  return base;
 }
 
 void add_continuations(State& state, PyObject* module) {

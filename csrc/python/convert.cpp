@@ -86,14 +86,10 @@ Value builtin_dtype(PyObject* object) {
   return object == as_object(&PyBool_Type) ? Value(DType::Bool) : Value();
 }
 
-PyRef tensor_to_python(State& state, const PythonCall* call, const Tensor& tensor) {
+PyRef unusual_tensor_to_python(State& state, const Tensor& tensor) {
   if (tensor.is_wrapped_number()) return number_object(tensor.item());
-  if (tensor.subclass()) {
-    PyObject* instance = subclass_instance(tensor);
-    return instance ? PyRef::share(instance) : new_tensor_object(state, tensor.alias());
-  }
-  PyObject* known = call ? call->object_of(state, tensor) : nullptr;
-  return known ? PyRef::share(known) : new_tensor_object(state, tensor);
+  PyObject* instance = subclass_instance(tensor);
+  return instance ? PyRef::share(instance) : new_tensor_object(state, tensor.alias());
 }
 
 }  // namespace
@@ -149,22 +145,11 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
   return true;
 }
 
-PyObject* PythonCall::object_of(State& state, const Tensor& tensor) const {
-  const auto holds = [&](PyObject* object) {
-    return is_tensor(state, object) && tensor_in(object).is_same(tensor);
-  };
-  if (result_ && holds(result_.get())) return result_.get();
-  for (PyObject* argument : arguments_) {
-    if (holds(argument)) return argument;
-  }
-  return nullptr;
-}
-
-PyRef to_python(State& state, const PythonCall* call, const Value& value) {
+PyRef other_to_python(State& state, const PythonCall* call, const Value& value) {
   const auto convert = [&](const Value& item) { return to_python(state, call, item); };
   switch (value.tag()) {
     case Tag::Tensor:
-      return tensor_to_python(state, call, value.to_tensor());
+      return unusual_tensor_to_python(state, value.to_tensor());
     case Tag::List:
       return list_of(value.items(), convert);
     case Tag::Tuple:

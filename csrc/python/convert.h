@@ -38,7 +38,16 @@ class PythonCall {
   }
 
   /// The argument, or the latest result of a handler, that holds `tensor`; else null.
-  PyObject* object_of(State& state, const Tensor& tensor) const;
+  PyObject* object_of(State& state, const Tensor& tensor) const {
+    const auto holds = [&](PyObject* object) {
+      return is_tensor(state, object) && tensor_in(object).is_same(tensor);
+    };
+    if (result_ && holds(result_.get())) return result_.get();
+    for (PyObject* argument : arguments_) {
+      if (holds(argument)) return argument;
+    }
+    return nullptr;
+  }
   void remember_result(PyRef result) { result_ = std::move(result); }
 
  private:
@@ -48,7 +57,16 @@ class PythonCall {
   PyRef result_;
 };
 
-/// `call` may be null.
-PyRef to_python(State& state, const PythonCall* call, const Value& value);
+PyRef other_to_python(State& state, const PythonCall* call, const Value& value);
+
+/// `call` may be null. A plain tensor is moved out of an rvalue, which saves two atomic operations.
+template <class V>
+PyRef to_python(State& state, const PythonCall* call, V&& value) {
+  if (!value.is_tensor() || value.to_tensor().subclass() || value.to_tensor().is_wrapped_number()) {
+    return other_to_python(state, call, value);
+  }
+  PyObject* known = call ? call->object_of(state, value.to_tensor()) : nullptr;
+  return known ? PyRef::share(known) : new_tensor_object(state, std::forward<V>(value).to_tensor());
+}
 
 }  // namespace pyinterp::python

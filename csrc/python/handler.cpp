@@ -105,36 +105,25 @@ void throw_from(const std::string& who) {
   throw PythonError(std::move(exception));
 }
 
-PyRef Handler::overload_for(const Operator& op) const {
-  {
-    const std::lock_guard guard(lock);
-    if (overload && cast<OverloadObject>(overload).op.get() == &op) return PyRef::share(overload);
-  }
-  PyRef found = overload_object(state, op), stale;
-  const std::lock_guard guard(lock);
-  if (function) stale = PyRef::adopt(std::exchange(overload, Py_NewRef(found.get())));
-  return found;
-}
-
 std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, DispatchKeySet keys,
                                   Args args) const {
   PyRef callable;
   {
     const std::lock_guard guard(lock);
+    if (!function) return std::nullopt;
     callable = PyRef::share(function);
+    ++calls;
   }
-  if (!callable) return std::nullopt;
   state.check_alive();
-  calls.fetch_add(1, std::memory_order_relaxed);
   const auto who = [&] {
     return concat(op.name(), ": the kernel at ", place.site, " (", home_->context(), ')');
   };
 
   PythonCall* outer = PythonCall::on(thread);
   Frame frame(args.size() + 3);
-  if (prefix_ & kBase) frame.add(make_base(*this, overload_for(op), keys));
+  if (prefix_ & kBase) frame.add(base_for(*this, op, keys));
   if (prefix_ & kKeys) frame.add(py_int((keys & thread.context->table(op.entry()).live).bits()));
-  if (prefix_ & kOperator) frame.add(overload_for(op));
+  if (prefix_ & kOperator) frame.add(overload_object(state, op));
   unbind(
       state, outer, op.schema(), args, [&](PyRef value) { frame.add(std::move(value)); },
       [&](PyRef name, PyRef value) { frame.add(std::move(name), std::move(value)); });
@@ -143,9 +132,8 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
       guarded([&] { return check_stack(thread), 0; }) ? nullptr : frame.call(callable.get()));
   if (!result) throw_from(who());
   if (result.get() == Py_NotImplemented) return std::nullopt;
-  Value value;
-  std::string why;
-  if (!bind_result(state, op.schema(), result.get(), value, why)) {
+  std::optional<Value> value(std::in_place);
+  if (std::string why; !bind_result(state, op.schema(), result.get(), *value, why)) {
     Error error(ErrorKind::Runtime, concat(who(), ' ', why));
     error.mark_attributed();
     throw error;

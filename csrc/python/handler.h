@@ -22,11 +22,10 @@ class Handler final : public Kernel, public std::enable_shared_from_this<Handler
   State& state;
   /// The registration's kind, key, age and site, which stay known after its removal.
   Registration place{.kind = Registration::Kind::Kernel, .site = {}};
-  mutable std::atomic<int64_t> calls{0};
-
-  mutable FieldLock lock;
-  PyObject* function = nullptr;          ///< Null once removed.
-  mutable PyObject* overload = nullptr;  ///< The OpOverload of the latest call, to save a look-up.
+  mutable FieldLock lock;  ///< Guards the three below.
+  mutable int64_t calls = 0;
+  PyObject* function = nullptr;      ///< Null once removed.
+  mutable PyObject* base = nullptr;  ///< That of the latest call, since the next is usually alike.
 
  private:
   /// Empty if the handler is gone, or returned NotImplemented.
@@ -34,7 +33,6 @@ class Handler final : public Kernel, public std::enable_shared_from_this<Handler
                            Args args) const;
   std::optional<Value> run_hosted(ThreadState& caller, const Operator& op, DispatchKeySet keys,
                                   Args args) const;
-  PyRef overload_for(const Operator& op) const;
 
   std::shared_ptr<Interpreter> home_;
   int prefix_;
@@ -42,7 +40,7 @@ class Handler final : public Kernel, public std::enable_shared_from_this<Handler
 };
 
 /// The `base` of one call of `handler`.
-PyRef make_base(const Handler& handler, PyRef overload, DispatchKeySet keys);
+PyRef base_for(const Handler& handler, const Operator& op, DispatchKeySet keys);
 
 /// Throws a RecursionError while there is still stack enough to handle it.
 void check_stack(const ThreadState& thread);

@@ -59,6 +59,7 @@ int traverse(PyObject* module, visitproc visit, void* arg) {
 
 int clear(PyObject* module) {
   if (State* state = state_of(module)) {
+    while (state->spare_count) PyObject_GC_Del(state->spare_tensors[--state->spare_count]);
     for (PyObject*& object : state->all_objects()) Py_CLEAR(object);
   }
   return 0;

@@ -15,7 +15,8 @@ PyObject* call_overload(PyObject* self, PyObject* const* args, size_t nargsf, Py
     const PythonCall call(state, arguments.all());
     check_visible(call.thread(), op);
     BoundArguments bound;
-    bound.bind_or_throw(state, op, arguments, overload.takes_wrapped_numbers(arguments));
+    bound.bind_or_throw(state, op, arguments,
+                        [&] { return overload.takes_wrapped_numbers(arguments); });
     return call_bound(state, call, op, bound.values());
   });
 }
@@ -26,7 +27,7 @@ PyRef redispatch(PyObject* self, CallArguments arguments) {
   const DispatchKeySet keys = take_keys(arguments);
   const PythonCall call(state, arguments.all());
   BoundArguments bound;
-  bound.bind_or_throw(state, op, arguments, true);
+  bound.bind_or_throw(state, op, arguments, std::true_type());
   return to_python(state, &call, op.redispatch(keys, bound.values()));
 }
 

@@ -24,9 +24,9 @@ const Operator& operator_argument(State& state, PyObject* object);
 DispatchKeySet keys_argument(PyObject* keyset);
 DispatchKey key_argument(PyObject* name);
 
-/// Dispatches, and converts the result.
-inline PyRef call_bound(State& state, const PythonCall& call, const Operator& op, Args args) {
-  check_visible(call.thread(), op);
+/// Dispatches an operator that the caller can see, and converts the result.
+[[gnu::always_inline]] inline PyRef call_bound(State& state, const PythonCall& call,
+                                               const Operator& op, Args args) {
   const ReadGuard guard(call.thread());
   return to_python(state, &call, dispatch(call.thread(), op, args));
 }

@@ -117,6 +117,7 @@ PyRef PacketObject::try_call(const CallArguments& arguments, bool spread_sizes) 
         error.attribute_to(schema.name);
         throw;
       }
+      check_visible(call.thread(), *overload.op);
       return call_bound(*state, call, *overload.op, bound.values());
     }
   }

@@ -20,10 +20,10 @@ void withdraw(PyObject* self, std::string_view reason) {
   }
   registration.remove(reason);
   if (!handle.handler) return;
-  PyRef function, overload;
+  PyRef function, base;
   const std::lock_guard guard(handle.handler->lock);
   function = PyRef::adopt(std::exchange(handle.handler->function, nullptr));
-  overload = PyRef::adopt(std::exchange(handle.handler->overload, nullptr));
+  base = PyRef::adopt(std::exchange(handle.handler->base, nullptr));
 }
 
 void remove(PyObject* self, PyArgs args) { withdraw(self, utf8(args[0])); }
@@ -35,14 +35,16 @@ void finalize(PyObject* self) { clear(self); }
 int traverse(PyObject* self, visitproc visit, void* arg) {
   if (const auto& handler = cast<HandleObject>(self).handler) {
     Py_VISIT(handler->function);
-    Py_VISIT(handler->overload);
+    Py_VISIT(handler->base);
   }
   return traverse_type(self, visit, arg);
 }
 
 PyRef calls(PyObject* self) {
   const auto& handler = cast<HandleObject>(self).handler;
-  return py_int(handler ? handler->calls.load() : 0);
+  if (!handler) return py_int(0);
+  const std::lock_guard guard(handler->lock);
+  return py_int(handler->calls);
 }
 
 PyRef new_handle(State& state) {

@@ -41,6 +41,15 @@ class State final : public Bridge {
     return {reinterpret_cast<PyObject**>(&objects), sizeof objects / sizeof(PyObject*)};
   }
 
+  /// Dead Tensor objects, kept to save allocating the next. Only the GIL makes that safe.
+#ifdef Py_GIL_DISABLED
+  static constexpr bool kRecyclesTensors = false;
+#else
+  static constexpr bool kRecyclesTensors = true;
+#endif
+  PyObject* spare_tensors[8];
+  size_t spare_count = 0;
+
   Interpreter& interpreter;
   std::unique_ptr<const Kernel> python_dispatch;
 };

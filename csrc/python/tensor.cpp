@@ -7,20 +7,39 @@
 namespace pyinterp::python {
 namespace {
 
-PyRef instantiate(PyTypeObject* type, Tensor tensor) {
+PyRef instantiate(State& state, PyTypeObject* type, Tensor tensor) {
   PyRef object = allocate(type);
   new (&cast<TensorObject>(object.get()).tensor) Tensor(std::move(tensor));
+  cast<TensorObject>(object.get()).state = &state;
   return object;
 }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(self));
-  return PyObject_VisitManagedDict(self, visit, arg);
+  Py_VISIT(cast<TensorObject>(self).dict);
+  return traverse_type(self, visit, arg);
 }
 
 int clear(PyObject* self) {
-  PyObject_ClearManagedDict(self);
+  Py_CLEAR(cast<TensorObject>(self).dict);
   return 0;
+}
+
+void deallocate_tensor(PyObject* self) {
+  auto& object = cast<TensorObject>(self);
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  if (!State::kRecyclesTensors || object.weak_references) PyObject_ClearWeakRefs(self);
+  clear(self);
+  object.tensor = Tensor();
+  State& state = *object.state;
+  if (State::kRecyclesTensors && type == state.objects.tensor_type &&
+      state.spare_count < std::size(state.spare_tensors)) {
+    object.is_wrapper = false;
+    state.spare_tensors[state.spare_count++] = self;
+  } else {
+    type->tp_free(self);
+  }
+  Py_DECREF(type);
 }
 
 // Subclasses call Tensor.__new__(cls, data), and their own arguments may follow.
@@ -28,18 +47,18 @@ PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
   return guarded([&] {
     State& state = State::current();
     if (PyTuple_GET_SIZE(args) == 0)
-      return instantiate(type, Tensor::empty(Dims{0}, DType::Float32));
+      return instantiate(state, type, Tensor::empty(Dims{0}, DType::Float32));
     PyRef data = PyRef::share(PyTuple_GET_ITEM(args, 0));
     if (PyLong_Check(data.get())) {
       Dims shape;
       for (PyObject* size : tuple_items(args)) shape.push_back(to_int64(size));
-      return instantiate(type, Tensor::empty(shape, DType::Float32));
+      return instantiate(state, type, Tensor::empty(shape, DType::Float32));
     }
     if (!is_tensor(state, data.get())) {
       data = import_module("pyinterp._C")
                  .attr("tensor")(data.get(), constant_object(state, DType::Float32).get());
     }
-    return instantiate(type, tensor_in(data.get()));
+    return instantiate(state, type, tensor_in(data.get()));
   });
 }
 
@@ -53,7 +72,7 @@ PyRef make_subclass(PyObject*, PyArgs args) {
   const Tensor& source = tensor_in(args[1]);
   const bool is_wrapper = is_true(args[2]) || cast<TensorObject>(args[1]).is_wrapper;
   PyRef object =
-      instantiate(&cast<PyTypeObject>(args[0]),
+      instantiate(state, &cast<PyTypeObject>(args[0]),
                   source.as_strided(source.shape(), source.strides(), source.storage_offset()));
   cast<TensorObject>(object.get()).is_wrapper = is_wrapper;
   return object;
@@ -86,9 +105,14 @@ PyRef make_shell(PyObject*, PyArgs args) {
       state, whole.as_strided(whole.shape().subspan(1), whole.strides().subspan(1), offset));
 }
 
+State& state_of(PyObject* self) {
+  cast<TensorObject>(self).state->check_alive();
+  return *cast<TensorObject>(self).state;
+}
+
 PyRef shape(PyObject* self) { return tuple_of(tensor_in(self).shape(), py_int); }
-PyRef dtype(PyObject* self) { return constant_object(State::current(), tensor_in(self).dtype()); }
-PyRef device(PyObject* self) { return constant_object(State::current(), tensor_in(self).device()); }
+PyRef dtype(PyObject* self) { return constant_object(state_of(self), tensor_in(self).dtype()); }
+PyRef device(PyObject* self) { return constant_object(state_of(self), tensor_in(self).device()); }
 PyRef ndim(PyObject* self) { return py_int(tensor_in(self).dim()); }
 PyRef is_frozen(PyObject* self) { return py_bool(tensor_in(self).storage().read_only()); }
 PyRef identity(PyObject* self) { return PyRef::take(PyLong_FromVoidPtr(tensor_in(self).impl())); }
@@ -117,7 +141,7 @@ PyRef data_ptr(PyObject* self, PyArgs) {
 PyRef freeze(PyObject* self, PyArgs) {
   Tensor frozen = tensor_in(self).freeze();
   if (frozen.is_same(tensor_in(self))) return PyRef::share(self);
-  return new_tensor_object(State::current(), std::move(frozen));
+  return new_tensor_object(state_of(self), std::move(frozen));
 }
 
 Py_ssize_t length(PyObject* self) {
@@ -129,7 +153,13 @@ Py_ssize_t length(PyObject* self) {
 }  // namespace
 
 PyRef new_tensor_object(State& state, Tensor tensor) {
-  return instantiate(state.objects.tensor_type, std::move(tensor));
+  if (state.spare_count == 0)
+    return instantiate(state, state.objects.tensor_type, std::move(tensor));
+  PyObject* self =
+      PyObject_Init(state.spare_tensors[--state.spare_count], state.objects.tensor_type);
+  cast<TensorObject>(self).tensor = std::move(tensor);
+  PyObject_GC_Track(self);
+  return PyRef::adopt(self);
 }
 
 PyRef number_object(const Scalar& number) {
@@ -186,11 +216,16 @@ void add_tensor(State& state, PyObject* module) {
           "Make the storage read-only for good, and return this tensor. If the storage is "
           "borrowed or was exported, return a frozen copy instead."),
       {}};
+  static PyMemberDef members[] = {
+      {"__dictoffset__", Py_T_PYSSIZET, offsetof(TensorObject, dict), Py_READONLY, nullptr},
+      {"__weaklistoffset__", Py_T_PYSSIZET, offsetof(TensorObject, weak_references), Py_READONLY,
+       nullptr},
+      {}};
   state.objects.tensor_type = add_type(
-      module, "pyinterp.Tensor", sizeof(TensorObject),
-      Py_TPFLAGS_BASETYPE | Py_TPFLAGS_MANAGED_DICT | Py_TPFLAGS_MANAGED_WEAKREF,
-      {slot(Py_tp_doc, "A strided view of storage that interpreters can share."),
-       slot(Py_tp_new, new_tensor), slot(Py_tp_dealloc, deallocate<TensorObject>),
+      module, "pyinterp.Tensor", sizeof(TensorObject), Py_TPFLAGS_BASETYPE,
+      {slot(Py_tp_members, members),
+       slot(Py_tp_doc, "A strided view of storage that interpreters can share."),
+       slot(Py_tp_new, new_tensor), slot(Py_tp_dealloc, deallocate_tensor),
        slot(Py_tp_traverse, traverse), slot(Py_tp_clear, clear), slot(Py_tp_getset, properties),
        slot(Py_tp_methods, methods), slot(Py_mp_length, length), slot(Py_bf_getbuffer, get_buffer),
        slot(Py_bf_releasebuffer, release_buffer)});

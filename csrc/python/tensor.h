@@ -9,6 +9,9 @@ struct TensorObject {
   PyObject_HEAD
       /// Never has a Subclass: that would hold this object, and make a cycle.
       Tensor tensor;
+  State* state;
+  PyObject* dict;
+  PyObject* weak_references;
   /// A wrapper subclass has a shape, and no data of its own.
   bool is_wrapper;
 };
