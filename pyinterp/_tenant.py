@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pyinterp import _tenant_side
+from pyinterp._errors import RemoteTraceback
 from pyinterp._model import Model, Source, UsageError
 
 # A name goes into URLs, file names, metrics and logs as it is.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
+_OWN_FRAME = re.compile(rf'  File "{re.escape(_tenant_side.__file__)}".*\n(    .*\n)*')
 
 
 def check_name(name: str) -> str:
@@ -39,8 +41,9 @@ def setup_calls(model: Model | None, overrides: Source | None) -> Iterator[tuple
 
 def explain(error: BaseException) -> str:
     """The traceback of a tenant's failure, with the remedy where there is a usual one."""
-    remote = str(error.__cause__ or "").strip("\n")
-    text = remote or "".join(traceback.format_exception(error)).rstrip()
+    if not isinstance(error.__cause__, RemoteTraceback):
+        return "".join(traceback.format_exception(error)).rstrip()
+    text = _OWN_FRAME.sub("", str(error.__cause__).partition("\n")[2])
     if isinstance(error, ImportError) and not isinstance(error, ModuleNotFoundError):
         text += (
             "\nNumPy, PyTorch and many other extension modules cannot be imported in a tenant. "

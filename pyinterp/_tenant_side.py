@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     type Tensors = dict[str, pyinterp.Tensor]
-    type Calls = dict[tuple[str, str, str], int]  # by operator, key and site
+    type Calls = dict[tuple[str, str, str, bool], int]  # by operator, key, site and fallthrough
 
 _model: Callable[..., object]
 _output_names: Sequence[str] = ()
@@ -25,7 +25,7 @@ def run_module(name: str, path: str, source: bytes) -> ModuleType:
     module = sys.modules[name] = type(sys)(name)
     module.__file__ = path
     if os.path.dirname(path) not in sys.path:
-        sys.path.append(os.path.dirname(path))
+        sys.path.insert(0, os.path.dirname(path))
     exec(compile(source, path, "exec"), vars(module))
     return module
 
@@ -76,7 +76,7 @@ def new_calls() -> Calls:
     global _reported
     totals: Calls = {}
     for registration in pyinterp.registrations():
-        row = (str(registration.op), str(registration.key), registration.site)
+        row = (registration.op, registration.key, registration.site, registration.fallthrough)
         totals[row] = totals.get(row, 0) + registration.calls
     before, _reported = _reported, totals
     return {row: max(calls - before.get(row, 0), 0) for row, calls in totals.items()}
@@ -99,4 +99,7 @@ def operators_run(inputs: Tensors) -> list[str]:
 
 
 def table(op: str) -> dict[str, tuple[str, str]]:
-    return {key: (entry.source, entry.site) for key, entry in pyinterp.dispatch_table(op).items()}
+    return {
+        key: (entry.source + " (fallthrough)" * entry.fallthrough, entry.site)
+        for key, entry in pyinterp.dispatch_table(op).items()
+    }

@@ -28,7 +28,7 @@ _FAMILIES = (
 class Outcome:
     outputs: dict[str, Tensor] = field(default_factory=dict)
     seconds: float = 0
-    calls: dict[tuple[str, str, str], int] = field(default_factory=dict)
+    calls: dict[tuple[str, str, str, bool], int] = field(default_factory=dict)
     error: BaseException | None = None
 
 
@@ -75,12 +75,8 @@ def compare(
         if outcome.error:
             rows.append((name, f"FAILED: {type(outcome.error).__name__}", "-", "-"))
             continue
-        counts = Counter[str]()
-        for (op, _, _), calls in outcome.calls.items():
-            counts[op] += calls
-        overrides = ", ".join(f"{op} ({calls})" for op, calls in counts.items()) or "none"
         difference = "-" if base.error else largest_difference(base.outputs, outcome.outputs)
-        rows.append((name, overrides, f"{outcome.seconds * 1e3:.1f} ms", difference))
+        rows.append((name, _overrides(outcome), f"{outcome.seconds * 1e3:.1f} ms", difference))
     print_table(rows)
 
     if not all(outcome.error for outcome in outcomes.values()) and base.error:
@@ -90,6 +86,16 @@ def compare(
         if outcome.error:
             print(f"\ntenant {name} failed:\n{explain(outcome.error)}", file=sys.stderr)
     return outcomes
+
+
+def _overrides(outcome: Outcome) -> str:
+    counts, skips = Counter[str](), []
+    for (op, key, _, fallthrough), calls in outcome.calls.items():
+        if fallthrough:
+            skips.append(f"{op} (skips {key})")
+        else:
+            counts[op] += calls
+    return ", ".join([*(f"{op} ({calls})" for op, calls in counts.items()), *skips]) or "none"
 
 
 def largest_difference(base: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> str:
@@ -112,8 +118,9 @@ def _warn_of_idle_overrides(
     idle = [
         (name, op, site)
         for name, outcome in outcomes.items()
-        for (op, key, site), calls in outcome.calls.items()
-        if not calls and "Meta" not in key  # A shape function has no part in a run on data.
+        for (op, key, site, fallthrough), calls in outcome.calls.items()
+        # A fallthrough is never called, and a shape function has no part in a run on data.
+        if not (calls or fallthrough or "Meta" in key)
     ]
     ran = []
     if idle and base_runs:

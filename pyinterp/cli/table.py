@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
             else:
                 try:
                     columns.append((name, interpreter.call(_tenant_side.table, op)))
-                except (AttributeError, ValueError, RuntimeError) as missing:
+                except RuntimeError as missing:
                     # An operator that one tenant defines does not exist for the others.
                     columns.append((name, {}))
                     unknown.append(missing)
@@ -40,7 +40,8 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(str(unknown[0]))
 
     base = columns[0][1]
-    keys = dict.fromkeys(key for _, table in columns for key in table)
+    used = {key for _, table in columns for key in table}
+    keys = [key.name for key in reversed(list(pyinterp.DispatchKey)) if key.name in used]
     rows = [[key, *(_cell(table.get(key), base.get(key)) for _, table in columns)] for key in keys]
     print(op)
     print_table([["key", *(name for name, _ in columns)], *rows])
@@ -50,14 +51,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _qualified(op: str) -> str:
-    """The schema's spelling of an operator's name, from that or from Python's."""
-    op = op.removesuffix(".default")
-    if "::" in op:
-        return op
+    """A name with no namespace is ATen's."""
     first, dot, _ = op.partition(".")
-    if not dot or hasattr(pyinterp.ops.aten, first):
-        return f"aten::{op}"
-    return op.replace(".", "::", 1)
+    bare = "::" not in op and (not dot or hasattr(pyinterp.ops.aten, first))
+    return f"aten::{op}" if bare else op
 
 
 def _cell(entry: tuple[str, str] | None, base: tuple[str, str] | None) -> str:

@@ -93,8 +93,8 @@ class _Inference:
     async def overrides(self, request: Request) -> Response:
         pool = self.repository.find(request.path_params["name"])
         rows = [
-            {"op": op, "key": key, "site": site, "calls": calls}
-            for (op, key, site), calls in pool.calls.items()
+            {"op": op, "key": key, "site": site, "calls": calls, "fallthrough": fallthrough}
+            for (op, key, site, fallthrough), calls in pool.calls.items()
         ]
         return json_response({"name": pool.config.name, "overrides": rows})
 

@@ -38,13 +38,13 @@ class Pool:
         self, config: TenantConfig, model: Model, overrides: Source | None, metrics: Metrics
     ) -> None:
         self.config, self.model, self._overrides, self._metrics = config, model, overrides, metrics
-        self.calls = Counter[tuple[str, str, str]]()  # by operator, key and site
+        self.calls = Counter[tuple[str, str, str, bool]]()  # see _tenant_side.Calls
         self.replicas = 0
         self._idle: list[Interpreter] = []
         self._available = asyncio.Semaphore(0)  # It serves its waiters in order; a Queue does not.
         self._admitted = 0  # requests that are waiting, running, or being cleaned up after
         self._quiet = asyncio.Event()
-        self._stuck: list[Future[Any]] = []
+        self._stuck: list[Future[None]] = []
         self._recoveries: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
@@ -117,10 +117,10 @@ class Pool:
         if not self._admitted:
             self._quiet.set()
 
-    def _count(self, calls: Mapping[tuple[str, str, str], int]) -> None:
+    def _count(self, calls: _tenant_side.Calls) -> None:
         """Tenants report their counts with each result, so that reading them enters no tenant."""
         self.calls.update(calls)
-        for (op, key, _), count in calls.items():
+        for (op, key, *_), count in calls.items():
             self._metrics.override_calls.labels(self.config.name, op, key).inc(count)
 
     def _timed_out(self, state: str) -> HTTPException:
@@ -148,13 +148,16 @@ class Pool:
     async def _recover(self, interpreter: Interpreter, call: Future[Any]) -> None:
         """After a failure or a time-out, put the interpreter back, or another in its place."""
         try:
-            if await self._stops(interpreter, call):
+            if not (call.done() or call.cancel()):
+                interpreter.interrupt()
+            if await finishes(call, GRACE_SECONDS):
                 counts = interpreter.submit(_tenant_side.new_calls)
                 if await finishes(counts, GRACE_SECONDS) and not counts.exception():
                     self._count(counts.result())
                     self._release(interpreter)
                     return
-            await self._discard(interpreter, call)
+            await self._close(interpreter)
+            self._stuck = [closing for closing in self._stuck if not closing.done()]
             if len(self._stuck) < MAX_STUCK:
                 self._release(await self._new_interpreter())
                 return
@@ -166,27 +169,14 @@ class Pool:
         finally:
             self._leave()
 
-    async def _stops(self, interpreter: Interpreter, call: Future[Any]) -> bool:
-        if call.done() or call.cancel():
-            return True
-        # Interrupting takes the tenant's GIL, which a long call into C does not give up.
-        return await finishes(in_thread(interpreter.interrupt), GRACE_SECONDS) and await finishes(
-            call, GRACE_SECONDS
-        )
-
-    async def _discard(self, interpreter: Interpreter, call: Future[Any]) -> None:
-        if call.done():
-            await self._close(interpreter)
-            return
-        log.error("an interpreter of tenant %r will not stop, and is set aside", self.config.name)
-        self._metrics.set_aside.labels(self.config.name).inc()
-        self._stuck = [stuck for stuck in (*self._stuck, call) if not stuck.done()]
-        call.add_done_callback(lambda _: in_thread(interpreter.close))
-
     async def _close(self, interpreter: Interpreter) -> None:
-        closing = in_thread(interpreter.close)
-        if not await finishes(closing, 5 * GRACE_SECONDS) or closing.exception():
-            log.error("an interpreter of tenant %r did not close", self.config.name)
+        closing = in_thread(lambda: interpreter.close(timeout=None))
+        if not await finishes(closing, GRACE_SECONDS):
+            log.error(
+                "an interpreter of tenant %r will not stop, and is set aside", self.config.name
+            )
+            self._metrics.set_aside.labels(self.config.name).inc()
+            self._stuck.append(closing)
 
     async def _new_interpreter(self) -> Interpreter:
         name, limit = self.config.name, self.config.load_timeout
@@ -201,9 +191,8 @@ class Pool:
                 error = call.exception()
             else:
                 error = TimeoutError(f"still running after its load_timeout, {limit:g} s")
-                await self._stops(interpreter, call)
             if error:
-                await self._discard(interpreter, call)
+                await self._close(interpreter)
                 raise LoadError(name, error)
         self._count(call.result())
         return interpreter

@@ -1,0 +1,141 @@
+"""Eight tenants on MiniLM at 16 tokens, beside one PyTorch process per tenant.
+
+Every other tenant uses the tanh gelu. Each has one client, which sends its next request when the
+last is answered, in binary, over loopback.
+"""
+
+import asyncio
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks import _minilm
+from benchmarks.harness import Result, installed, pss_mb
+
+TENANTS, ROUNDS, SECONDS = 8, 4, 2.0
+
+
+@dataclass(frozen=True)
+class Servers:
+    pids: list[int]
+    ports: list[int]  # one for each tenant
+
+
+@dataclass(frozen=True, order=True)
+class Load:
+    per_second: float
+    latencies: list[float]
+    answers: list[bytes]  # each tenant's last embedding
+
+    def __str__(self) -> str:
+        cuts = statistics.quantiles(self.latencies, n=100, method="inclusive")
+        return f"p50 {cuts[49] * 1e3:.1f} ms, p99 {cuts[98] * 1e3:.1f} ms"
+
+
+def run() -> Iterator[Result]:
+    peers = ["spawn", "fork"] if installed("torch") else []
+    systems = {"ours": _ours} | {m: lambda m=m: _pytorch(m) for m in peers}
+    # Memory is measured with one system running, or they would share the pages of their libraries.
+    memory = {}
+    for name, start in systems.items():
+        with start() as servers:
+            asyncio.run(_load(servers, 0.5))
+            memory[name] = sum(map(pss_mb, servers.pids))
+    with ExitStack() as stack:
+        running = {name: stack.enter_context(start()) for name, start in systems.items()}
+        for servers in running.values():
+            asyncio.run(_load(servers, 0))  # All have started before any is timed.
+        rounds = [
+            {name: asyncio.run(_load(servers, SECONDS)) for name, servers in running.items()}
+            for _ in range(ROUNDS)
+        ]
+    best = {name: max(loads[name] for loads in rounds) for name in systems}
+
+    labels = {"ours": "pyinterp serve", "spawn": "PyTorch, spawned", "fork": "PyTorch, forked"}
+    for name, load in best.items():
+        got, ours = (np.frombuffer(b"".join(x.answers), np.float32) for x in (load, best["ours"]))
+        np.testing.assert_allclose(got, ours, atol=1e-4)
+        note = f"{load}, {memory[name]:.0f} MB PSS"
+        yield Result(f"{TENANTS} tenants, {labels[name]}", load.per_second, "requests/s", note=note)
+    if peers:
+        for peer, bound in zip(peers, (0.2, 0.7), strict=True):
+            ratio = memory["ours"] / memory[peer]
+            yield Result(f"Total PSS against {labels[peer]}", ratio, "x", bound, pytorch=1)
+        ratio = best["ours"].per_second / max(best[peer].per_second for peer in peers)
+        yield Result("Throughput against the better of the two", ratio, "x", None, 1.3, pytorch=1)
+
+
+@contextmanager
+def _process(*arguments: str) -> Iterator[tuple[int, Iterator[str]]]:
+    """A Python module's process id, and its output."""
+    command = [sys.executable, "-m", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        try:
+            yield process.pid, process.stdout
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def _ours() -> Iterator[Servers]:
+    tanh = f"={_minilm.EXAMPLE / 'tanh_gelu.py'}"
+    tenants = [f"--tenant=t{index}{tanh * (index % 2)}" for index in range(TENANTS)]
+    model = str(_minilm.EXAMPLE / "model.py")
+    with _process("pyinterp", "serve", model, "--port=0", *tenants) as (pid, lines):
+        yield Servers([pid], [int(next(lines).rpartition(":")[2])] * TENANTS)
+
+
+@contextmanager
+def _pytorch(method: str) -> Iterator[Servers]:
+    with _process("benchmarks._pytorch_servers", method, str(TENANTS)) as (parent, lines):
+        pids, ports = zip(*(map(int, next(lines).split()) for _ in range(TENANTS)), strict=True)
+        # Only a forking parent is needed: it holds its share of the children's pages.
+        yield Servers([*pids, parent] if method == "fork" else [*pids], [*ports])
+
+
+def _request(tenant: int) -> bytes:
+    arrays = _minilm.inputs(16)
+    inputs = [
+        {"name": name, "datatype": "INT64", "shape": array.shape}
+        | {"parameters": {"binary_data_size": array.nbytes}}
+        for name, array in arrays.items()
+    ]
+    head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+    body = head + b"".join(array.tobytes() for array in arrays.values())
+    return (
+        f"POST /v2/models/t{tenant}/infer HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+        f"Inference-Header-Content-Length: {len(head)}\r\nContent-Length: {len(body)}\r\n\r\n"
+    ).encode() + body
+
+
+async def _load(servers: Servers, seconds: float) -> Load:
+    """A bare client, because it shares the cores with the servers. Each sends at least once."""
+    latencies, start = [], time.perf_counter()
+
+    async def client(tenant: int, port: int) -> bytes:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        request = _request(tenant)
+        while True:
+            sent = time.perf_counter()
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0]
+            body = await reader.readexactly(int(length))
+            if not head.startswith(b"HTTP/1.1 200"):
+                raise RuntimeError(f"tenant {tenant} answered {head + body!r}")
+            latencies.append(time.perf_counter() - sent)
+            if time.perf_counter() - start > seconds:
+                writer.close()
+                return body[-384 * 4 :]
+
+    async with asyncio.timeout(seconds + 300):
+        answers = await asyncio.gather(*map(client, range(TENANTS), servers.ports, strict=True))
+    return Load(len(latencies) / (time.perf_counter() - start), latencies, answers)

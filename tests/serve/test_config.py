@@ -1,0 +1,66 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from pyinterp._model import UsageError
+from pyinterp.serve._config import read_config
+
+from .server import write_config
+
+TENANT = '[tenants.a]\nmodel = "model.py"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "tenants: missing"),
+        ("port = \n", "line 1"),
+        ('port = "80"\n' + TENANT, "port: expected an integer from 0 to 65535; got '80'"),
+        ("prot = 80\n" + TENANT, "prot: unknown key; did you mean port?"),
+        ("[[tenants]]\nname = 'a'", "tenants: expected tables"),
+        ("[tenants]\na = 'a.py'", "tenants.a: expected a table"),
+        ("[tenants.a]\nfile = 'a.py'", "tenants.a.model: missing"),
+        ("[tenants.'a/b']", "tenants: 'a/b' is not a valid tenant name"),
+        (TENANT + "replicas = 0", "tenants.a.replicas: expected"),
+        (TENANT + "replicas = true", "tenants.a.replicas: expected"),
+        (TENANT + "timeout = nan", "tenants.a.timeout: expected"),
+        (TENANT + "queue-size = 1", "tenants.a.queue-size: unknown key; did you mean queue_size?"),
+    ],
+)
+def test_a_mistake_names_its_key(tmp_path, text, cause):
+    (tmp_path / "serve.toml").write_text(text)
+    with pytest.raises(UsageError, match=r"serve\.toml") as caught:
+        read_config(tmp_path / "serve.toml")
+    assert cause in str(caught.value)
+
+
+def test_a_file_saved_on_windows_reads_the_same_with_paths_from_its_own_folder(tmp_path):
+    path = tmp_path / "serve.toml"
+    path.write_text("\ufeff" + TENANT + 'file = "my é.py"\ntimeout = 2\n', newline="\r\n")
+    config = read_config(path)
+    tenant = config.tenants["a"]
+    assert (config.host, tenant.file, tenant.timeout) == ("127.0.0.1", tmp_path / "my é.py", 2)
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "pyinterp", "serve", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def test_a_tenant_that_cannot_start_stops_the_server_with_its_traceback(tmp_path):
+    config = write_config(tmp_path, {"good": "", "bad": "\n1 / 0"})
+    result = start("--port=0", "--config", config)
+    assert (
+        result.returncode == 1 and "'bad'" in result.stderr and 'bad.py", line 2' in result.stderr
+    )
+    (tmp_path / "bad.py").unlink()
+    result = start("--port=0", "--config", config)
+    assert result.returncode == 2 and "tenants.bad.file: there is no file" in result.stderr
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = start(f"--port={taken.getsockname()[1]}")
+    assert result.returncode == 2 and "already in use" in result.stderr

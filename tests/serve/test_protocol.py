@@ -1,0 +1,192 @@
+import json
+import struct
+from urllib.parse import quote
+
+import pytest
+
+import pyinterp
+
+from .server import query, read_reply, serving, signing, tenant_source, write_config
+
+LIMIT = 400_000
+INFER = "/v2/models/plain/infer"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("protocol")
+    raising = tenant_source(
+        "raise [ValueError, SystemExit, KeyboardInterrupt, TimeoutError, StopIteration]"
+        "[int(x[0, 0])]('a secret')"
+    )
+    tenants = {"plain": "", "naïve-1.0": signing(100), "counted": signing(1), "raising": raising}
+    config = write_config(directory, tenants, top=f"max_body_bytes = {LIMIT}")
+    with serving("--config", config) as server:
+        yield server
+
+
+def changed(**fields):
+    return {"inputs": [query(1, 2)["inputs"][0] | fields]}
+
+
+def binary(size, data, extra_length=0):
+    head = json.dumps(changed(data=None, parameters={"binary_data_size": size})).encode()
+    return head + data, {"Inference-Header-Content-Length": len(head) + extra_length}
+
+
+def test_health_and_metadata(server):
+    assert server.get("/v2/health/live").json == {"live": True}
+    assert server.get("/v2/health/ready").status == 200
+    assert server.get("/v2/models/plain/ready").json == {"name": "plain", "ready": True}
+    assert server.get("/v2").json == {
+        "name": "pyinterp",
+        "version": pyinterp.__version__,
+        "extensions": ["binary_tensor_data", "model_repository"],
+    }
+    assert server.get("/v2/models/plain").json == {
+        "name": "plain",
+        "platform": "pyinterp_python",
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 2]}],
+        "outputs": [{"name": "y", "datatype": "FP32", "shape": [-1, 2]}],
+    }
+
+
+@pytest.mark.parametrize("data", [[-1, 2.5], [[-1, 2.5]]])
+def test_flat_and_nested_data_get_the_same_answer_with_its_id(server, data):
+    assert server.post(INFER, changed(data=data) | {"id": 'a "b" \ud800'}).json == {
+        "model_name": "plain",
+        "id": 'a "b" \ud800',
+        "outputs": [{"name": "y", "datatype": "FP32", "shape": [1, 2], "data": [1, 2.5]}],
+    }
+
+
+@pytest.mark.parametrize("rows", [0, 20_000])
+def test_empty_and_long_tensors_make_the_round_trip(server, rows):
+    data = list(range(rows * 2))
+    assert (
+        server.post(INFER, changed(shape=[rows, 2], data=data)).json["outputs"][0]["data"] == data
+    )
+
+
+def test_binary_input_may_ask_for_json_output(server):
+    reply = server.post(INFER, *binary(8, struct.pack("<2f", -3, 4)))
+    assert reply.json["outputs"][0]["data"] == [3, 4]
+
+
+def test_an_outputs_own_choice_beats_the_requests(server):
+    request = query(-3, 4) | {"parameters": {"binary_data_output": True}}
+    reply = server.post(INFER, request)
+    assert reply.body[int(reply.headers["Inference-Header-Content-Length"]) :] == struct.pack(
+        "<2f", 3, 4
+    )
+    request["outputs"] = [{"name": "y", "parameters": {"binary_data": False}}]
+    assert server.post(INFER, request).json["outputs"][0]["data"] == [3, 4]
+
+
+BAD_BODIES = {
+    "not valid JSON: Expecting value": ['{"inputs": ['],
+    "not valid JSON: 'utf-8'": [b'{"\xff": 1}'],
+    "not valid JSON": ["[" * 300_000],
+    "must be a JSON object": ["[]"],
+    "'inputs' is missing": ["{}"],
+    "'inputs' must be an array": [{"inputs": {}}],
+    "inputs[0] must be an object": [{"inputs": [1]}],
+    "input 'x' is missing": [{"inputs": []}],
+    "input 'x' is given twice": [{"inputs": query(1, 2)["inputs"] * 2}],
+    "unknown input 'z'; the model takes x": [changed(name="z")],
+    "unknown output 'z'; the model has y": [query(1, 2) | {"outputs": [{"name": "z"}]}],
+    "'id' must be a string": [query(1, 2) | {"id": 1}],
+    "has shape [2]; the model takes [rows, 2]": [changed(shape=[2])],
+    "has shape [2, 1]": [changed(shape=[2, 1])],
+    "needs 4 values, and 'data' has 2": [changed(shape=[2, 2])],
+    "'data' has shape [2, 1]": [changed(data=[[1], [2]])],
+    "lists differ": [changed(data=[[1], 2])],
+    "not negative: [-1, 2]": [changed(shape=[-1, 2])],
+    "not negative: [True, 2]": [changed(shape=[True, 2])],
+    "too large": [changed(shape=[0, 2**70], data=[])],
+    "the limit is 32": [changed(shape=[1] * 33)],
+    "has dtype int64; the model takes float32": [changed(datatype="INT64")],
+    "datatype 'BYTES' is not one of": [changed(datatype="BYTES")],
+    "'2' is not a value of type float32": [changed(data=[1, "2"])],
+    "1.5 is not a value of type int64": [changed(datatype="INT64", data=[1, 1.5])],
+    "out of range for uint8": [changed(datatype="UINT8", data=[1, 256])],
+    "out of range for float32": [changed(data=[1, 1e300])],
+    "'data' is missing": [changed(data=None)],
+    "both 'data' and": [changed(parameters={"binary_data_size": 8})],
+    "binary_data_size is 4, and FP32 [1, 2] needs 8": binary(4, bytes(4)),
+    "only 7 bytes are left": binary(8, bytes(7)),
+    "1 bytes of binary data belong to no input": binary(8, bytes(9)),
+    "and the body has": binary(8, bytes(8), extra_length=9),
+    "Length is 'ten'": ["{}", {"Inference-Header-Content-Length": "ten"}],
+}
+
+
+@pytest.mark.parametrize("cause", BAD_BODIES)
+def test_a_bad_body_gets_400_with_its_cause(server, cause):
+    reply = server.post(INFER, *BAD_BODIES[cause])
+    assert reply.status == 400 and cause in reply.json["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "cause"),
+    [
+        ("absent", 404, "no tenant 'absent'"),
+        ("a/b", 400, "no slashes"),
+        ("../plain", 400, "no slashes"),
+        ('a"} 1', 400, "quotes"),
+        ("a\nERROR forged", 404, r"a\nERROR"),
+        ("plain/versions/1", 404, "no versions"),
+    ],
+)
+def test_a_bad_name_is_explained_and_reaches_no_metric_or_log(server, name, status, cause):
+    path = quote(name, safe="")
+    for reply in (
+        server.infer(path, 1, 2),
+        server.get(f"/v2/models/{path}"),
+        server.get(f"/v2/models/{path}/overrides"),
+        server.change("load", path),
+    ):
+        assert reply.status == status and cause in reply.json["error"]
+    assert server.metric("requests_total", tenant=name) == 0
+    assert name not in server.log()
+
+
+def test_wrong_paths_methods_and_encodings_get_the_protocols_errors(server):
+    for reply, status, cause in [
+        (server.get("/v1/models"), 404, "/v1/models"),
+        (server.get("/v2/models/plain/config"), 404, "/plain/config"),
+        (server.get(INFER), 405, "GET"),
+        (server.post(INFER, b"", {"Content-Encoding": "gzip"}), 415, "gzip"),
+    ]:
+        assert reply.status == status and cause in reply.json["error"]
+
+
+def test_a_body_past_the_limit_gets_413_before_it_is_sent(server):
+    with server.connect() as connection:
+        connection.request("POST", INFER, headers={"Content-Length": LIMIT + 1})
+        reply = read_reply(connection)
+    assert reply.status == 413 and str(LIMIT) in reply.json["error"]
+    assert server.post(INFER, iter([bytes(LIMIT), b"0"])).status == 413  # chunked
+    assert server.post(INFER, json.dumps(query(1, 2)).ljust(LIMIT)).status == 200
+
+
+def test_whatever_a_tenant_raises_goes_to_the_log_and_not_to_the_client(server):
+    for index in range(5):
+        reply = server.infer("raising", index, 0)
+        assert reply.status == 500 and "'raising'" in reply.json["error"]
+        assert b"secret" not in reply.body and b".py" not in reply.body
+    assert server.log().count('raising.py", line 4') >= 5 and "a secret" in server.log()
+    assert server.metric("errors_total", tenant="raising", status="500") == 5
+
+
+def test_overrides_and_metrics_count_each_tenants_own_calls(server):
+    for _ in range(3):
+        assert server.result("counted", -1, 2) == [2, 3]
+    assert server.result(quote("naïve-1.0"), -1, 2) == [101, 102]
+    (row,) = server.get("/v2/models/counted/overrides").json["overrides"]
+    assert (row["op"], row["calls"]) == ("aten::abs", 3) and row["site"].endswith("counted.py:2")
+    assert server.get("/v2/models/plain/overrides").json["overrides"] == []
+    for tenant, count in [("counted", 3), ("naïve-1.0", 1)]:
+        assert server.metric("override_calls_total", tenant=tenant, op="aten::abs") == count
+        assert server.metric("requests_total", tenant=tenant) == count
+        assert server.metric("request_duration_seconds_count", tenant=tenant) == count

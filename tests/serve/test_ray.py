@@ -1,0 +1,66 @@
+"""Two replicas on a local Ray. `make test-ray` installs Ray and runs this.
+
+Ray's defaults probe outside addresses, so it runs only in a network namespace with nothing but
+loopback. A PID namespace ends all of its processes with the test.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from .server import Client, signing, wait_until, write_config
+
+UNSHARE = "unshare --map-root-user --net --pid --fork --kill-child --mount-proc".split()
+
+
+@pytest.mark.skipif("PYINTERP_TEST_RAY" not in os.environ, reason="`make test-ray` runs this")
+def test_two_ray_replicas_each_keep_their_tenants_apart(tmp_path):
+    config = write_config(tmp_path, {"plain": "", "signed": signing("os.getpid()")})
+    script = f"from {__name__} import check_inside; check_inside({str(config)!r})"
+    # Ray keeps sockets under RAY_TMPDIR, whose path must therefore be short.
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": scratch}
+        command = [*UNSHARE, sys.executable, "-c", script]
+        subprocess.run(
+            command, cwd=Path(__file__).parents[1], env=environment, check=True, timeout=600
+        )
+
+
+def check_inside(config):
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    assert [name for _, name in socket.if_nameindex()] == ["lo"] and not routes
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+    import ray
+    from ray import serve
+
+    from pyinterp.serve.ray import build
+
+    ray.init(
+        "local",
+        num_cpus=2,
+        include_dashboard=False,
+        object_store_memory=100 * 2**20,
+        _node_ip_address="127.0.0.1",
+    )
+    serve.run(build({"config": config, "replicas": "2"}))
+    client, pids = Client(8000), set()
+
+    def both_have_answered():
+        assert client.result("plain", -1, 2) == [1, 2]
+        pid, other = client.result("signed", 0, 2)
+        assert pid > 0 and other == pid + 2
+        pids.add(pid)
+        return len(pids) == 2
+
+    wait_until(both_have_answered)
+    assert "no tenant" in client.infer("absent", 0, 0).json["error"]
+    refusal = client.change("load", "plain")
+    assert refusal.status == 403 and "Ray" in refusal.json["error"]
+    serve.shutdown()
+    ray.shutdown()
