@@ -24,6 +24,8 @@ VENV := build/$(NAME)/venv
 PY := $(VENV)/bin/python
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 CXX_SOURCES = $(shell find . -name build -prune -o \( -name '*.cpp' -o -name '*.h' \) -print)
+# Without bytecode on disk, every new interpreter would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: build configure demo minilm test bench serve lint format test-ray test-pythons venv help clean

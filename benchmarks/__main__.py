@@ -15,7 +15,8 @@ from benchmarks.harness import Result
 
 HERE = Path(__file__).parent
 # Every peer gets one thread, as our kernels do.
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+SETTINGS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+SETTINGS["PYTHONDONTWRITEBYTECODE"] = ""  # Tenants load bytecode, as from an installed package.
 ROW = "{:<66} {:>22} {:>8} {:<6} {:>8}  {}"
 
 
@@ -50,7 +51,7 @@ def run_in_child(name: str) -> list[dict[str, object]] | None:
     with tempfile.TemporaryDirectory() as directory:
         output = Path(directory, "rows.json")
         command = [sys.executable, "-m", "benchmarks", name, "--child", str(output)]
-        child = subprocess.run(command, cwd=HERE.parent, env=os.environ | ONE_THREAD, check=False)
+        child = subprocess.run(command, cwd=HERE.parent, env=os.environ | SETTINGS, check=False)
         return None if child.returncode else json.loads(output.read_text())
 
 
