@@ -39,3 +39,4 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PYINTERP_PACKAGE_DIR}/lib)
 set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/lib")
 
 add_subdirectory(csrc)
+add_subdirectory(deploy)

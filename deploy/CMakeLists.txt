@@ -1,0 +1,26 @@
+# Like the runtime, the library leaves CPython's symbols undefined, so one build serves a host that
+# links libpython and a module that Python loads.
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(pyinterp_deploy SHARED ${sources})
+target_link_libraries(pyinterp_deploy PUBLIC pyinterp_core
+                      PRIVATE pyinterp_runtime Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(pyinterp_deploy PRIVATE -Wl,-Bsymbolic-functions)
+install(TARGETS pyinterp_deploy EXPORT pyinterp LIBRARY DESTINATION pyinterp/lib)
+
+# An installed library finds its Python from where it lies. One in a build tree reads this file.
+file(GENERATE OUTPUT ${PYINTERP_PACKAGE_DIR}/lib/checkout.txt
+     CONTENT "${Python_EXECUTABLE}\n${PROJECT_SOURCE_DIR}\n")
+
+if(SKBUILD OR NOT TARGET Python::Python)
+  return()
+endif()
+
+# A C++ program that embeds Python. It is built in the build tree's bin/.
+function(pyinterp_add_host name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE pyinterp_deploy Python::Python Threads::Threads)
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON
+                                           RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+endfunction()
+
+pyinterp_add_host(pyinterp_host example/host.cpp)

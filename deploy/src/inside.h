@@ -1,0 +1,30 @@
+// The one way in which this library runs Python.
+#pragma once
+
+#include "dispatch/thread_state.h"
+#include "pool.h"
+#include "runtime/entry.h"
+#include "runtime/python_error.h"
+
+namespace pyinterp::deploy::detail {
+
+/// Throws the exception that is being handled, as a PythonException if Python raised it.
+[[noreturn]] void rethrow_as_data();
+
+/// Runs `body` with the interpreter's GIL. Each operation enters for itself, because entries must
+/// nest on one thread and sessions need not.
+template <class Body>
+auto inside(Native& native, Body body) {
+  const Entry entry(native);
+  const CallingScope scope(native.context());
+  try {
+    return body();
+  } catch (const Error&) {
+    rethrow_as_data();
+  }
+}
+
+/// A function of pyinterp/_deploy.py.
+inline PyRef helper(const char* name) { return import_module("pyinterp._deploy").attr(name); }
+
+}  // namespace pyinterp::deploy::detail

@@ -1,0 +1,29 @@
+// The state of a ReplicatedObj: plain data, and the object that each interpreter has made of it.
+#pragma once
+
+#include "lease.h"
+
+namespace pyinterp::deploy::detail {
+
+class Replicas {
+ public:
+  /// `builder`, if not null, names the helper that makes the object from the data.
+  Replicas(std::shared_ptr<Pool> pool, Value data, const char* builder)
+      : pool(std::move(pool)), data_(std::move(data)), builder_(builder) {}
+  ~Replicas();
+
+  /// The replica in the interpreter whose GIL this thread holds.
+  PyRef get(Native& native);
+
+  const std::shared_ptr<Pool> pool;
+
+ private:
+  PyRef find(const Native& native);
+
+  const Value data_;
+  const char* const builder_;
+  std::mutex mutex_;  // No Python code runs under it.
+  std::list<HomeRef> replicas_;
+};
+
+}  // namespace pyinterp::deploy::detail
