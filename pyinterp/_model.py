@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -124,10 +124,11 @@ def _load_python(path: Path) -> Model:
     )
 
 
-def _declared(path: Path, variable: str, table: object) -> dict[str, TensorSpec]:
+def _declared(path: Path, variable: str, table: Any) -> dict[str, TensorSpec]:
     form = '{"x": (pyinterp.float32, ["batch", 3])}'
     specs = {}
-    for item in table.items() if isinstance(table, dict) else [table]:
+    items: Iterable[Any] = table.items() if isinstance(table, dict) else [table]
+    for item in items:
         match item:
             case (str(name), (pyinterp.dtype() as dtype, [*shape])) if all(
                 isinstance(size, int | str) for size in shape

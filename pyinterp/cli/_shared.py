@@ -1,6 +1,7 @@
 """The --tenant option and table printing, which several commands share."""
 
 import argparse
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def parse_tenants(options: Iterable[str]) -> dict[str, Path | None]:
             raise UsageError(f"--tenant {option}: expected NAME or NAME=FILE")
         if check_name(name) in tenants:
             raise UsageError(f"tenant {name!r} is given twice")
-        tenants[name] = Path(file).expanduser() if file else None
+        tenants[name] = Path(os.path.expanduser(file)) if file else None
     return tenants
 
 

@@ -1,6 +1,7 @@
 """The server's settings, and serve.toml."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ def _integer(low: int, high: int) -> Rule:
     return f"an integer from {low} to {high}", lambda v: type(v) is int and low <= v <= high
 
 
+_FILE_KEYS = ("model", "file")
 _TEXT: Rule = "a string that is not empty", lambda v: type(v) is str and v != ""
 _SECONDS: Rule = (
     "a number of seconds, above 0 and at most 86400",
@@ -87,11 +89,9 @@ def _tenant(name: str, table: object, directory: Path) -> TenantConfig:
     _check_keys(table, _TENANT_RULES, f"{prefix}.")
     if "model" not in table:
         raise UsageError(f"{prefix}.model: missing; it names a .py or .pt2 file")
-    files = {key: directory / Path(table[key]).expanduser() for key in table.keys() & _FILE_KEYS}
-    return TenantConfig(name, **table | files)
-
-
-_FILE_KEYS = ("model", "file")
+    for key in table.keys() & _FILE_KEYS:
+        table[key] = directory / os.path.expanduser(table[key])
+    return TenantConfig(name, **table)
 
 
 def check_files(tenant: TenantConfig) -> None:

@@ -100,6 +100,7 @@ class Repository:
                 if name not in self.loaded:
                     self._reasons[name] = "failed to load"
                 raise HTTPException(400, str(error)) from None
+        log.info("tenant %r is loaded", name)
 
     async def unload(self, name: str) -> None:
         self.check_known(name)
@@ -128,7 +129,6 @@ class Repository:
         old, self.loaded[tenant.name] = self.loaded.get(tenant.name), pool
         if old:
             self._retire(old)
-        log.info("tenant %r is ready", tenant.name)
 
     async def _model(self, tenant: TenantConfig) -> Model:
         path = tenant.model.resolve()
