@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import pyinterp
-from pyinterp import Tensor, _tenant_side
-from pyinterp._arrays import dtype_name, from_numpy
+from pyinterp import Tensor, _pickling, _tenant_side
+from pyinterp._arrays import dtype_name
 
 _module_numbers = itertools.count()
 
@@ -116,7 +114,7 @@ def _load_python(path: Path) -> Model:
     accepted = dict.fromkeys([*inputs, *(p.name for p in named)])
     return Model(
         source,
-        _frozen(names["load"](), {}),
+        _frozen(names["load"]()),
         inputs,
         outputs,
         required=[name for name in accepted if name not in optional],
@@ -139,14 +137,17 @@ def _declared(path: Path, variable: str, table: Any) -> dict[str, TensorSpec]:
     return specs
 
 
-def _frozen(value: Any, done: dict[int, Tensor]) -> Any:
+def _frozen(loaded: object) -> object:
     """Freeze what load() returned: a tenant that wrote to it would change the others' results."""
-    if isinstance(value, Tensor | np.ndarray):
-        if id(value) not in done:  # Tied weights stay one tensor.
-            done[id(value)] = (value if isinstance(value, Tensor) else from_numpy(value)).freeze()
-        return done[id(value)]
-    if isinstance(value, dict):
-        return {key: _frozen(item, done) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_frozen(item, done) for item in value)
-    return value
+    frozen: dict[object, Tensor] = {}
+
+    def freeze(item: object) -> object:
+        if not isinstance(item, Tensor):
+            return item
+        view = (item.data_ptr(), item.dtype, item.shape, item.stride())
+        if view not in frozen:  # Freezing may copy, and tied weights must stay one tensor.
+            frozen[view] = item.freeze()
+        return frozen[view]
+
+    # The pickler that carries objects to a tenant finds every tensor that would be shared.
+    return _pickling.loads(tuple(map(freeze, _pickling.dumps(loaded))))

@@ -12,7 +12,7 @@ from pyinterp._model import Model, Source, UsageError
 
 # A name goes into URLs, file names, metrics and logs as it is.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
-_OWN_FRAME = re.compile(rf'  File "{re.escape(_tenant_side.__file__)}".*\n(    .*\n)*')
+_FRAME = re.compile(r'^  File "(.*)", line .*\n(?:    .*\n)*', re.MULTILINE)
 
 
 def check_name(name: str) -> str:
@@ -41,12 +41,18 @@ def setup_calls(model: Model | None, overrides: Source | None) -> Iterator[tuple
 
 def explain(error: BaseException) -> str:
     """The traceback of a tenant's failure, with the remedy where there is a usual one."""
+    if isinstance(error, UsageError):
+        return str(error)
     if not isinstance(error.__cause__, RemoteTraceback):
         return "".join(traceback.format_exception(error)).rstrip()
-    text = _OWN_FRAME.sub("", str(error.__cause__).partition("\n")[2])
-    if isinstance(error, ImportError) and not isinstance(error, ModuleNotFoundError):
-        text += (
-            "\nNumPy, PyTorch and many other extension modules cannot be imported in a tenant. "
+    text = str(error.__cause__).partition("\n")[2]
+    text = _FRAME.sub(lambda frame: "" if frame[1] == _tenant_side.__file__ else frame[0], text)
+    if isinstance(error, ImportError) and "subinterpreter" in text:
+        # NumPy's own message runs to a page, and blames the installation.
+        frames = [frame[0] for frame in _FRAME.finditer(text) if "-packages/" not in frame[1]]
+        return (
+            f"Traceback (most recent call last):\n{''.join(frames)}"
+            "ImportError: this module, like NumPy and PyTorch, cannot be imported in a tenant. "
             "Move the import inside the model's load(), which runs in the main interpreter, and "
             "use pyinterp's operators in forward() and in overrides."
         )

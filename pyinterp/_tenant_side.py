@@ -39,6 +39,11 @@ def set_model(module: str | None, loaded: Any, output_names: Sequence[str]) -> N
     global _model, _output_names
     _output_names = output_names
     if module is None:
+        if missing := loaded.missing_operators():
+            raise NotImplementedError(
+                f"the model needs operators that this tenant lacks: {', '.join(missing)}. "
+                "Define them in the tenant's file, with pyinterp.library."
+            )
         _model = loaded
     else:
         function = sys.modules[module].forward
@@ -99,7 +104,5 @@ def operators_run(inputs: Tensors) -> list[str]:
 
 
 def table(op: str) -> dict[str, tuple[str, str]]:
-    return {
-        key: (entry.source + " (fallthrough)" * entry.fallthrough, entry.site)
-        for key, entry in pyinterp.dispatch_table(op).items()
-    }
+    entries = pyinterp.dispatch_table(op).items()
+    return {key: ("fallthrough" if e.fallthrough else e.source, e.site) for key, e in entries}

@@ -15,7 +15,9 @@ def read_inputs(path: Path, model: Model) -> dict[str, Tensor]:
     try:
         inputs = _read_json(path, model) if path.suffix.lower() == ".json" else load_weights(path)
     except ValueError as error:
-        raise UsageError(str(error)) from None
+        known = path.suffix.lower() in (".json", ".npz", ".safetensors")
+        hint = "" if known else "; the name of a JSON file must end in .json"
+        raise UsageError(f"{error}{hint}") from None
     try:
         model.check(inputs)
     except UsageError as error:

@@ -90,6 +90,26 @@ def test_an_override_that_never_fired_is_told_what_did_run(cli):
     assert "does run aten::add_.Tensor" in result.err
 
 
+def test_weights_inside_any_object_are_frozen_and_stay_tied(cli):
+    model = """
+import dataclasses, pyinterp
+@dataclasses.dataclass
+class Weights:
+    own: object
+    tied: list
+def load():
+    import numpy as np
+    return Weights(pyinterp.ones(2), [np.ones(2, np.float32)] * 2)
+def forward(weights, x):
+    assert weights.tied[0].data_ptr() == weights.tied[1].data_ptr()
+    return weights.own.neg() + weights.tied[0].abs()
+"""
+    files = {op: override(f"aten::{op}", "return args[0].zero_()") for op in ("neg", "abs")}
+    result = cli(f"{RUN} --tenant a=neg.py --tenant b=abs.py --output out", model=model, **files)
+    assert result.err.count("cannot write to a frozen") == 2
+    assert saved("plain", "output") == [0, 0]
+
+
 def test_a_tenant_that_writes_to_its_input_changes_no_other(cli):
     model = "load = dict\ndef forward(weights, x): return x.add_(1), x * 0"
     assert cli(f"{RUN} --tenant other --output out", model=model).code == 0

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from programs.archives import mlp
 
 from pyinterp.cli import main
 
@@ -86,6 +87,19 @@ def test_every_dtype_survives_a_model_that_declares_nothing(tmp_path):
         wide = np.ones((2, 3), np.float32)
         with pytest.raises(InferenceServerException, match=r"\[400\].*\(2, 3\)"):
             infer(client, "t", {"a": wide, "b": wide}, ["output"], True)
+
+
+def test_an_exported_model_describes_itself_and_is_served(tmp_path):
+    graph, y, expected = mlp()
+    x = np.ones((4, 3), np.float32)
+    with (
+        serving(graph.save(tmp_path, y), "--tenant=t") as server,
+        triton.InferenceServerClient(server.address) as client,
+    ):
+        metadata = client.get_model_metadata("t")
+        assert metadata["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}]
+        (got,) = infer(client, "t", {"x": x}, [metadata["outputs"][0]["name"]], True)
+    np.testing.assert_allclose(got, expected(x), atol=1e-5)
 
 
 def test_the_manuals_curl_command_works_on_the_demo():
