@@ -1,6 +1,4 @@
-"""The calls that benchmarks/dispatch.py times. They run on pyinterp in a subinterpreter, where NumPy
-cannot be imported, and on PyTorch in the main one.
-"""
+"""The calls that dispatch.py times. Subinterpreters import this, so it must not import NumPy."""
 
 import importlib
 import time
@@ -17,14 +15,17 @@ def _prepared(torch: Any, case: str) -> Iterator[Any]:
     if case == "add":
         yield add
     elif case == "python kernel":
-        with torch.library._scoped_library("bench", "DEF") if torch.__name__ == "torch" else torch.library.Library("bench", "DEF") as library:
+        scoped = getattr(torch.library, "_scoped_library", torch.library.Library)
+        with scoped("bench", "DEF") as library:
             library.define("first(Tensor a, Tensor b) -> Tensor")
             library.impl("first", lambda a, b: a, "CPU")
             yield torch.ops.bench.first.default
     elif case == "override" and torch.__name__ == "torch":
         base = torch.library.get_kernel(add, "CPU")
         with torch.library._scoped_library("aten", "IMPL") as library:
-            library.impl(add, lambda keys, a, b: base.call_boxed(keys, a, b), "CPU", with_keyset=True)
+            library.impl(
+                add, lambda keys, a, b: base.call_boxed(keys, a, b), "CPU", with_keyset=True
+            )
             yield add
     elif case == "override":
         with torch.override(add, lambda base, a, b: base(a, b)):
@@ -33,14 +34,18 @@ def _prepared(torch: Any, case: str) -> Iterator[Any]:
         home = torch.utils._python_dispatch if torch.__name__ == "torch" else torch
 
         class PassThrough(home.TorchDispatchMode):  # type: ignore[misc, name-defined]
-            def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            def __torch_dispatch__(
+                self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
                 return func(*args, **(kwargs or {}))
 
         with PassThrough():
             yield add
     else:
         schema = "(Tensor a, Tensor b) -> ()"
-        yield torch.library.custom_op("bench_custom::nothing", lambda a, b: None, mutates_args=(), schema=schema)
+        yield torch.library.custom_op(
+            "bench_custom::nothing", lambda a, b: None, mutates_args=(), schema=schema
+        )
 
 
 def sample(package: str, case: str, calls: int) -> float:

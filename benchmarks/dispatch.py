@@ -31,13 +31,23 @@ def numpy_add() -> Timer:
 def single_calls(tenant: pyinterp.Interpreter) -> Iterator[Result]:
     warnings.filterwarnings("ignore", "Warning only once")  # PyTorch's, on overriding add.
     for case, (title, target) in CASES.items():
-        timers = {"numpy": numpy_add(), "ours": partial(tenant.call, _calls.sample, "pyinterp", case, 50_000)}
+        timers = {
+            "numpy": numpy_add(),
+            "ours": partial(tenant.call, _calls.sample, "pyinterp", case, 50_000),
+        }
         if installed("torch"):
             timers["torch"] = partial(_calls.sample, "torch", case, 3_000)
         best = best_of(timers)
         pytorch = best["torch"] / best["numpy"] if "torch" in best else None
         note = f"{best['ours'] * 1e9:.0f} ns"
-        yield Result(title, best["ours"] / best["numpy"], "x np.add", at_most=target, pytorch=pytorch, note=note)
+        yield Result(
+            title,
+            best["ours"] / best["numpy"],
+            "x np.add",
+            at_most=target,
+            pytorch=pytorch,
+            note=note,
+        )
 
 
 def beside_overrides(tenant: pyinterp.Interpreter) -> Result:
@@ -54,7 +64,12 @@ def beside_overrides(tenant: pyinterp.Interpreter) -> Result:
             return seconds
 
         best = best_of({"alone": alone, "crowded": crowded}, rounds=30)
-    return Result("add, while 32 other interpreters override it", best["crowded"] / best["alone"], "x alone", at_most=1.1)
+    return Result(
+        "add, while 32 other interpreters override it",
+        best["crowded"] / best["alone"],
+        "x alone",
+        at_most=1.1,
+    )
 
 
 def scaling() -> Result:
@@ -69,19 +84,34 @@ def scaling() -> Result:
         ProcessPoolExecutor(2, spawn, _calls.override_add) as processes,
     ):
         shared = pyinterp.ones(1).freeze()
-        best = best_of({"ours": partial(cost, interpreters, shared), "peer": partial(cost, processes, None)})
-    return Result("Two interpreters calling overrides on one tensor", best["peer"] / best["ours"], "x two processes", at_least=0.9)
+        best = best_of(
+            {"ours": partial(cost, interpreters, shared), "peer": partial(cost, processes, None)}
+        )
+    return Result(
+        "Two interpreters calling overrides on one tensor",
+        best["peer"] / best["ours"],
+        "x two processes",
+        at_least=0.9,
+    )
 
 
 def crossing(tenant: pyinterp.Interpreter) -> Result:
     def measure() -> dict[str, float]:
-        ours = timer("call(nothing, x)", call=tenant.call, nothing=_calls.nothing, x=pyinterp.ones(1))
+        ours = timer(
+            "call(nothing, x)", call=tenant.call, nothing=_calls.nothing, x=pyinterp.ones(1)
+        )
         return best_of({"ours": ours, "numpy": numpy_add()})
 
     with ThreadPoolExecutor(1) as worker:
         best = worker.submit(measure).result()
     note = f"{best['ours'] * 1e9:.0f} ns"
-    return Result("Interpreter.call of a no-op, from a worker thread", best["ours"] / best["numpy"], "x np.add", at_most=5, note=note)
+    return Result(
+        "Interpreter.call of a no-op, from a worker thread",
+        best["ours"] / best["numpy"],
+        "x np.add",
+        at_most=5,
+        note=note,
+    )
 
 
 def run() -> Iterator[Result]:

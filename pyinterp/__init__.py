@@ -6,7 +6,7 @@ Every interpreter imports this package, so whatever a call does not need loads o
 import os as _os
 import sys as _sys
 
-# In a checkout, the compiled modules are in another folder of sys.path: a build tree, or an install.
+# In a checkout, the compiled modules are elsewhere on sys.path: in a build tree, or an install.
 if not _os.path.isdir(_os.path.join(__path__[0], "lib")):
     __path__ += [
         _os.path.join(entry, "pyinterp")

@@ -5,7 +5,7 @@ from ._ops import find_overload
 
 
 class TableEntry:
-    """`source` is the key that the kernel was registered on, or "fallback"; `site` is "file:line"."""
+    """`source` is the key that it was registered on, or "fallback"; `site` is "file:line"."""
 
     __slots__ = ("fallthrough", "site", "source")
 
@@ -13,7 +13,7 @@ class TableEntry:
         self.source, self.site, self.fallthrough = source, site, fallthrough
 
     def __repr__(self) -> str:
-        return f"TableEntry(source={self.source!r}, site={self.site!r}, fallthrough={self.fallthrough})"
+        return f"TableEntry({self.source!r}, {self.site!r}, fallthrough={self.fallthrough})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TableEntry) and repr(self) == repr(other)
@@ -23,5 +23,5 @@ class TableEntry:
 
 
 def dispatch_table(op: object) -> dict[str, TableEntry]:
-    """This interpreter's table for an operator, highest key first. A key with nothing is left out."""
+    """This interpreter's table for an operator, highest key first, without empty keys."""
     return {key: TableEntry(*entry) for key, *entry in _C.dispatch_table(find_overload(op))}

@@ -39,7 +39,7 @@ def _with_keyset(function: Function) -> Function:
 
 
 class Registration:
-    """`op` is the operator's name, or "*" for a fallback; `key` a key's name; `site` "file:line"."""
+    """`op` is an operator's name, or "*" for a fallback, and `site` is "file:line"."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Registration:
         return self._handle.calls
 
     def remove(self) -> None:
-        """Undo the registration. Calls that are in the kernel finish. Removing again does nothing."""
+        """Undo it. Calls that are in the kernel finish, and removing again does nothing."""
         self._remove("")
 
     def _remove(self, reason: str) -> None:
@@ -82,7 +82,7 @@ class Registration:
         self.remove()
 
     def __repr__(self) -> str:
-        return f"Registration(op={self.op!r}, key={self.key!r}, site={self.site!r}, calls={self.calls})"
+        return f"<{self.op} on {self.key} at {self.site}, {self.calls} calls>"
 
     def __reduce__(self) -> Any:
         # A registration stays home, so another interpreter gets a record of it.

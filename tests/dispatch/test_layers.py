@@ -40,7 +40,8 @@ def test_trace_shows_backend_select_and_tags_the_interpreter(script):
         import pyinterp
         with pyinterp.Interpreter("blue") as blue, pyinterp.library.Library("aten", "IMPL") as lib:
             lib.impl("empty_strided", print, "ADInplaceOrView")
-            blue.call(pyinterp.ops.prims.arange, 0, 4, 1, dtype=pyinterp.int64, device="meta", requires_grad=False)
+            options = dict(dtype=pyinterp.int64, device="meta", requires_grad=False)
+            blue.call(pyinterp.ops.prims.arange, 0, 4, 1, **options)
     """
     result = script(source, os.environ | {"PYINTERP_SHOW_DISPATCH_TRACE": "1"})
     assert result.stderr.splitlines() == [

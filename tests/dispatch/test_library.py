@@ -37,7 +37,8 @@ def test_impl_may_come_before_define(demo, x):
 
 def test_arguments_reach_a_kernel_as_python_values(demo, x):
     demo.define(
-        "f(Tensor[] xs, Tensor? y, int[2] n, float r, str s, ScalarType d, Device e, bool[] b, Scalar c) -> ()"
+        "f(Tensor[] xs, Tensor? y, int[2] n, float r, str s, ScalarType d, Device e, "
+        "bool[] b, Scalar c) -> ()"
     )
     seen = []
     demo.impl("f", lambda *args: seen.extend(args), "CPU")

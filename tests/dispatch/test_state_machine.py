@@ -1,4 +1,4 @@
-"""Random registrations in several interpreters, each checked against a model of it running alone."""
+"""Random registrations in several interpreters, each checked against a model of it alone."""
 
 import itertools
 from pathlib import Path
