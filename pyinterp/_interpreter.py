@@ -4,9 +4,11 @@ import os
 import sys
 import textwrap
 import threading
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Self
 
@@ -68,6 +70,7 @@ class Interpreter:
         self._main_thread = threading.main_thread().ident
         self._stand_ins: list[StandIn] = []
         self._queue = WorkQueue()
+        self._set_aside = False
         self._worker_started = threading.Lock()
         self._native = _host.Interpreter(name)
         self._caller = Caller(self._native)
@@ -88,8 +91,11 @@ class Interpreter:
             target = _address(target)
         if threading.get_ident() != self._main_thread or not self._native.is_open:
             return _C.call_in(self._capsule, target, args, kwargs)
-        # A signal handler may call while another call waits, and then gets a thread of its own.
-        stand_in = self._stand_ins.pop() if self._stand_ins else StandIn(f"pyinterp-{self.name}")
+        try:
+            stand_in = self._stand_ins.pop()
+        except IndexError:
+            # A signal handler may call while another call waits, and gets a thread of its own.
+            stand_in = StandIn(f"pyinterp-{self.name}")
         result, error = stand_in.run(
             self._native.interrupt, _C.call_in, self._capsule, target, args, kwargs
         )
@@ -147,15 +153,7 @@ class Interpreter:
         One that has not stopped after `timeout` seconds is set aside with a RuntimeWarning, and is
         destroyed if it ever does stop. Closing again is harmless.
         """
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
-        self._begin_close()
-        if not self._native.close(float("inf") if timeout is None else timeout):
-            self._queue.fail_running(self._closed_error)
-            message = (
-                f'interpreter "{self.name}" did not stop within {timeout:g} s, and was set aside'
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        close_together([self], timeout, self._queue, self._closed_error)
 
     def _begin_close(self) -> None:
         self._native.begin_close()
@@ -163,8 +161,10 @@ class Interpreter:
         self._stop_stand_ins()
 
     def _stop_stand_ins(self) -> None:
-        for stand_in in list(self._stand_ins):
-            stand_in.stop()
+        # Taken off the list first, or the main thread could give a call to one that has stopped.
+        with suppress(IndexError):
+            while True:
+                self._stand_ins.pop().stop()
 
     def _closed_error(self) -> Exception:
         return _C.InterpreterError(f'interpreter "{self.name}" is closed')
@@ -173,7 +173,8 @@ class Interpreter:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        self.close(CLOSE_TIMEOUT_AFTER_CTRL_C if kind is KeyboardInterrupt else CLOSE_TIMEOUT)
+        if not self._set_aside:
+            self.close(CLOSE_TIMEOUT_AFTER_CTRL_C if kind is KeyboardInterrupt else CLOSE_TIMEOUT)
 
     def __del__(self) -> None:
         if "_capsule" in self.__dict__ and self._native.is_open:
@@ -186,3 +187,36 @@ class Interpreter:
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self} belongs to the main interpreter, and cannot be pickled or sent")
+
+
+def close_together(
+    interpreters: Sequence[Interpreter],
+    timeout: float | None,
+    queue: WorkQueue,
+    error: Callable[[], Exception],
+) -> None:
+    """Close interpreters within one time-out, and settle the futures of the queue that they serve."""
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    for each in interpreters:
+        each._native.check_outside()
+    queue.fail_waiting(error)
+    for each in interpreters:
+        each._begin_close()
+    stuck = [each for each in interpreters if not _wait_until_closed(each, deadline)]
+    if stuck:
+        queue.fail_running(error)
+    for each in stuck:
+        if not each._set_aside:
+            each._set_aside = True
+            message = f'interpreter "{each.name}" did not stop within {timeout:g} s'
+            warnings.warn(f"{message}, and was set aside", RuntimeWarning, stacklevel=3)
+
+
+def _wait_until_closed(interpreter: Interpreter, deadline: float) -> bool:
+    # In short steps, since Ctrl-C is heard only between them.
+    while not interpreter._native.close(min(deadline - time.monotonic(), 0.1)):
+        if time.monotonic() >= deadline:
+            return False
+    return True

@@ -1,20 +1,23 @@
 """An Executor over interpreters."""
 
 import threading
-import time
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import Executor, Future
 from typing import Any
 
 from . import _C
-from ._interpreter import CLOSE_TIMEOUT, CLOSE_TIMEOUT_AFTER_CTRL_C, Interpreter
+from ._interpreter import CLOSE_TIMEOUT, CLOSE_TIMEOUT_AFTER_CTRL_C, Interpreter, close_together
 from ._workers import WorkQueue
 
 
 def _work(queue: WorkQueue, interpreter: Interpreter) -> None:
     queue.serve(interpreter._caller)
     interpreter._begin_close()
+
+
+def _closed_error() -> Exception:
+    return _C.InterpreterError("the pool is closed")
 
 
 class InterpreterPool(Executor):
@@ -29,7 +32,6 @@ class InterpreterPool(Executor):
             raise ValueError(f"a pool has from 1 to {_C.interpreter_limit} interpreters, not {n!r}")
         self._queue = WorkQueue()
         self._interpreters: list[Interpreter] = []
-        self._threads: list[threading.Thread] = []
         weakref.finalize(self, self._queue.close, drop_waiting=False)
         initargs = tuple(initargs)
         try:
@@ -42,16 +44,15 @@ class InterpreterPool(Executor):
             raise
         for interpreter in self._interpreters:
             name = f"pyinterp-pool-{interpreter.name}"
-            self._threads.append(
-                threading.Thread(
-                    target=_work, args=[self._queue, interpreter], name=name, daemon=True
-                )
-            )
-            self._threads[-1].start()
+            threading.Thread(
+                target=_work, args=[self._queue, interpreter], name=name, daemon=True
+            ).start()
 
     def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Call `fn` in the first interpreter that is free."""
-        future = self._queue.put(fn, args, kwargs)
+        # In a forked child the queue is still open, but nothing serves it.
+        served = self._interpreters[0]._native.is_open
+        future = self._queue.put(fn, args, kwargs) if served else None
         if future is None:
             raise _C.InterpreterError("cannot submit to a pool after shutdown")
         return future
@@ -61,28 +62,13 @@ class InterpreterPool(Executor):
         for future in self._queue.close(drop_waiting=cancel_futures):
             future.cancel()
             future.set_running_or_notify_cancel()
-        if wait:
-            for thread in self._threads:
-                thread.join()
+        if wait and not any(each._set_aside for each in self._interpreters):
+            self._queue.wait_until_idle()
             self.close()
 
-    def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
+    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
         """Close now, as `Interpreter.close` does: running calls are interrupted, and the rest fail."""
-
-        def closed() -> Exception:
-            return _C.InterpreterError("the pool is closed")
-
-        self._queue.fail_waiting(closed)
-        for interpreter in self._interpreters:
-            interpreter._begin_close()
-        deadline = time.monotonic() + timeout
-        stopped = [
-            each._native.close(max(deadline - time.monotonic(), 0)) for each in self._interpreters
-        ]
-        if not all(stopped):
-            self._queue.fail_running(closed)
-            for interpreter in self._interpreters:
-                interpreter.close(0)
+        close_together(self._interpreters, timeout, self._queue, _closed_error)
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         if kind is KeyboardInterrupt:

@@ -4,6 +4,7 @@ They are daemons, because exit must reach the atexit function that interrupts th
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -30,17 +31,20 @@ class StandIn:
             del job  # An idle thread must not keep the last call's arguments alive.
 
     def run(
-        self, interrupt: Callable[[int | None], None], function: Callable[..., Any], *args: Any
+        self, interrupt: Callable[[int | None], bool], function: Callable[..., Any], *args: Any
     ) -> tuple[Any, BaseException | None]:
         """The function's result and exception. If a signal handler raises, the call is stopped."""
         outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        wanted = True
+        wanted, started, finished = True, False, False
 
         def job() -> None:
+            nonlocal started, finished
+            started = True
             try:
                 outcome.put((function(*args) if wanted else None, None))
             except BaseException as error:
                 outcome.put((None, error))
+            finished = True
 
         try:
             self._jobs.put(job)
@@ -50,7 +54,12 @@ class StandIn:
                     return outcome.get(timeout=0.2)
         except BaseException:
             wanted = False
-            interrupt(self.thread.ident)
+            # A call that is still converting its arguments cannot be interrupted until it is in.
+            deadline = time.monotonic() + 0.25
+            while started and not finished and not interrupt(self.thread.ident):
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.001)
             self.stop()
             raise
 
@@ -92,6 +101,7 @@ class WorkQueue:
                 return False
             future, target, args, kwargs = self._waiting.popleft()
             if not future.set_running_or_notify_cancel():
+                self._notify_if_idle()
                 return True
             self._running.add(future)
         try:
@@ -103,7 +113,17 @@ class WorkQueue:
                 future.set_result(result)
         with self._changed:
             self._running.discard(future)
+            self._notify_if_idle()
         return True
+
+    def _notify_if_idle(self) -> None:
+        if self._closed and not self._waiting and not self._running:
+            self._changed.notify_all()
+
+    def wait_until_idle(self) -> None:
+        """After `close`, wait until every call has ended or been given up on."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting and not self._running)
 
     def close(self, *, drop_waiting: bool) -> list[Future[Any]]:
         """Refuse new calls. Returns the futures of those dropped, which the caller must settle."""
@@ -125,6 +145,9 @@ class WorkQueue:
             running = list(self._running)
         for future in running:
             _fail(future, error())
+        with self._changed:
+            self._running.clear()
+            self._notify_if_idle()
 
 
 def _fail(future: Future[Any], error: BaseException) -> None:

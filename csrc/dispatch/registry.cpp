@@ -129,6 +129,8 @@ void close_context(Context& context) {
     registry.refresh(*entry, context);
   }
   for (const auto& registration : all) registration->context = nullptr;
+  // A retired table's handlers hold the interpreter, which holds the table.
+  registry.retire(context, nullptr);
   context.definitions_stamp = ++registry->clock;
 }
 

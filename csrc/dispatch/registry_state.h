@@ -33,10 +33,11 @@ class RegistryLock {
   void refresh(OperatorEntry& entry, Context& context);
   /// The same for every operator, after a change of fallbacks.
   void refresh_all(Context& context);
+  /// Queues `table`, unless it is null, and frees those of `context` that no call can be reading.
+  void retire(Context& context, const Table* table);
 
  private:
   void refresh_base(OperatorEntry& entry);
-  void retire(Context& context, const Table* table);
 
   RegistryState& state_;
   std::vector<std::unique_ptr<const Table>> freed_;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <thread>
 
 #include "pyinterp/caller.h"
@@ -29,8 +30,6 @@ PyRef make_parking_exception() {
   return PyRef::take(PyType_FromSpecWithBases(&spec, PyExc_BaseException));
 }
 
-PyRef imported_threading() { return PyRef::adopt(PyImport_GetModule(py_str("threading").get())); }
-
 // Nobody waits for these threads, so what goes wrong in Python is printed.
 template <class Body>
 void reporting_errors(Body body) {
@@ -44,14 +43,15 @@ void reporting_errors(Body body) {
 
 }  // namespace
 
-void Interpreter::interrupt(std::optional<unsigned long> thread_id) {
-  if (!is_open()) return;
+bool Interpreter::interrupt(std::optional<unsigned long> thread_id) {
+  if (!is_open()) return false;
   const std::lock_guard lock(mutex_);
   bool any = false;
   for (auto& [id, seat] : seats_) {
     if (seat.running && thread_id.value_or(id) == id) any = seat.stop = true;
   }
   if (any && is_open()) start_interrupter();
+  return any;
 }
 
 void Interpreter::start_interrupter() {
@@ -60,16 +60,27 @@ void Interpreter::start_interrupter() {
   interrupter_running_ = true;
 }
 
-// Raises `exception` in the threads that the interpreter's own code started.
-void Interpreter::stop_threads(PyObject* exception) {
-  const PyRef threading = imported_threading();
-  const PyRef threads = threading ? threading.attr("enumerate")() : PyRef::take(PyList_New(0));
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(threads.get()); ++i) {
-    const PyRef ident = PyRef::share(PyList_GET_ITEM(threads.get(), i)).attr("ident");
-    if (Py_IsNone(ident.get())) continue;
-    const unsigned long id = PyLong_AsUnsignedLong(ident.get());
-    const std::lock_guard lock(mutex_);
-    if (id != closer_ && !seats_.contains(id)) PyThreadState_SetAsyncExc(id, exception);
+// The threads that the interpreter's own code started, and callers that have ended and whose states
+// are still to be released. Needs no GIL and no mutex.
+std::vector<unsigned long> Interpreter::own_threads() {
+  const std::lock_guard lock(mutex_);
+  std::vector<unsigned long> ids = InterpreterList::threads_of(state_);
+  // A thread may have the id of one that has ended, so each seat accounts for one state only.
+  const auto account_for = [&](unsigned long id) {
+    if (const auto found = std::ranges::find(ids, id); found != ids.end()) ids.erase(found);
+  };
+  for (const auto& [id, seat] : seats_) account_for(id);
+  account_for(closer_);
+  return ids;
+}
+
+// Threads made with _thread alone cannot be joined, only watched, and CPython aborts on them.
+void Interpreter::wait_for_own_threads() {
+  for (auto pause = 1ms;; pause = std::min(2 * pause, kGrace)) {
+    drain_releases();
+    const ReleaseGil others;
+    if (own_threads().empty()) return;
+    std::this_thread::sleep_for(pause);
   }
 }
 
@@ -82,13 +93,19 @@ void Interpreter::run_interrupter() {
   for (int closing_rounds = 0; wanted();) {
     const Phase phase = phase_;
     lock.unlock();
+    // Not in the first round, so that idle executors can end in their usual way.
+    const bool stop_threads = phase == Phase::Abandoned || closing_rounds > 0;
+    const auto threads = stop_threads ? own_threads() : std::vector<unsigned long>();
     {
       const Entry inside(*this, Entry::ForRuntime{});
       reporting_errors([&] {
         const PyRef parking = phase == Phase::Abandoned ? make_parking_exception() : PyRef();
-        // Not in the first round, so that idle executors can end in their usual way.
-        if (parking || closing_rounds > 0) stop_threads(parking ? parking.get() : PyExc_SystemExit);
         const std::lock_guard seats(mutex_);
+        for (unsigned long id : threads) {
+          if (id != closer_)
+            PyThreadState_SetAsyncExc(id, parking ? parking.get() : PyExc_SystemExit);
+        }
+        if (parking && running_atexit_) PyThreadState_SetAsyncExc(closer_, parking.get());
         for (auto& [id, seat] : seats_) {
           // A thread that is still on its way in gets the exception in the next round.
           if (!seat.running || !seat.state || (!seat.stop && phase == Phase::Open)) continue;
@@ -109,16 +126,27 @@ void Interpreter::run_interrupter() {
 }
 
 void Interpreter::run_closer() {
-  PyThreadState* const closer = PyThreadState_New(state_);
   std::unique_lock lock(mutex_);
+  PyThreadState* const closer = PyThreadState_New(state_);
   closer_ = closer->thread_id;
   changed_.wait(lock, [&] { return entries_ == 0; });
   lock.unlock();
+  const auto set_running_atexit = [&](bool running) {
+    const std::lock_guard setting(mutex_);
+    running_atexit_ = running;
+  };
 
   PyEval_RestoreThread(closer);
   reporting_errors([] {
-    if (const PyRef threading = imported_threading()) threading.attr("_shutdown")();
+    const PyRef threading = PyRef::adopt(PyImport_GetModule(py_str("threading").get()));
+    if (threading) threading.attr("_shutdown")();
   });
+  wait_for_own_threads();
+  // Py_EndInterpreter would run these too, but then abort if one of them had started a thread.
+  set_running_atexit(true);
+  reporting_errors([] { import_module("atexit").attr("_run_exitfuncs")(); });
+  set_running_atexit(false);
+  wait_for_own_threads();
   PyEval_SaveThread();
 
   lock.lock();
@@ -130,17 +158,8 @@ void Interpreter::run_closer() {
 
   PyEval_RestoreThread(closer);
   for (const auto& [id, seat] : seats) delete_thread_state(seat.state);
-  drain_releases();
-  // Threads made with _thread alone cannot be joined, only watched, and CPython aborts on them.
-  const auto claim = [&] {
-    const std::lock_guard claiming(mutex_);
-    return destroying_ = phase_ != Phase::Abandoned;
-  };
-  while (PyInterpreterState_ThreadHead(state_) != closer || PyThreadState_Next(closer) ||
-         !claim()) {
-    const ReleaseGil others;
-    std::this_thread::sleep_for(phase_ == Phase::Abandoned ? 1h : 1ms);
-  }
+  wait_for_own_threads();  // The finalisers of thread-local values may have started more.
+  if (phase_ == Phase::Abandoned) return void(PyEval_SaveThread());
   Py_EndInterpreter(closer);
 
   lock.lock();
@@ -152,8 +171,6 @@ void Interpreter::begin_close() {
   PYINTERP_CHECK_AS(Interpreter, ours_, context_,
                     " was not made by pyinterp, which cannot close it");
   if (!is_open()) return;
-  PYINTERP_CHECK_AS(Interpreter, !Entry::is_inside(*this), "cannot close ", context_,
-                    " from a call that is running in it");
   const std::lock_guard lock(mutex_);
   if (!is_open()) return;
   // Both wait for the mutex, and the interpreter stays open if either cannot start.
@@ -162,8 +179,14 @@ void Interpreter::begin_close() {
   phase_ = Phase::Closing;
 }
 
+void Interpreter::check_outside() const {
+  PYINTERP_CHECK_AS(Interpreter, !Entry::is_inside(*this), "cannot close ", context_,
+                    " from a call that is running in it");
+}
+
 bool Interpreter::close(Seconds timeout) {
   if (phase_ == Phase::Abandoned) return true;
+  check_outside();
   begin_close();
   const ReleaseGil waiting;
   std::unique_lock lock(mutex_);
@@ -171,11 +194,14 @@ bool Interpreter::close(Seconds timeout) {
                            [&] { return phase_ == Phase::Closed; });
 }
 
+// Lets the process exit around an interpreter that would not close. False if it closed after all.
 bool Interpreter::abandon() {
   const ReleaseGil waiting;
   std::unique_lock lock(mutex_);
-  // One that is being destroyed is slow, not stuck, unless an atexit function of its own hangs.
-  if (destroying_) changed_.wait_for(lock, 10s, [&] { return phase_ == Phase::Closed; });
+  // One that has stopped and is cleaning up is slow, not stuck, unless a function of its own hangs.
+  if (running_atexit_ || threads_gone_) {
+    changed_.wait_for(lock, 5s, [&] { return phase_ == Phase::Closed; });
+  }
   if (phase_ != Phase::Closing) return false;
   phase_ = Phase::Abandoned;
   changed_.notify_all();
@@ -183,6 +209,24 @@ bool Interpreter::abandon() {
   changed_.wait_for(lock, 3 * kGrace, [&] { return !interrupter_running_; });
   InterpreterList::hide_from_cpython(state_);
   return true;
+}
+
+// CPython would destroy them under their running threads.
+void Interpreter::close_all() {
+  {
+    const ReleaseGil starting;
+    InterpreterList::instance().stop_creating();
+  }
+  const auto all = created();
+  for (const auto& interpreter : all) interpreter->begin_close();
+  const auto deadline = std::chrono::steady_clock::now() + 500ms + 20ms * std::ssize(all);
+  for (const auto& interpreter : all) {
+    if (!interpreter->close(deadline - std::chrono::steady_clock::now()) &&
+        interpreter->abandon()) {
+      std::fprintf(stderr, "pyinterp: interpreter \"%s\" would not stop, and was set aside\n",
+                   interpreter->context_.name.c_str());
+    }
+  }
 }
 
 }  // namespace pyinterp

@@ -13,11 +13,11 @@ struct VisitedInterpreters : std::vector<std::weak_ptr<Interpreter>> {
       const auto interpreter = visited.lock();
       if (!interpreter || interpreter->phase_ == Interpreter::Phase::Abandoned) continue;
       // One step, so that a close finds the state either in its seat or in the queue.
-      const std::lock_guard lock(interpreter->mutex_);
-      const auto seat = interpreter->seats_.extract(PyThread_get_thread_ident());
-      if (!seat || !seat.mapped().state || !interpreter->takes_releases_) continue;
-      interpreter->releases_.push_back({Interpreter::delete_thread_state, seat.mapped().state});
-      interpreter->has_releases_ = true;
+      std::unique_lock lock(interpreter->mutex_);
+      const auto seat = interpreter->seats_.find(PyThread_get_thread_ident());
+      if (seat == interpreter->seats_.end() || !interpreter->takes_releases_) continue;
+      PyThreadState* state = interpreter->seats_.extract(seat).mapped().state;
+      interpreter->queue_release({Interpreter::delete_thread_state, state}, std::move(lock));
     }
   }
 };
@@ -39,9 +39,16 @@ PyThreadState* find_suspended(const PyInterpreterState* interpreter) {
 void forget(PyThreadState* state) {
   PyThreadState* decoy = PyThreadState_New(state->interp);
   if (!decoy) return;
+#ifdef Py_GIL_DISABLED
+  // Here even an unused state is on lists that only clearing it leaves, and attaching is no wait.
+  PyEval_RestoreThread(decoy);
+  PyThreadState_Clear(decoy);
+  PyThreadState_DeleteCurrent();
+#else
   state->_status.bound_gilstate = 0;
   decoy->_status.bound_gilstate = 1;
   PyThreadState_Delete(decoy);
+#endif
 }
 
 }  // namespace

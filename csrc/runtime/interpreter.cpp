@@ -94,16 +94,8 @@ std::vector<std::shared_ptr<Interpreter>> Interpreter::created() {
 }
 
 std::shared_ptr<Interpreter> Interpreter::create(std::optional<std::string> name) {
-  static std::atomic<int> starting{0};
-  struct Reservation {
-    int others = starting++;
-    ~Reservation() { --starting; }
-  } reservation;
-  PYINTERP_CHECK_AS(Interpreter, std::ssize(created()) + reservation.others < kLimit,
-                    "a process is limited to ", kLimit, " interpreters; close one first");
-
+  const InterpreterList::Reservation place;
   const Entry in_main(main());
-  PYINTERP_CHECK_AS(Interpreter, main().is_open(), "cannot create an interpreter during exit");
   const std::vector<std::string> path = read_sys_path();
   const std::shared_ptr<Interpreter> interpreter = start(name);
   try {
@@ -124,14 +116,16 @@ std::shared_ptr<Interpreter> Interpreter::create(std::optional<std::string> name
 void Interpreter::release(void (*function)(void*), void* data) noexcept {
   if (is_attached()) return function(data);
   if (phase_ == Phase::Abandoned) return;
-  {
-    const std::lock_guard lock(mutex_);
-    if (!takes_releases_) return;
-    releases_.push_back({function, data});
-    if (has_releases_.exchange(true)) return;
-  }
+  std::unique_lock lock(mutex_);
+  if (takes_releases_) queue_release({function, data}, std::move(lock));
+}
+
+void Interpreter::queue_release(Release release, std::unique_lock<std::mutex> lock) {
+  releases_.push_back(release);
+  const bool first = !has_releases_.exchange(true);
+  lock.unlock();  // Adding a pending call may wait for a GIL.
   // The main interpreter may never call pyinterp again, and its objects can be large arrays.
-  if (this == &main()) {
+  if (first && id_ == 0) {
     Py_AddPendingCall([](void*) { return main().run_releases(), 0; }, nullptr);
   }
 }
@@ -152,6 +146,7 @@ void Interpreter::delete_thread_state(void* state) {
 }
 
 void Interpreter::at_exit() {
+  if (id_ == 0) close_all();
   {
     const std::lock_guard lock(mutex_);
     if (phase_ == Phase::Open) phase_ = Phase::Closing;

@@ -67,15 +67,16 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   }
 
   /// Raises KeyboardInterrupt in the calls that are running now, or in one thread's. Never blocks.
-  void interrupt(std::optional<unsigned long> thread_id = std::nullopt);
+  /// False if there was no such call.
+  bool interrupt(std::optional<unsigned long> thread_id = std::nullopt);
   /// Refuses new entries, and starts to interrupt, drain and destroy the interpreter.
   void begin_close();
   /// Begins to close, and waits. After false it is set aside, and is destroyed if it ever stops.
   bool close(Seconds timeout);
-  /// Lets the process exit around an interpreter that would not close. False if it closed after
-  /// all.
-  bool abandon();
-  /// The interpreter's atexit hook: drops its registrations. Needs the GIL.
+  /// Throws if this thread is inside the interpreter, where `close` would wait for itself.
+  void check_outside() const;
+  /// The interpreter's atexit hook: drops its registrations. The main one's first closes all that
+  /// `create` made. Needs the GIL.
   void at_exit();
 
  private:
@@ -95,11 +96,15 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
     void* data;
   };
 
+  void queue_release(Release release, std::unique_lock<std::mutex> lock);
   void drain_releases();
   void start_interrupter();
   void run_interrupter();
-  void stop_threads(PyObject* exception);
+  std::vector<unsigned long> own_threads();
+  void wait_for_own_threads();
   void run_closer();
+  static void close_all();
+  bool abandon();
   static void delete_thread_state(void* state);
 
   PyInterpreterState* const state_;
@@ -119,7 +124,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   bool takes_releases_ = true;
   bool interrupter_running_ = false;
   bool threads_gone_ = false;
-  bool destroying_ = false;
+  bool running_atexit_ = false;
   bool parked_ = false;
   unsigned long closer_ = 0;
 };

@@ -10,6 +10,15 @@ class InterpreterList {
   /// Never destroyed.
   static InterpreterList& instance();
 
+  /// Holds a place under the limit while an interpreter starts. Throws if there is none.
+  struct Reservation {
+    Reservation();
+    Reservation(const Reservation&) = delete;
+    ~Reservation();
+  };
+  /// Refuses new interpreters for good, and waits for those that are starting. Needs no GIL.
+  void stop_creating();
+
   std::shared_ptr<Interpreter> find(int64_t id);
   /// Returns the record that was there already, if another thread came first.
   std::shared_ptr<Interpreter> add(std::shared_ptr<Interpreter> interpreter);
@@ -17,16 +26,24 @@ class InterpreterList {
   void remove(Interpreter& interpreter);
   std::vector<std::shared_ptr<Interpreter>> created();
 
+  // These two take CPython's lock on its lists. Call them with no GIL, or they can deadlock.
+
+  /// The ids of the threads that have a state in an interpreter.
+  static std::vector<unsigned long> threads_of(PyInterpreterState* state);
   /// Hides an interpreter from CPython, which would otherwise destroy it under its threads when the
-  /// process exits, or in a forked child.
+  /// process exits.
   static void hide_from_cpython(PyInterpreterState* state);
 
  private:
   InterpreterList();
-  void after_fork_in_child();
+  void lock_for_fork();
+  void unlock_after_fork();
+  void forget_other_threads();
 
   std::mutex mutex_;
   std::unordered_map<int64_t, std::shared_ptr<Interpreter>> by_id_;
+  int starting_ = 0;
+  bool exiting_ = false;
 };
 
 /// Connects the dispatcher to CPython.

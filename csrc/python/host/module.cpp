@@ -29,10 +29,11 @@ PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
           "capsule",
           [](Interpreter& self) { return py::capsule(&self, python::kInterpreterCapsule); })
       .def("interrupt", &Interpreter::interrupt, py::arg("thread_id") = py::none())
+      .def("check_outside", &Interpreter::check_outside)
       .def("begin_close", &Interpreter::begin_close)
-      .def("close", [](Interpreter& self,
-                       double seconds) { return self.close(Interpreter::Seconds(seconds)); })
-      .def("abandon", &Interpreter::abandon);
+      .def("close", [](Interpreter& self, double seconds) {
+        return self.close(Interpreter::Seconds(seconds));
+      });
   module.def("created", &Interpreter::created);
 
   module.def("load_library", [](const std::string& path) {
