@@ -1,0 +1,62 @@
+"""The options that pytest, the child processes and the C++ host share."""
+
+import argparse
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Self
+
+REPORT_PREFIX = "@stress "
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        value = float(text)  # So that 1e8 is allowed.
+        if not (value.is_integer() and value >= least):
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least}, not {text}")
+        return int(value)
+
+    return number
+
+
+def _file(text: str) -> str:
+    if not os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"there is no file {text}")
+    return os.path.abspath(text)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    interpreters: int
+    threads: int
+    duration: int
+    seed: int
+    calls: int
+    cycles: int
+    tenant: list[str]
+
+    @classmethod
+    def parsed(cls, options: argparse.Namespace) -> Self:
+        return cls(*(getattr(options, field.name) for field in dataclasses.fields(cls)))
+
+    def arguments(self) -> list[str]:
+        numbers = dataclasses.asdict(self)
+        files = [f"--tenant={file}" for file in numbers.pop("tenant")]
+        return [f"--{name}={value}" for name, value in numbers.items()] + files
+
+
+def add_options(add: Callable[..., object]) -> None:
+    """`add` is argparse's add_argument or pytest's addoption."""
+    for name, least, default, text in [
+        ("interpreters", 2, 4, "interpreters alive at once"),
+        ("threads", 1, 4, "threads in each role"),
+        ("duration", 0, 5, "the least seconds that each scenario runs"),
+        ("seed", 0, int.from_bytes(os.urandom(3)), "fixes each worker's choices"),
+        ("calls", 0, 0, "go on until this many results are checked"),
+        ("cycles", 0, 0, "go on until this many interpreters are created and closed"),
+    ]:
+        shown = "random" if name == "seed" else default
+        help = f"{text} (default: {shown})"
+        add(f"--{name}", type=_at_least(least), default=default, metavar="N", help=help)
+    help = "a file of your own overrides for the tenant scenario; may be repeated"
+    add("--tenant", type=_file, action="append", default=[], metavar="FILE", help=help)

@@ -1,0 +1,96 @@
+"""Runs a child process, and turns a crash or a hang into an outcome with native stacks."""
+
+import json
+import os
+import queue
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+from settings import REPORT_PREFIX
+
+# glibc then fills freed memory at once, so that a use after free shows without a sanitizer.
+POISON = {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
+
+
+@dataclass
+class Outcome:
+    command: str
+    status: int = 0
+    hung: bool = False
+    stderr: str = ""
+    stacks: str = ""
+    # The child's last report.
+    checked: int = 0
+    wrong: int = 0
+    examples: list[str] = field(default_factory=list)
+    cycles: int = 0
+    growth_mb: float = 0.0
+    finished: bool = False
+
+    @property
+    def crashed(self) -> bool:
+        return not self.hung and not (self.finished and self.status == bool(self.wrong))
+
+    def explain(self) -> str:
+        ending = signal.Signals(-self.status).name if self.status < 0 else f"status {self.status}"
+        headline = "hung" if self.hung else f"{self.wrong} wrong results, and ended with {ending}"
+        parts = [headline, *self.examples, self.stderr, self.stacks, f"Replay: {self.command}"]
+        return "\n".join(part for part in parts if part)
+
+
+def native_stacks(pid: int) -> str:
+    if not shutil.which("gdb"):
+        return "Install gdb to see the stack of every thread."
+    command = ["gdb", "-nx", "-batch", "-p", str(pid), "-ex", "thread apply all backtrace 30"]
+    lines = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    stacks = [line for line in lines.stdout.splitlines() if line.startswith(("#", "Thread"))]
+    return "\n".join(stacks) or f"gdb could not attach:\n{lines.stderr}"
+
+
+def _read_lines(stream: IO[str], lines: queue.SimpleQueue[str | None]) -> None:
+    with stream:
+        for line in stream:
+            if line.startswith(REPORT_PREFIX):
+                lines.put(line.removeprefix(REPORT_PREFIX))
+    lines.put(None)
+
+
+def supervise(
+    command: Sequence[str],
+    patience: float,
+    on_report: Callable[[subprocess.Popen[str]], object] = lambda child: None,
+) -> Outcome:
+    """The child has hung if it goes `patience` seconds without a report, or without ending."""
+    outcome = Outcome(shlex.join([*(f"{k}={v}" for k, v in POISON.items()), *command]))
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    with tempfile.TemporaryFile("w+", errors="replace") as stderr:
+        child = subprocess.Popen(
+            command,
+            env=os.environ | POISON,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            errors="replace",
+        )
+        try:
+            threading.Thread(target=_read_lines, args=[child.stdout, lines], daemon=True).start()
+            while (line := lines.get(timeout=patience)) is not None:
+                vars(outcome).update(json.loads(line))
+                on_report(child)
+            child.wait(patience)
+        except queue.Empty, subprocess.TimeoutExpired:
+            outcome.hung, outcome.stacks = True, native_stacks(child.pid)
+        finally:
+            child.kill()
+            outcome.status = child.wait()
+        stderr.seek(0)
+        outcome.stderr = stderr.read()
+    return outcome
