@@ -43,7 +43,7 @@ test: build $(VENV)/.has-test ## Run the tests
 	$(PY) -m pytest -n auto $(ARGS)
 
 # PyTorch and ONNX Runtime are measured too if PYTHON has them.
-bench: build $(VENV)/.has-minilm $(VENV)/.has-serve ## Measure speed and memory against the targets
+bench: build $(VENV)/.has-bench ## Measure speed and memory against the targets
 	PYTHONPATH="$$($(PY) $(SITE_PACKAGES)):$$('$(BASE_PYTHON)' $(SITE_PACKAGES))" \
 	  $(PY) -m benchmarks $(ARGS)
 
