@@ -43,7 +43,7 @@ def _source(code: object) -> str:
 
 
 class Caller:
-    """The way into an interpreter. Worker threads hold this, so that they keep no Interpreter alive."""
+    """The way into an interpreter. Worker threads hold this, and so keep no Interpreter alive."""
 
     def __init__(self, native: _host.Interpreter) -> None:
         self.native, self.capsule = native, native.capsule
@@ -63,7 +63,7 @@ class Interpreter:
     def __init__(self, name: str | None = None) -> None:
         if not _C.is_main:
             raise _C.InterpreterError(
-                f'only the main interpreter can create others, and this is "{_C.interpreter_name()}"'
+                f'only the main interpreter can create others; this is "{_C.interpreter_name()}"'
             )
         if not isinstance(name, str | None):
             raise TypeError(f"an interpreter's name is a str, not {type(name).__name__}")
@@ -195,7 +195,7 @@ def close_together(
     queue: WorkQueue,
     error: Callable[[], Exception],
 ) -> None:
-    """Close interpreters within one time-out, and settle the futures of the queue that they serve."""
+    """Close interpreters within one time-out, and settle the futures of the queue they serve."""
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)

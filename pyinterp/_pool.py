@@ -67,7 +67,7 @@ class InterpreterPool(Executor):
             self.close()
 
     def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
-        """Close now, as `Interpreter.close` does: running calls are interrupted, and the rest fail."""
+        """Like `Interpreter.close`: running calls are interrupted, and the rest fail."""
         close_together(self._interpreters, timeout, self._queue, _closed_error)
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:

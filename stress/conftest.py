@@ -1,6 +1,7 @@
 """The suite's options, and the table that it ends with."""
 
 import pytest
+
 from settings import Settings, add_options
 from watchdog import supervise
 

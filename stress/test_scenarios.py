@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from run import SCENARIOS
 
 RUN = str(Path(__file__).with_name("run.py"))

@@ -12,11 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from settings import REPORT_PREFIX, Settings
-
 import pyinterp
 from pyinterp import _C
 from scenarios.signing import BASE, Checker, neg, probe, sign_probe, signature, signed
+from settings import REPORT_PREFIX, Settings
 
 type Step = Callable[[random.Random, Checker], object]
 

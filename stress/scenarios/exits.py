@@ -2,20 +2,23 @@
 
 import itertools
 import random
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from watchdog import supervise
-
 from scenarios.driver import Run, Step
 from scenarios.signing import Checker
+from watchdog import supervise
 
-PROGRAM = str(Path(__file__).with_name("exiting.py"))
+PROGRAM = str(Path(__file__).parents[1] / "exiting.py")
 STATES = ["idle", "busy", "threads", "hosted", "pool", "churning", "asleep", "stubborn", "stdlib"]
 STUCK = {"asleep", "stubborn"}
 STATUSES = {"return": 0, "exit": 3, "ctrl-c": -signal.SIGINT}
+# On a loaded machine even a tenant that is stopping may miss the exit's deadline. The second is
+# CPython's warning about its own interpreters.
+EXPECTED = re.compile("was set aside|remaining subinterpreters")
 # Below the suite's own default, so that the stacks shown are those of the process that hung.
 PATIENCE = 90
 
@@ -28,12 +31,12 @@ def end_a_process(state: str, ending: str, interpreters: int, check: Checker) ->
     command = [sys.executable, PROGRAM, state, ending, str(interpreters)]
     outcome = supervise(command, PATIENCE, press_ctrl_c)
     check.add((outcome.checked, outcome.wrong, outcome.examples))
-    # On a loaded machine even a tenant that is stopping may miss the exit's deadline.
-    noise = [line for line in outcome.stderr.splitlines() if not line.endswith("was set aside")]
+    noise = [line for line in outcome.stderr.splitlines() if not EXPECTED.search(line)]
     right = (
         not outcome.hung
         and outcome.status == STATUSES[ending]
-        and noise[-1:] == (["KeyboardInterrupt"] if ending == "ctrl-c" else [])
+        and (ending == "ctrl-c" or not noise)
+        and (ending != "ctrl-c" or noise[-1:] == ["KeyboardInterrupt"])
         and (state not in STUCK or "was set aside" in outcome.stderr)
     )
     check.add((1, 0, []) if right else (1, 1, [outcome.explain()]))

@@ -121,6 +121,16 @@ def visit(owner: int, seed: int, role: int) -> Tally:
     return check.tally()
 
 
+def race(owner: int, seed: int) -> Tally:
+    """Both sides at once, for the C++ host, whose sessions let one thread in at a time."""
+    flipper = threading.Thread(target=flip, args=[owner])
+    flipper.start()
+    try:
+        return visit(owner, seed, seed % 2)
+    finally:
+        flipper.join()
+
+
 def start(run: Run, interpreters: int) -> None:
     def caller(tenant: Tenant, role: int) -> Step:
         enter = tenant.interpreter.call

@@ -7,14 +7,10 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
-
-sys.path[0] = str(Path(__file__).parents[1])
-
-from settings import REPORT_PREFIX
 
 import pyinterp
 from scenarios.signing import Checker, probe, sign_probe, signature
+from settings import REPORT_PREFIX
 
 PRELUDE = """
 import _thread, threading, time, pyinterp
