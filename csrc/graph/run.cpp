@@ -53,6 +53,7 @@ class Run {
       if (!result.defined()) continue;
       frame_[shortcut.slot] = std::move(result);
       channels_last_ |= shortcut.channels_last;
+      fused_node_count() += static_cast<int64_t>(shortcut.end - first);
       return shortcut.end;
     }
     return first;

@@ -78,6 +78,11 @@ void add_reach(std::string_view name, std::vector<const Op*>& operators) {
   }
 }
 
+int64_t& fused_node_count() {
+  thread_local int64_t count = 0;
+  return count;
+}
+
 void plan_shortcuts(Graph& graph) {
   const Uses uses(graph);
   const std::optional<std::vector<const Op*>> whole_graph = channels_last_conditions(graph);

@@ -23,6 +23,9 @@ struct Shortcut {
   std::function<Tensor(const Frame&)> run;
 };
 
+/// How many nodes shortcuts have replaced on this thread. Nothing else shows that one was taken.
+int64_t& fused_node_count();
+
 /// Fills in each node's shortcuts.
 void plan_shortcuts(Graph& graph);
 

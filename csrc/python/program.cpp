@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/shortcut.h"
 #include "python/constants.h"
 #include "python/convert.h"
 #include "python/crossing.h"
@@ -98,6 +99,8 @@ PyRef read_frozen(PyObject*, PyArgs args) {
   });
 }
 
+PyRef fused_nodes(PyObject*, PyArgs) { return py_int(graph::fused_node_count()); }
+
 // Several Python objects may stand for one tensor.
 PyRef tensor_identity(PyObject*, PyArgs args) {
   PYINTERP_CHECK_AS(Type, is_tensor(State::current(), args[0]), "expected a tensor");
@@ -107,13 +110,11 @@ PyRef tensor_identity(PyObject*, PyArgs args) {
 }  // namespace
 
 void add_programs(State&, PyObject* module) {
-  static PyMethodDef functions[] = {def<build_program, 1>("build_program"),
-                                    def<call_program, 3>("call_program"),
-                                    def<describe_program, 2>("describe_program"),
-                                    def<missing_operators, 1>("missing_operators"),
-                                    def<read_frozen, 3>("read_frozen"),
-                                    def<tensor_identity, 1>("tensor_identity"),
-                                    {}};
+  static PyMethodDef functions[] = {
+      def<build_program, 1>("build_program"),       def<call_program, 3>("call_program"),
+      def<describe_program, 2>("describe_program"), def<missing_operators, 1>("missing_operators"),
+      def<fused_nodes, 0>("fused_nodes"),           def<read_frozen, 3>("read_frozen"),
+      def<tensor_identity, 1>("tensor_identity"),   {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

@@ -62,6 +62,9 @@ def _describe(archive: Archive) -> Description:
     positional, named = _unflatten(call["in_spec"], [value for _, value in given])
     names = call.get("forward_arg_names") or [f"arg{i}" for i in range(len(positional))]
     parameters = dict(zip(names[: len(positional)], positional, strict=True)) | named
+    for name in parameters:
+        if not name.isidentifier():
+            raise ValueError(f"{name!r:.200} is not the name of a parameter")
     paths = [path for path, _ in leaves(parameters)]
     inputs = [
         _port(input_name(path), name, value, graph)

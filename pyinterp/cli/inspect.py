@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
     if not missing:
         try:
             inner.run(program)
-        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        except (LookupError, MemoryError, RuntimeError, TypeError, ValueError) as error:
             failure = error
     _print_operators(program.operators, inner, missing)
     if failure:

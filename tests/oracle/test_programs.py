@@ -105,6 +105,25 @@ def test_a_model_matches_at_other_shapes_with_and_without_overrides(variable, na
         assert overriding.eval("sum(r.calls for r in pyinterp.registrations())") > 0
 
 
+# A little under what each reaches, since the views around the products vary with transformers.
+@pytest.mark.parametrize(
+    ("file", "at_least"),
+    [
+        ("minilm.pt2", 60),
+        ("minilm.core.pt2", 220),
+        ("distilgpt2.pt2", 105),
+        ("distilgpt2.core.pt2", 210),
+        ("resnet50.pt2", 170),
+        ("resnet50.core.pt2", 170),
+    ],
+)
+def test_the_patterns_match_what_export_really_writes(file, at_least):
+    folder = exported(NEW, MODELS_SCRIPT, *PRETRAINED)
+    program, before = pyinterp.load_program(folder / file), _C.fused_nodes()
+    program(**sample(folder / f"{file.partition('.')[0]}.0.npz")[0])
+    assert _C.fused_nodes() - before >= at_least
+
+
 def test_tied_embeddings_are_read_once():
     folder = exported(NEW, MODELS_SCRIPT, *PRETRAINED)
     weights = pyinterp.load_program(folder / "distilgpt2.pt2").weights

@@ -180,4 +180,5 @@ def close(actual, expected, tolerance=1e-5):
     """Within `tolerance` of the largest expected value."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+    largest = np.nanmax(np.abs(expected))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)

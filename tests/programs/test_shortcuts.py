@@ -69,10 +69,10 @@ def resnet(graph, core=False):
     return graph.call("relu", graph.call("add.Tensor" if core else "add_.Tensor", main, side))
 
 
-def attention(graph, safe=True, dim=-1, leak=False):
+def attention(graph, safe=True, dim=-1, leak=False, masked=-1e9):
     x = graph.input("x", 2, 3, 5, 4)
-    masked = np.triu(np.full((5, 5), -np.inf if safe else -1e9, np.float32))
-    mask = graph.weight("mask", masked if safe else np.triu(masked, 1))
+    # The first query may see no key at all.
+    mask = graph.weight("mask", np.triu(np.full((5, 5), -np.inf if safe else masked, np.float32)))
 
     def product(a, b, rows, inner, columns):
         flat = [
@@ -145,6 +145,7 @@ NEAR_MISSES = {
     **{f.__name__: f for f in (reused, broadcast_residual, scaled_residual, written_residual)},
     **{f.__name__: f for f in (regrouped_columns, written_through_a_view)},
     "another_power": lambda graph: gpt2(graph, cube=2.0),
+    "no_key_allowed": lambda graph: attention(graph, safe=False, masked=-np.inf),
     "another_softmax": lambda graph: attention(graph, safe=False, dim=-2),
     "attention_weights_reused": lambda graph: attention(graph, leak=True),
 }
@@ -184,6 +185,52 @@ def test_an_override_of_any_operator_inside_sees_every_call(tmp_path, name):
             np.testing.assert_array_equal(program(x), alone)
             tenant.exec("seen.remove()")
         np.testing.assert_array_equal(tenant.call(program, x), alone)
+
+
+def fused_nodes(tenant, program, x):
+    tenant.prepare_main(program=program, x=x)
+    tenant.exec("from pyinterp._C import fused_nodes")
+    before, _, after = tenant.eval("fused_nodes(), program(x), fused_nodes()")
+    return after - before
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "fused", "fused_with_override"),
+    [
+        ("encoder", "aten::gelu", 9, 8),
+        ("encoder", "aten::addmm", 9, 0),
+        ("decomposed", "aten::gelu", 7, 6),
+        ("gpt2", "aten::tanh", 10, 1),
+        ("resnet", "aten::relu", 9, 7),
+        ("core_resnet", "aten::add.Tensor", 9, 7),
+        ("attention", "aten::bmm", 27, 0),
+        ("eager_attention", "aten::_softmax", 21, 0),
+    ],
+)
+def test_only_the_overriding_tenant_leaves_the_fused_path(
+    tmp_path, name, op, fused, fused_with_override
+):
+    program, x = load(tmp_path, GRAPHS[name])
+    with pyinterp.Interpreter() as plain, pyinterp.Interpreter() as overriding:
+        overriding.exec(
+            f"import pyinterp; pyinterp.override({op!r})(lambda *a, **k: NotImplemented)"
+        )
+        assert fused_nodes(overriding, program, x) == fused_with_override
+        assert fused_nodes(plain, program, x) == fused
+
+
+def test_a_mode_sees_every_node(tmp_path):
+    program, x = load(tmp_path, gpt2)
+    seen = Counter()
+
+    class Counting(pyinterp.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen[op.name()] += 1
+            return op(*args, **(kwargs or {}))
+
+    with Counting():
+        program(x)
+    assert seen == program.operators
 
 
 def test_an_override_gets_the_strides_that_pytorch_would_give(tmp_path):
