@@ -1,6 +1,7 @@
 #include "runtime/entry.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "core/per_thread.h"
 
@@ -33,10 +34,8 @@ PyThreadState* find_suspended(const PyInterpreterState* interpreter) {
   return found == stack.rend() ? nullptr : *found;
 }
 
-// CPython remembers the last thread state that each thread used, and writes through that pointer
-// when the thread attaches another. A close deletes cached states from another thread, so a thread
-// that leaves for no interpreter must forget its own. Only deleting a remembered state does that.
-void forget(PyThreadState* state) {
+// Deleting a remembered state is the one way that CPython offers to forget it.
+void forget_with_decoy(PyThreadState* state) {
   PyThreadState* decoy = PyThreadState_New(state->interp);
   if (!decoy) return;
 #ifdef Py_GIL_DISABLED
@@ -49,6 +48,27 @@ void forget(PyThreadState* state) {
   decoy->_status.bound_gilstate = 1;
   PyThreadState_Delete(decoy);
 #endif
+}
+
+// CPython remembers the last thread state that each thread used, and writes through that pointer
+// when the thread attaches another. A close deletes cached states from another thread, so a thread
+// that leaves for no interpreter must forget its own.
+//
+// A decoy costs a system call and a lock that all interpreters share. 3.14 keeps the pointer under
+// a pthread key, so the first call looks for the key that the decoy clears, and later ones use it.
+void forget(PyThreadState* state) {
+  constexpr int kUnknown = -1, kNone = -2;
+  static std::atomic<int> known{kUnknown};
+  int key = known.load(std::memory_order_relaxed);
+  if (key >= 0) {
+    state->_status.bound_gilstate = 0;
+    pthread_setspecific(key, nullptr);
+    return;
+  }
+  if (key == kNone) return forget_with_decoy(state);
+  for (key = PTHREAD_KEYS_MAX - 1; key >= 0 && pthread_getspecific(key) != state;) --key;
+  forget_with_decoy(state);
+  known = key >= 0 && !pthread_getspecific(key) ? key : kNone;
 }
 
 }  // namespace
