@@ -34,7 +34,7 @@ template <class Fn>
 class VariantKernel final : public Kernel {
  public:
   VariantKernel(Fn fn, Kind kind) : fn_(fn), kind_(kind) {}
-  Value call(const Operator&, DispatchKeySet, Args args) const override {
+  Value call(const Operator& op, DispatchKeySet, Args args) const override {
     const Tensor* out = nullptr;
     if (kind_ == Kind::InPlace) {
       out = &args.front().to_tensor();
@@ -42,7 +42,12 @@ class VariantKernel final : public Kernel {
       out = &args.back().to_tensor();
       args = args.first(args.size() - 1);
     }
-    return fn_(out, args);
+    try {
+      return fn_(out, args);
+    } catch (Error& error) {
+      error.attribute_to(op.name());
+      throw;
+    }
   }
 
  private:
