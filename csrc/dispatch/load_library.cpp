@@ -14,6 +14,8 @@ struct Block {
   const char* ns;
   DispatchKey key;
   void (*body)(Library&);
+  /// In place of `body`: something that cannot be undone, and so waits until every body has run.
+  void (*last)() = nullptr;
 };
 
 // An exception must not unwind through dlopen, so blocks wait here until it has returned.
@@ -33,7 +35,12 @@ Loader& loader() {
 void apply(std::span<const Block> blocks) {
   std::vector<Library> libraries;
   libraries.reserve(blocks.size());
-  for (const Block& block : blocks) block.body(libraries.emplace_back(block.ns, block.key));
+  for (const Block& block : blocks) {
+    if (block.body) block.body(libraries.emplace_back(block.ns, block.key));
+  }
+  for (const Block& block : blocks) {
+    if (block.last) block.last();
+  }
 
   static std::mutex mutex;
   static auto& forever = *new std::vector<std::vector<Library>>;
@@ -51,6 +58,11 @@ std::string as_file(const std::string& path) {
 bool detail::register_static(const char* ns, DispatchKey key, void (*body)(Library&)) {
   const Block block{ns, key, body};
   deferred ? deferred->push_back(block) : apply({&block, 1});
+  return true;
+}
+
+extern "C" bool pyinterp_once_loaded(void (*step)()) {
+  deferred ? deferred->push_back({nullptr, {}, nullptr, step}) : step();
   return true;
 }
 

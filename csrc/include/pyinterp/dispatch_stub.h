@@ -67,6 +67,8 @@ class DispatchStub<Result(Params...)> {
   [[maybe_unused]] static const bool name##_registered = \
       name.set_cpu_dispatch_ptr(::pyinterp::CpuCapability::PYINTERP_ISA, function)
 
+/// Takes effect once its library has loaded, so a refused backend replaces no loop of another's.
 #define REGISTER_PRIVATEUSE1_DISPATCH(name, function)     \
+  extern "C" bool pyinterp_once_loaded(void (*)());       \
   [[maybe_unused]] static const bool name##_privateuse1 = \
-      ::pyinterp::name.set_privateuse1_dispatch_ptr(function)
+      pyinterp_once_loaded([] { ::pyinterp::name.set_privateuse1_dispatch_ptr(function); })
