@@ -36,7 +36,7 @@ install(DIRECTORY include DESTINATION pyinterp)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(pyinterp_runtime SHARED ${runtime_sources})
 target_include_directories(pyinterp_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
-target_link_libraries(pyinterp_runtime PUBLIC pyinterp_core Python::Module
+target_link_libraries(pyinterp_runtime PUBLIC pyinterp_core $<BUILD_LOCAL_INTERFACE:Python::Module>
                       PRIVATE Python::NumPy Threads::Threads)
 target_link_options(pyinterp_runtime PRIVATE -Wl,-Bsymbolic-functions)
 
@@ -50,5 +50,5 @@ foreach(module _C _host)
   set_target_properties(${module} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PYINTERP_PACKAGE_DIR}
                                              CXX_VISIBILITY_PRESET hidden)
 endforeach()
-install(TARGETS pyinterp_runtime LIBRARY DESTINATION pyinterp/lib)
+install(TARGETS pyinterp_runtime EXPORT pyinterp LIBRARY DESTINATION pyinterp/lib)
 install(TARGETS _C _host LIBRARY DESTINATION pyinterp)

@@ -24,3 +24,22 @@ function(pyinterp_add_host name)
 endfunction()
 
 pyinterp_add_host(pyinterp_host example/host.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
+pyinterp_add_host(deploy_tests ${test_sources})
+target_compile_options(deploy_tests PRIVATE -O0)
+pyinterp_add_host(deploy_bench bench/deploy_bench.cpp)
+
+# The libraries that tests/embedding loads. The examples' own CMake projects are built in CI.
+function(add_test_library name source)
+  add_library(${name} MODULE ${source})
+  target_link_libraries(${name} PRIVATE pyinterp_core ${ARGN})
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden
+                                           LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+endfunction()
+add_test_library(toy_backend ../examples/backend/toy_backend.cpp)
+add_test_library(example_kernels ../examples/extension/kernels.cpp)
+add_test_library(example_module ../examples/extension/module.cpp pybind11::headers Python::Module)
+add_test_library(bad_signature tests/libraries/bad_signature.cpp)
+add_test_library(unnamed_backend tests/libraries/unnamed_backend.cpp)
+add_test_library(guest tests/libraries/guest.cpp pyinterp_deploy)

@@ -47,12 +47,18 @@ PyObject* Lease::unwrap(const Obj& object) const {
   PYINTERP_CHECK_AS(Interpreter, &owner == this, "an Obj from a session on ",
                     owner.native.context(), " was used in another session, on ", native.context(),
                     "; pass to_value() or create_movable()");
-  return object.held_->object;
+  return object.held_->shared ? object.held_->shared->get() : object.held_->object;
 }
 
 Obj Lease::wrap(PyRef object) {
   Obj result;
   result.held_ = std::make_shared<Held>(shared_from_this(), std::move(object));
+  return result;
+}
+
+Obj Lease::wrap(std::shared_ptr<const HomeRef> shared) {
+  Obj result;
+  result.held_ = std::make_shared<Held>(shared_from_this(), std::move(shared));
   return result;
 }
 
@@ -78,11 +84,11 @@ PyRef Lease::call(PyObject* function, const Arguments& args, const Keywords& kwa
 
 Held::Held(std::shared_ptr<Lease> owner, PyRef reference)
     : lease(std::move(owner)),
-      immortal(PyUnstable_IsImmortal(reference.get())),
+      must_release(!PyUnstable_IsImmortal(reference.get())),
       object(reference.release()) {}
 
 Held::~Held() {
-  if (immortal) return;
+  if (!must_release) return;
   // After the session the interpreter is someone else's, so the release is queued.
   std::optional<Entry> entry;
   try {

@@ -13,11 +13,14 @@ struct Lease : std::enable_shared_from_this<Lease> {
 
   /// The lease that made `object`. Throws if it has ended.
   static Lease& of(const Obj& object);
-  /// Throws unless this lease made `object`.
-  PyObject* unwrap(const Obj& object) const;
+
+  /// An Obj that shares a reference, and so is made and dropped without an entry.
+  Obj wrap(std::shared_ptr<const HomeRef> shared);
 
   // These need the interpreter's GIL.
   Obj wrap(PyRef object);
+  /// Throws unless this lease made `object`.
+  PyObject* unwrap(const Obj& object) const;
   PyRef to_python(const Argument& argument) const;
   PyRef call(PyObject* function, const Arguments& args, const Keywords& kwargs) const;
   Bridge& bridge() const { return *native.bridge(); }
@@ -31,13 +34,17 @@ struct Lease : std::enable_shared_from_this<Lease> {
 /// An Obj's reference.
 struct Held {
   Held(std::shared_ptr<Lease> lease, PyRef object);
+  Held(std::shared_ptr<Lease> lease, std::shared_ptr<const HomeRef> shared)
+      : lease(std::move(lease)), shared(std::move(shared)) {}
   Held(const Held&) = delete;
   ~Held();
 
   const std::shared_ptr<Lease> lease;
-  /// None and its like need no release, which saves an entry.
-  const bool immortal;
-  PyObject* const object;
+  const std::shared_ptr<const HomeRef> shared;
+  /// Not for None and its like, which saves an entry.
+  const bool must_release = false;
+  /// Null if it is `shared`.
+  PyObject* const object = nullptr;
 };
 
 }  // namespace pyinterp::deploy::detail

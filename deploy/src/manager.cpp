@@ -62,14 +62,13 @@ using detail::Slot;
 
 void close_all(const std::vector<std::shared_ptr<Slot>>& slots) noexcept {
   constexpr Native::Seconds kPatience(5);
-  for (const auto& slot : slots) {
-    // From inside a call of its own, an interpreter stays open until the process exits.
-    if (!slot->native->is_open() || !Entry::is_inside(*slot->native)) slot->native->begin_close();
-  }
+  for (const auto& slot : slots) slot->native->begin_close();
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   for (const auto& slot : slots) {
     Native& native = *slot->native;
-    if (native.is_open() || !native.close(deadline - std::chrono::steady_clock::now())) {
+    // From inside a call of its own, it closes once that call returns.
+    if (Entry::is_inside(native)) continue;
+    if (!native.close(deadline - std::chrono::steady_clock::now())) {
       std::fprintf(stderr, "pyinterp: %s would not stop, and was set aside\n",
                    concat(native.context()).c_str());
     }
@@ -117,6 +116,8 @@ InterpreterSession InterpreterManager::acquire_main() {
 }
 
 size_t InterpreterManager::size() const { return pool_->slots().size(); }
+
+size_t InterpreterManager::waiting() const { return pool_->waiting(); }
 
 Interpreter InterpreterManager::at(size_t index) const {
   const auto slots = pool_->slots();

@@ -50,12 +50,14 @@ Value Obj::to_value() const {
 
 Tensor Obj::to_tensor() const {
   return with(*this, [](Lease& lease, PyObject* self) {
-    // A subclass instance leaves its Python part at home.
-    const Tensor tensor = lease.bridge().tensor_of(self);
-    const PyRef plain =
-        tensor.defined() && tensor.subclass() ? lease.bridge().unpack(tensor) : PyRef::share(self);
-    const bool is_array = tensor.defined() || PyObject_CheckBuffer(self);
-    Value value = is_array ? lease.bridge().pack(plain.get()) : Value();
+    Bridge& bridge = lease.bridge();
+    Value value;
+    if (const Tensor tensor = bridge.tensor_of(self); tensor.defined()) {
+      // As a plain Tensor, so that a subclass's Python part stays at home.
+      value = bridge.pack(bridge.unpack(tensor).get());
+    } else if (PyObject_CheckBuffer(self)) {
+      value = bridge.pack(self);
+    }
     PYINTERP_CHECK_AS(Type, value.is_tensor(), "expected a Tensor, got ", Py_TYPE(self)->tp_name);
     return std::move(value).to_tensor();
   });

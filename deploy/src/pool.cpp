@@ -30,6 +30,11 @@ std::vector<std::shared_ptr<Slot>> Pool::slots() const {
   return slots_;
 }
 
+size_t Pool::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return waiters_.size();
+}
+
 std::shared_ptr<Slot> Pool::take_free(const Slot* wanted) {
   // A thread returns to the interpreter that it used last, whose objects are in its cache.
   thread_local size_t last = 0;

@@ -24,6 +24,7 @@ class Pool {
   /// Fails every waiter and later caller, and returns the slots.
   std::vector<std::shared_ptr<Slot>> shut_down();
   std::vector<std::shared_ptr<Slot>> slots() const;
+  size_t waiting() const;
 
   /// Takes `wanted`, or any slot if it is null. Gives up the thread's GIL while it waits.
   std::shared_ptr<Slot> take(const Slot* wanted, Timeout timeout);

@@ -6,7 +6,7 @@ namespace detail {
 // An idle interpreter might never run its queue of releases, and would keep the weights.
 Replicas::~Replicas() {
   while (!replicas_.empty()) {
-    const std::shared_ptr<Slot> idle = pool->try_take(replicas_.back().home());
+    const std::shared_ptr<Slot> idle = pool->try_take(replicas_.back()->home());
     replicas_.pop_back();
     if (!idle) continue;
     try {
@@ -18,26 +18,29 @@ Replicas::~Replicas() {
   }
 }
 
-PyRef Replicas::find(const Native& native) {
-  for (const HomeRef& replica : replicas_) {
-    if (&replica.home() == &native) return PyRef::share(replica.get());
+std::shared_ptr<const HomeRef> Replicas::find(const Native& native) const {
+  for (const auto& replica : replicas_) {
+    if (&replica->home() == &native) return replica;
   }
-  return {};
+  return nullptr;
 }
 
-PyRef Replicas::get(Native& native) {
+std::shared_ptr<const HomeRef> Replicas::get(Native& native) {
   {
     const std::lock_guard lock(mutex_);
-    if (PyRef known = find(native)) return known;
+    if (auto known = find(native)) return known;
   }
-  PyRef made = native.bridge()->unpack(data_);
-  if (builder_) made = helper(builder_)(made.get());
-
+  const auto made = inside(native, [&] {
+    PyRef object = native.bridge()->unpack(data_);
+    return std::make_shared<const HomeRef>(builder_ ? helper(builder_)(object.get())
+                                                    : std::move(object));
+  });
+  // Without a GIL, dropping a reference only queues its release.
+  const ReleaseGil others;
   const std::lock_guard lock(mutex_);
-  if (PyRef known = find(native)) return known;
-  replicas_.remove_if([](const HomeRef& replica) { return !replica.home().is_open(); });
-  replicas_.emplace_back(PyRef::share(made.get()));
-  return made;
+  if (auto known = find(native)) return known;
+  std::erase_if(replicas_, [](const auto& replica) { return !replica->home().is_open(); });
+  return replicas_.emplace_back(made);
 }
 
 }  // namespace detail
@@ -46,8 +49,9 @@ Value ReplicatedObj::operator()(const Arguments& args, const Keywords& kwargs,
                                 Timeout timeout) const {
   PYINTERP_CHECK_AS(Value, replicas_, "this ReplicatedObj has been moved from");
   const detail::Lease lease(replicas_->pool, replicas_->pool->take(nullptr, timeout));
+  const auto replica = replicas_->get(lease.native);
   return detail::inside(lease.native, [&] {
-    return lease.bridge().pack(lease.call(replicas_->get(lease.native).get(), args, kwargs).get());
+    return lease.bridge().pack(lease.call(replica->get(), args, kwargs).get());
   });
 }
 

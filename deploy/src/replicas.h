@@ -12,18 +12,18 @@ class Replicas {
       : pool(std::move(pool)), data_(std::move(data)), builder_(builder) {}
   ~Replicas();
 
-  /// The replica in the interpreter whose GIL this thread holds.
-  PyRef get(Native& native);
+  /// It enters the interpreter only to make the replica.
+  std::shared_ptr<const HomeRef> get(Native& native);
 
   const std::shared_ptr<Pool> pool;
 
  private:
-  PyRef find(const Native& native);
+  std::shared_ptr<const HomeRef> find(const Native& native) const;
 
   const Value data_;
   const char* const builder_;
   std::mutex mutex_;  // No Python code runs under it.
-  std::list<HomeRef> replicas_;
+  std::vector<std::shared_ptr<const HomeRef>> replicas_;
 };
 
 }  // namespace pyinterp::deploy::detail

@@ -56,8 +56,7 @@ Obj InterpreterSession::from_value(const Value& value) const {
 
 Obj InterpreterSession::from_movable(const ReplicatedObj& object) const {
   PYINTERP_CHECK_AS(Value, object.replicas_, "this ReplicatedObj has been moved from");
-  return inside(lease().native,
-                [&] { return lease_->wrap(object.replicas_->get(lease_->native)); });
+  return lease().wrap(object.replicas_->get(lease().native));
 }
 
 ReplicatedObj InterpreterSession::create_movable(const Obj& object) const {

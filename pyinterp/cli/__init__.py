@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import pyinterp
 from pyinterp._model import UsageError
 
-COMMANDS = ("run", "demo", "inspect", "table", "serve")
+COMMANDS = ("run", "demo", "inspect", "table", "serve", "config")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

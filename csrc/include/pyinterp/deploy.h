@@ -181,6 +181,8 @@ class InterpreterManager {
   InterpreterSession acquire_main();
 
   size_t size() const;
+  /// How many callers are waiting for an interpreter.
+  size_t waiting() const;
   Interpreter at(size_t index) const;
   std::vector<Interpreter> all_instances() const;
   Interpreter add_interpreter(std::optional<std::string> name = {});

@@ -4,6 +4,7 @@
 
 #include "pyinterp/caller.h"
 #include "pyinterp/library.h"
+#include "pyinterp/pybind11.h"
 #include "python/crossing.h"
 
 namespace py = pybind11;
@@ -35,6 +36,13 @@ PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
         return self.close(Interpreter::Seconds(seconds));
       });
   module.def("created", &Interpreter::created);
+
+  static constexpr detail::CasterApi caster_api = {
+      [](PyObject* object) { return Interpreter::main().bridge()->tensor_of(object); },
+      [](const Tensor& tensor) { return Interpreter::main().bridge()->unpack(tensor).release(); },
+      [] { Interpreter::main().bridge()->raise_current(); },
+  };
+  module.attr("caster_api") = py::capsule(&caster_api, detail::kCasterApiName);
 
   module.def("load_library", [](const std::string& path) {
     // Its blocks register in the base, and see the base alone.
