@@ -120,6 +120,17 @@ def test_scalar_overload_reaches_only_the_callers_override():
         assert (changed.eval(call), plain.eval(call)) == (10, 7)
 
 
+def test_equal_ignores_an_override_of_eq():
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec(
+            "import pyinterp\n"
+            "@pyinterp.override('aten::eq.Tensor')\n"
+            "def eq(base, x, y): return x != y\n"
+            "x = pyinterp.ones(1)"
+        )
+        assert tenant.eval("bool(x == x), pyinterp.equal(x, x)") == (False, True)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
 def test_lowest_integer_divided_by_minus_one_wraps(dtype):
     lowest = np.iinfo(dtype).min

@@ -62,6 +62,8 @@ test_nan_and_infinity = compare(
         for op in ONE_DIM
         for d in (0, 1)
     ],
+    "x = i32(4, 999, high=99); aten.max(x, 1), aten.min(x / 2, 1), aten.argmax(x.double())",
+    "x = f32(3, 200); x[0, 70:72] = nan; x[1, 199] = nan; aten.max(x, 1), aten.argmin(x, 1)",
     "aten.logsumexp(T([[inf, 1], [-inf, -inf], [nan, 0], [1e4, 1e4]]), [1])",
 )
 

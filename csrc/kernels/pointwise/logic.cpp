@@ -1,4 +1,7 @@
 // Comparisons, and logical and bitwise operators.
+#include <cstring>
+
+#include "kernels/copy.h"
 #include "kernels/pointwise/variants.h"
 
 namespace pyinterp {
@@ -28,19 +31,18 @@ Tensor isclose(const Tensor& self, const Tensor& other, double rtol, double atol
   return either(close, both(finite, le(error, allowed)));
 }
 
-bool all_true(const Tensor& mask) {
-  static const Op all("aten::all"), item("aten::item");
-  return item.call<Scalar>(all(mask)).to<bool>();
-}
-
 bool allclose(const Tensor& self, const Tensor& other, double rtol, double atol, bool equal_nan) {
-  static const Op close("aten::isclose");
-  return all_true(close(self, other, rtol, atol, equal_nan));
+  static const Op close("aten::isclose"), all("aten::all"), item("aten::item");
+  return item.call<Scalar>(all(close(self, other, rtol, atol, equal_nan))).to<bool>();
 }
 
+/// As in PyTorch it calls no other operator, so an override of eq does not change it.
 bool equal(const Tensor& self, const Tensor& other) {
-  static const Op eq("aten::eq.Tensor");
-  return same_shape(self.shape(), other.shape()) && all_true(eq(self, other));
+  if (!same_shape(self.shape(), other.shape())) return false;
+  const Value operands[] = {box(self), box(other)};
+  const Tensor same = Tensor::empty(self.shape(), DType::Bool);
+  copy_into(same, Elementwise{eq_stub, 2, Predicate}(nullptr, operands));
+  return same.numel() == 0 || !std::memchr(same.data(), 0, same.numel());
 }
 
 }  // namespace
@@ -102,7 +104,7 @@ PYINTERP_BUILTINS(m) {
       "allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, "
       "bool equal_nan=False) -> bool",
       allclose);
-  m.any_device("equal(Tensor self, Tensor other) -> bool", equal);
+  m.structured("equal(Tensor self, Tensor other) -> bool", equal);
 }
 
 }  // namespace pyinterp

@@ -15,6 +15,26 @@ Tensor extreme(const Tensor* out, Args args) {
   return deliver(out, reduction.fold(kFold, dtype), dtype);
 }
 
+template <Fold kFold, class T>
+int64_t find_extreme(const T* values, int64_t length, int64_t step) {
+  constexpr int64_t kBlock = 32;
+  T best = values[0];
+  int64_t where = 0;
+  const auto beats = [&](T x) { return !(kFold == Fold::Max ? x <= best : x >= best); };
+  for (int64_t at = 0; at < length && best == best; at += kBlock) {
+    // Few blocks hold a new extreme, and asking whether one does vectorises.
+    if (step == 1 && at + kBlock <= length) {
+      int better = 0;
+      for (int64_t i = 0; i < kBlock; ++i) better += beats(values[at + i]);
+      if (!better) continue;
+    }
+    for (int64_t i = at; i < length && i < at + kBlock; ++i) {
+      if (beats(values[i * step]) && best == best) best = values[i * step], where = i;
+    }
+  }
+  return where;
+}
+
 /// The first extreme of each line, and its index. The arguments are `self, dim, keepdim`.
 template <Fold kFold>
 Pair search(Args args) {
@@ -27,15 +47,8 @@ Pair search(Args args) {
   const Tensor found = Tensor::empty(reduction.shape(), lines.dtype(), self.device());
   const Tensor indices = Tensor::empty(reduction.shape(), DType::Int64, self.device());
   lines.for_each([&]<class T>(const T* values, int64_t first, int64_t line) {
-    T best = values[first];
-    int64_t where = 0;
-    for (int64_t i = 1, step = lines.step(), end = lines.length(); i < end; ++i) {
-      const T x = values[first + i * step];
-      if (kFold == Fold::Max ? x <= best : x >= best) continue;
-      if (best != best) break;
-      best = x, where = i;
-    }
-    found.mutable_data<T>()[line] = best;
+    const int64_t where = find_extreme<kFold>(values + first, lines.length(), lines.step());
+    found.mutable_data<T>()[line] = values[first + where * lines.step()];
     indices.mutable_data<int64_t>()[line] = where;
   });
   return {found, indices};
