@@ -167,6 +167,11 @@ class Scope:
             device, dtype, enabled, _, body, *operands = args
             if device == "cpu":
                 autocast = enabled and (dtype or literals.dtype(literals.BFLOAT16))
+        elif name.startswith("auto_functionalized"):
+            raise NotImplementedError(
+                f"run_decompositions() wrapped {args[0]}, which writes to an argument, in {name}; "
+                "save the program as exported instead"
+            )
         else:
             kind = "control flow" if name in CONTROL_FLOW else "this higher-order operator"
             raise NotImplementedError(f"the graph calls {name}, and {kind} is not supported")

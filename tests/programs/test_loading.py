@@ -229,6 +229,12 @@ def test_control_flow_is_refused_by_name(refused, name):
     refused(graph.entries(result), f"calls {name}, and control flow", NotImplementedError)
 
 
+def test_a_functionalised_custom_operator_is_refused_with_the_remedy(refused):
+    graph, op = Graph(), {"as_operator": "torch.ops.demo.bump.default"}
+    result = graph.call("torch.ops.higher_order.auto_functionalized_v2", op, x=graph.input("x", 1))
+    refused(graph.entries(result), r"demo\.bump.*as exported instead", NotImplementedError)
+
+
 def test_names_in_the_file_stay_text_in_the_code(tmp_path):
     graph = Graph()
     weight = graph.weight("w'] + exit() + ['\n", randn(2))

@@ -9,7 +9,7 @@ import pytest
 
 import pyinterp
 
-from .archives import Graph, Size, close, mlp, randn
+from .archives import Graph, Ref, Size, close, mlp, randn
 
 DOUBLE_RELU = "pyinterp.override('aten::relu')(lambda base, x: base(x) * 2)"
 
@@ -182,6 +182,34 @@ def test_a_view_that_is_written_through_never_copies(tmp_path, write_to_view):
     program = graph.load(tmp_path, y, flat)
     with tenant(OTHER_STRIDES) as other, pytest.raises(RuntimeError, match="aten::view"):
         other.call(program, randn(1, 5, 2, 4))
+
+
+def test_a_view_that_the_callers_own_operator_writes_never_copies(tmp_path):
+    graph = Graph()
+    flat = graph.call("view", graph.input("x", 2, 3), [6])
+    graph.call("torch.ops.demo.visit.default", flat, count=0)
+    program, x = graph.load(tmp_path, flat), np.asfortranarray(randn(2, 3))
+
+    def defining(annotation):
+        return tenant(
+            "library = pyinterp.library.Library('demo', 'DEF')\n"
+            f"library.define('visit(Tensor{annotation} x) -> ()')\n"
+            "library.impl('visit', lambda x: None, 'CPU')"
+        )
+
+    with defining("") as reader, defining("(a!)") as writer:
+        close(reader.call(program, x), x.ravel())
+        with pytest.raises(RuntimeError, match="aten::view"):
+            writer.call(program, x)
+
+
+def test_an_operator_with_effects_is_called_without_its_token(tmp_path):
+    graph, op = Graph(), {"as_operator": "torch.ops.aten.neg.default"}
+    graph.inputs.append({"as_tensor": {"name": "token"}})
+    graph.specs.append({"token": {"arg": {"name": "token"}}})
+    x = graph.input("x", 3)
+    _, y = graph.call("torch.ops.higher_order.with_effects", Ref("token"), op, x, count=2)
+    close(graph.load(tmp_path, y)(randn(3)), -randn(3))
 
 
 def test_as_strided_reads_the_layout_that_export_saw(tmp_path):
