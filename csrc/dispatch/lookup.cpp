@@ -63,8 +63,8 @@ std::optional<Site> covered_kernel(Context& context, std::string_view name, Disp
     for (size_t i = share ? share->kernels.size() : 0; i-- > 0;) {
       const Registration& other = *share->kernels[i];
       // Built-in PrivateUse1 kernels only wait for a backend's loops, and are there to be replaced.
-      if (other.origin == Origin::Builtin && key == DispatchKey::PrivateUse1) continue;
-      if (other.key == key || stacks_of(other.key).has(key)) return other.site;
+      if (other.origin == Origin::Builtin && other.key == DispatchKey::PrivateUse1) continue;
+      if (other.key == key || (stacks_of(other.key) & stacks_of(key)).bits()) return other.site;
     }
   }
   return std::nullopt;

@@ -120,7 +120,7 @@ void BoundArguments::bind_slowly(State& state, const Operator& op, const CallArg
 }
 
 bool bind_result(State& state, const Schema& schema, PyObject* result, Value& out,
-                 std::string& why) {
+                 std::string& why) try {
   const std::vector<Argument>& returns = schema.returns;
   if (schema.is_varret) return result_fits(state, result, Type(), out);
   if (returns.size() == 1) {
@@ -153,6 +153,10 @@ bool bind_result(State& state, const Schema& schema, PyObject* result, Value& ou
     }
   }
   return out = Value::tuple(std::move(values)), true;
+} catch (const PythonError&) {
+  throw;
+} catch (const Error& error) {
+  return refuse(&why, "returned a bad value: ", error.what());
 }
 
 }  // namespace pyinterp::python

@@ -29,6 +29,29 @@ Value call_exact(ThreadState& thread, const Registration& exact, const Operator&
   return exact.kernel->call(op, keys, args);
 }
 
+// Below the Python key, a C++ kernel would read a wrapper subclass's empty shell. A composite only
+// passes it on.
+[[gnu::noinline]] void refuse_wrappers(ThreadState& thread, const Continuation& self,
+                                       const Operator& op, DispatchKey key, Args args) {
+  const ReadGuard guard(thread);
+  const Registration* next = self.exact.get();
+  if (!next) {
+    const auto* below = table_for(*thread.context, op).below(key, rank_on(key, self.above->place));
+    next = below ? below->registration.get() : nullptr;
+  }
+  if (key >= DispatchKey::Python || !next || next->origin != Origin::Builtin ||
+      next->key == DispatchKey::CompositeImplicitAutograd) {
+    return;
+  }
+  for (const Value& arg : args) {
+    if (arg.has_items()) refuse_wrappers(thread, self, op, key, arg.items());
+    PyObject* instance = arg.is_tensor() ? subclass_instance(arg.to_tensor()) : nullptr;
+    PYINTERP_CHECK(!instance || !cast<TensorObject>(instance).is_wrapper, op.name(), ": the ", key,
+                   " kernel needs data, and the wrapper subclass ", type_name(instance),
+                   " has none of its own; unwrap it, or call the operator");
+  }
+}
+
 PyRef resume(const Continuation& self, DispatchKeySet keys, const CallArguments& arguments) {
   const OverloadObject& overload = cast<OverloadObject>(self.overload);
   State& state = *overload.state;
@@ -37,6 +60,9 @@ PyRef resume(const Continuation& self, DispatchKeySet keys, const CallArguments&
   const PythonCall call(state, arguments.all());
   BoundArguments bound;
   bound.bind_or_throw(state, op, arguments, std::true_type());
+  if (keys_of(bound.values()).has(DispatchKey::Python)) [[unlikely]] {
+    refuse_wrappers(call.thread(), self, op, keys.highest(), bound.values());
+  }
   return to_python(state, &call,
                    self.above ? call_beneath(self.above->place, op, keys, bound.values())
                               : call_exact(call.thread(), *self.exact, op, keys, bound.values()));

@@ -1,5 +1,7 @@
 #include "python/convert.h"
 
+#include <algorithm>
+
 #include "python/constants.h"
 
 namespace pyinterp::python {
@@ -47,7 +49,7 @@ bool number_from_python(PyObject* object, Kind kind, Leniency leniency, Value& o
 bool sequence_from_python(State& state, PyObject* object, const Type& type, Leniency leniency,
                           Value& out) {
   const bool of_ints = type.kind == Kind::List && type.elements[0].kind == Kind::Int;
-  if (!PyTuple_Check(object) && !PyList_Check(object)) {
+  if (!PyTuple_Check(object) && !PyList_Check(object) && !PyRange_Check(object)) {
     Value one;
     if (!type.size || *type.size > kMaxRepeat ||
         !from_python(state, object, type.elements[0], leniency, one)) {
@@ -92,7 +94,29 @@ PyRef unusual_tensor_to_python(State& state, const Tensor& tensor) {
   return instance ? PyRef::share(instance) : new_tensor_object(state, tensor.alias());
 }
 
+bool holds(State& state, PyObject* object, const Value& value) {
+  return value.is_tensor() && is_tensor(state, object) &&
+         tensor_in(object).is_same(value.to_tensor());
+}
+
 }  // namespace
+
+PyRef PythonCall::sequence_of(State& state, Args items) const {
+  const auto plain = std::ranges::find_if(
+      items, [](const Value& item) { return item.is_tensor() && !item.to_tensor().subclass(); });
+  const auto items_if_source = [&](PyObject* object) -> PyRef {
+    if (!object || !(PyList_CheckExact(object) || PyTuple_CheckExact(object))) return {};
+    PyRef snapshot = PyRef::take(PySequence_Tuple(object));
+    const PyArgs objects = tuple_items(snapshot.get());
+    const bool found =
+        objects.size() == items.size() && holds(state, objects[plain - items.begin()], *plain);
+    return found ? std::move(snapshot) : PyRef();
+  };
+  if (plain == items.end()) return {};
+  PyRef source = items_if_source(result_.get());
+  for (size_t i = 0; !source && i < arguments_.size(); ++i) source = items_if_source(arguments_[i]);
+  return source;
+}
 
 Value plain_number(PyObject* object) {
   if (PyBool_Check(object)) return Py_IsTrue(object) != 0;
@@ -146,7 +170,12 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
 }
 
 PyRef other_to_python(State& state, const PythonCall* call, const Value& value) {
-  const auto convert = [&](const Value& item) { return to_python(state, call, item); };
+  const PyRef source =
+      call && value.has_items() ? call->sequence_of(state, value.items()) : PyRef();
+  const auto convert = [&](const Value& item) {
+    PyObject* known = source ? tuple_items(source.get())[&item - value.items().data()] : nullptr;
+    return known && holds(state, known, item) ? PyRef::share(known) : to_python(state, call, item);
+  };
   switch (value.tag()) {
     case Tag::Tensor:
       return unusual_tensor_to_python(state, value.to_tensor());

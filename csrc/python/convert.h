@@ -48,6 +48,8 @@ class PythonCall {
     }
     return nullptr;
   }
+  /// The items of the argument or result that `items` came from, if they hold a tensor; else null.
+  PyRef sequence_of(State& state, Args items) const;
   void remember_result(PyRef result) { result_ = std::move(result); }
 
  private:

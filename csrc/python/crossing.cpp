@@ -2,7 +2,7 @@
 #include "python/crossing.h"
 
 #include "python/constants.h"
-#include "python/convert.h"
+#include "python/handler.h"
 #include "runtime/entry.h"
 
 namespace pyinterp::python {
@@ -83,6 +83,18 @@ PyRef unpack_object(State& state, Object& object) {
   return self;
 }
 
+// Runs a step of a crossing, and names both interpreters on whatever it raises.
+template <class Step>
+auto crossing(Interpreter& from, Interpreter& to, Step step) {
+  try {
+    return step();
+  } catch (const PythonError& error) {
+    add_note(error.exception(),
+             concat("this object could not cross from ", from.context(), " to ", to.context()));
+    throw;
+  }
+}
+
 // call_in(interpreter, target, args, kwargs), where target is "module:function" or a callable.
 PyRef call_in(PyObject*, PyArgs args) {
   State& here = State::current();
@@ -91,25 +103,35 @@ PyRef call_in(PyObject*, PyArgs args) {
   if (!pointer) throw_python_error();
   PYINTERP_CHECK_AS(Type, PyTuple_CheckExact(args[2]) && PyDict_CheckExact(args[3]),
                     "expected a tuple and a dict");
-  const Value target = here.pack(args[1]), positional = here.pack(args[2]);
-  const Value keywords = PyDict_GET_SIZE(args[3]) ? here.pack(args[3]) : Value();
+  const auto going = [&](auto step) { return crossing(here.interpreter, *pointer, step); };
+  const auto returning = [&](auto step) { return crossing(*pointer, here.interpreter, step); };
+  const auto send = [&](PyObject* object) { return going([&] { return here.pack(object); }); };
+  const Value target = send(args[1]), positional = send(args[2]);
+  const Value keywords = PyDict_GET_SIZE(args[3]) ? send(args[3]) : Value();
   Value result;
   {
     const Entry entry(*pointer);
     const CallingScope scope(pointer->context());
     try {
       State& there = State::current();
-      PyRef function = there.unpack(target);
-      if (target.tag() == Tag::String) function = there.helper(Helper::Resolve)(function.get());
+      const auto receive = [&](const Value& value) {
+        return going([&] { return there.unpack(value); });
+      };
+      PyRef function = receive(target);
+      if (target.tag() == Tag::String) {
+        const auto resolve = [&] { return there.helper(Helper::Resolve)(function.get()); };
+        // An operator crosses as its name.
+        function = target.to_string().starts_with("pyinterp:ops.") ? going(resolve) : resolve();
+      }
       const PyRef returned =
-          PyRef::take(PyObject_Call(function.get(), there.unpack(positional).get(),
-                                    keywords.is_none() ? nullptr : there.unpack(keywords).get()));
-      result = there.pack(returned.get());
+          PyRef::take(PyObject_Call(function.get(), receive(positional).get(),
+                                    keywords.is_none() ? nullptr : receive(keywords).get()));
+      result = returning([&] { return there.pack(returned.get()); });
     } catch (const PythonError& error) {
       throw error.to_data();
     }
   }
-  return here.unpack(result);
+  return returning([&] { return here.unpack(result); });
 }
 
 }  // namespace

@@ -82,26 +82,27 @@ void check_stack(const ThreadState& thread) {
                     "kernels are nested too deeply for this thread's stack");
 }
 
-void throw_from(const std::string& who) {
+void add_note(PyObject* exception, std::string_view text) try {
+  const PyRef raised = PyRef::share(exception), note = py_str(text);
+  if (!ok(PyObject_HasAttrStringWithError(exception, "__notes__")) ||
+      !ok(PySequence_Contains(raised.attr("__notes__").get(), note.get()))) {
+    raised.attr("add_note")(note.get());
+  }
+} catch (const PythonError&) {
+  // The user's exception matters more than the note.
+}
+
+void throw_from(const std::string& who, std::string_view way_down) {
   PyRef exception = PyRef::adopt(PyErr_GetRaisedException());
   PyObject* raised = exception.get();
-  try {
-    if (Py_IS_TYPE(raised, &cast<PyTypeObject>(PyExc_RecursionError)) &&
-        utf8(PyRef::take(PyObject_Str(raised)).get()).find("`base`") == std::string_view::npos) {
-      const PyRef message =
-          py_str(concat(who,
-                        " recursed too deeply. To reach the kernel underneath, call `base` (or "
-                        "get_kernel's result), not the operator"));
-      PyException_SetArgs(raised, py_tuple(message).get());
+  // With few calls under way, it was the handler's own code that recursed.
+  if (Py_IS_TYPE(raised, &cast<PyTypeObject>(PyExc_RecursionError)) && calling_thread().depth > 8) {
+    constexpr std::string_view kTooDeep = " recursed too deeply. To reach the kernel underneath, ";
+    if (utf8(PyRef::take(PyObject_Repr(raised)).get()).find(kTooDeep) == std::string_view::npos) {
+      PyException_SetArgs(raised, py_tuple(py_str(concat(who, kTooDeep, way_down))).get());
     }
-    const PyRef note = py_str(concat(who, " raised this"));
-    if (!ok(PyObject_HasAttrStringWithError(raised, "__notes__")) ||
-        !ok(PySequence_Contains(exception.attr("__notes__").get(), note.get()))) {
-      exception.attr("add_note")(note.get());
-    }
-  } catch (const PythonError&) {
-    // The user's exception matters more than the note.
   }
+  add_note(raised, concat(who, " raised this"));
   throw PythonError(std::move(exception));
 }
 
@@ -130,10 +131,15 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
 
   PyRef result = PyRef::adopt(
       guarded([&] { return check_stack(thread), 0; }) ? nullptr : frame.call(callable.get()));
-  if (!result) throw_from(who());
+  if (!result) throw_from(who(), "call `base` (or get_kernel's result), not the operator");
   if (result.get() == Py_NotImplemented) return std::nullopt;
   std::optional<Value> value(std::in_place);
-  if (std::string why; !bind_result(state, op.schema(), result.get(), *value, why)) {
+  std::string why;
+  if (bind_result(state, op.schema(), result.get(), *value, why) && hosted_ &&
+      keys_of({&*value, 1}).has(DispatchKey::Python)) {
+    why = "returned a tensor with a __torch_dispatch__, which a hosted kernel cannot hand over";
+  }
+  if (!why.empty()) {
     Error error(ErrorKind::Runtime, concat(who(), ' ', why));
     error.mark_attributed();
     throw error;

@@ -45,7 +45,11 @@ PyRef base_for(const Handler& handler, const Operator& op, DispatchKeySet keys);
 /// Throws a RecursionError while there is still stack enough to handle it.
 void check_stack(const ThreadState& thread);
 
-/// Takes the pending Python exception, notes on it that `who` raised it, and throws it.
-[[noreturn]] void throw_from(const std::string& who);
+/// Adds `text` to an exception's notes, unless it is there already or cannot be added.
+void add_note(PyObject* exception, std::string_view text);
+
+/// Takes the pending Python exception, notes on it that `who` raised it, and throws it. `way_down`
+/// tells a handler that keeps reaching itself what to call instead.
+[[noreturn]] void throw_from(const std::string& who, std::string_view way_down);
 
 }  // namespace pyinterp::python

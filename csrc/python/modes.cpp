@@ -1,6 +1,8 @@
 // The Python key: modes, tensor subclasses, and the thread's included and excluded keys.
 #include "python/modes.h"
 
+#include <algorithm>
+
 #include "python/constants.h"
 #include "python/handler.h"
 #include "runtime/entry.h"
@@ -46,6 +48,20 @@ void collect_types(Args args, PyRef& types) {
     types = PyRef::take(
         PySequence_Concat(types.get(), PyRef::take(PyTuple_Pack(1, Py_TYPE(instance))).get()));
   }
+}
+
+// ATen's in-place and out= operators return the tensors that they wrote to, whatever a
+// __torch_dispatch__ returns: most wrap every result anew. Empty for any other operator.
+std::optional<Value> written_arguments(const Schema& schema, Args args) {
+  if (!schema.name.starts_with("aten::") || schema.returns.empty()) return std::nullopt;
+  std::vector<Value> written;
+  for (const Argument& result : schema.returns) {
+    if (!result.type.is_written()) return std::nullopt;
+    const auto formal = std::ranges::find(schema.arguments, result.type, &Argument::type);
+    if (formal == schema.arguments.end()) return std::nullopt;
+    written.push_back(args[formal - schema.arguments.begin()]);
+  }
+  return written.size() == 1 ? std::move(written[0]) : Value::tuple(std::move(written));
 }
 
 class PythonDispatch final : public Kernel {
@@ -107,11 +123,15 @@ class PythonDispatch final : public Kernel {
       result = PyRef::adopt(
           PyObject_Vectorcall(state.helper(Helper::RunSubclasses).get(), call + 1, 4, nullptr));
     }
-    if (!result) throw_from(who());
+    if (!result) {
+      throw_from(who(), mode ? "call `func` without entering the mode again"
+                             : "unwrap the arguments, or call super().__torch_dispatch__");
+    }
 
     Value value;
     std::string why = "returned NotImplemented, and nothing else took the call";
     const bool declined = result.get() == Py_NotImplemented;
+    if (auto written = written_arguments(op.schema(), args); written && !declined) return written;
     if (declined || !bind_result(state, op.schema(), result.get(), value, why)) {
       Error error(declined ? ErrorKind::Type : ErrorKind::Runtime, concat(who(), ' ', why));
       error.mark_attributed();

@@ -56,8 +56,8 @@ PyObject* get_packet(PyObject* self, PyObject* name) {
     if (!packet) {
       PyObject* other = PyObject_GenericGetAttr(self, name);
       if (!other && PyErr_ExceptionMatches(PyExc_AttributeError)) {
-        const std::string why =
-            explain_undefined(Interpreter::current().context(), utf8(qualified.get()));
+        Context& seen = *thread_state(Interpreter::current().context()).context;
+        const std::string why = explain_undefined(seen, utf8(qualified.get()));
         PyErr_SetString(PyExc_AttributeError, why.c_str());
       }
       return PyRef::take(other);

@@ -1,6 +1,7 @@
 // The Tensor type and its metadata. Operators and indexing are added to it from Python.
 #include "python/tensor.h"
 
+#include "dispatch/thread_state.h"
 #include "python/buffer.h"
 #include "python/constants.h"
 
@@ -12,6 +13,27 @@ PyRef instantiate(State& state, PyTypeObject* type, Tensor tensor) {
   new (&cast<TensorObject>(object.get()).tensor) Tensor(std::move(tensor));
   cast<TensorObject>(object.get()).state = &state;
   return object;
+}
+
+const Tensor& with_data(PyObject* object) {
+  PYINTERP_CHECK(!cast<TensorObject>(object).is_wrapper, type_name(object),
+                 " is a wrapper subclass, and has no data of its own");
+  return tensor_in(object);
+}
+
+bool has_torch_dispatch(State& state, PyTypeObject* type) {
+  PyTypeObject* plain = state.objects.tensor_type;
+  PyObject* name = state.objects.torch_dispatch_name;
+  return type != plain && _PyType_Lookup(type, name) != _PyType_Lookup(plain, name);
+}
+
+// The data of `object` as a `type`. It is a view, so that calls can tell the two objects apart.
+PyRef retype(State& state, PyTypeObject* type, PyObject* object, bool as_wrapper) {
+  const Tensor& source = has_torch_dispatch(state, type) ? tensor_in(object) : with_data(object);
+  PyRef result = instantiate(
+      state, type, source.as_strided(source.shape(), source.strides(), source.storage_offset()));
+  cast<TensorObject>(result.get()).is_wrapper = as_wrapper || cast<TensorObject>(object).is_wrapper;
+  return result;
 }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
@@ -43,9 +65,14 @@ void deallocate_tensor(PyObject* self) {
 }
 
 // Subclasses call Tensor.__new__(cls, data), and their own arguments may follow.
-PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
+PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   return guarded([&] {
     State& state = State::current();
+    const bool has_more = (kwargs && PyDict_GET_SIZE(kwargs)) ||
+                          (PyTuple_GET_SIZE(args) > 1 && !PyLong_Check(PyTuple_GET_ITEM(args, 0)));
+    PYINTERP_CHECK_AS(
+        Type, !has_more || type->tp_new != new_tensor || type->tp_init != PyBaseObject_Type.tp_init,
+        type->tp_name, " takes only data or sizes, by position; use pyinterp.tensor for the rest");
     if (PyTuple_GET_SIZE(args) == 0)
       return instantiate(state, type, Tensor::empty(Dims{0}, DType::Float32));
     PyRef data = PyRef::share(PyTuple_GET_ITEM(args, 0));
@@ -58,7 +85,7 @@ PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject*) {
       data = import_module("pyinterp._C")
                  .attr("tensor")(data.get(), constant_object(state, DType::Float32).get());
     }
-    return instantiate(state, type, tensor_in(data.get()));
+    return retype(state, type, data.get(), false);
   });
 }
 
@@ -69,13 +96,7 @@ PyRef make_subclass(PyObject*, PyArgs args) {
                         PyType_IsSubtype(&cast<PyTypeObject>(args[0]), state.objects.tensor_type),
                     "expected a subclass of Tensor");
   PYINTERP_CHECK_AS(Type, is_tensor(state, args[1]), "expected a Tensor, got ", type_name(args[1]));
-  const Tensor& source = tensor_in(args[1]);
-  const bool is_wrapper = is_true(args[2]) || cast<TensorObject>(args[1]).is_wrapper;
-  PyRef object =
-      instantiate(state, &cast<PyTypeObject>(args[0]),
-                  source.as_strided(source.shape(), source.strides(), source.storage_offset()));
-  cast<TensorObject>(object.get()).is_wrapper = is_wrapper;
-  return object;
+  return retype(state, &cast<PyTypeObject>(args[0]), args[1], is_true(args[2]));
 }
 
 // make_shell(shape, strides, offset, dtype, device): the tensor of a wrapper subclass. Its memory
@@ -168,22 +189,18 @@ PyRef number_object(const Scalar& number) {
 }
 
 const Tensor& readable_tensor_in(PyObject* object) {
-  PYINTERP_CHECK(!cast<TensorObject>(object).is_wrapper, type_name(object),
-                 " is a wrapper subclass, and has no data of its own");
-  const Tensor& tensor = tensor_in(object);
+  const Tensor& tensor = with_data(object);
   PYINTERP_CHECK(tensor.device() == Device::CPU, "cannot read the data of a tensor on the device ",
                  tensor.device());
   return tensor;
 }
 
 Value tensor_value(State& state, PyObject* object) {
-  PyTypeObject* plain = state.objects.tensor_type;
-  PyObject* name = state.objects.torch_dispatch_name;
-  if (Py_IS_TYPE(object, plain) ||
-      _PyType_Lookup(Py_TYPE(object), name) == _PyType_Lookup(plain, name)) {
-    return Value::borrow(tensor_in(object));
-  }
-  return tensor_in(object).with_subclass(std::make_unique<PythonSubclass>(object));
+  if (!has_torch_dispatch(state, Py_TYPE(object))) return Value::borrow(tensor_in(object));
+  // Without the Python key, a kernel would read the tensor itself.
+  const bool is_read = calling_thread().keys.excluded.has(DispatchKey::Python);
+  return (is_read ? with_data(object) : tensor_in(object))
+      .with_subclass(std::make_unique<PythonSubclass>(object));
 }
 
 Tensor State::tensor_of(PyObject* object) {
