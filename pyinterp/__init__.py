@@ -14,7 +14,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "lib")):
         if _os.path.isdir(_os.path.join(entry, "pyinterp", "lib"))
     ][:1]
 
-from . import _constants, _functions, _subclass, _tensor  # noqa: F401
+from . import _C, _constants, _functions, _subclass, _tensor  # noqa: F401
 from ._C import (
     InterpreterError,
     OpOverload,
@@ -48,15 +48,25 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from . import library
+    from . import library, utils
     from ._errors import Interrupted
     from ._inspection import dispatch_table
     from ._interpreter import Interpreter
     from ._keys import DispatchKey, DispatchKeySet
-    from ._local_keys import autocast, exclude_keys, include_keys, inference_mode, no_grad
+    from ._local_keys import (
+        autocast,
+        enable_grad,
+        exclude_keys,
+        get_autocast_dtype,
+        include_keys,
+        inference_mode,
+        is_autocast_enabled,
+        no_grad,
+    )
     from ._modes import TorchDispatchMode
     from ._override import override
     from ._pool import InterpreterPool
+    from ._porting import Tag
     from ._program import Program, load_program, trace_program
     from ._registration import registrations
     from ._schema import parse_schema
@@ -74,6 +84,7 @@ __all__ = [
     "OpOverload",
     "OpOverloadPacket",
     "Program",
+    "Tag",
     "Tensor",
     "TorchDispatchMode",
     "autocast",
@@ -85,17 +96,20 @@ __all__ = [
     "device",
     "dispatch_table",
     "dtype",
+    "enable_grad",
     "exclude_keys",
     "float16",
     "float32",
     "float64",
     "from_dlpack",
+    "get_autocast_dtype",
     "include_keys",
     "inference_mode",
     "int8",
     "int16",
     "int32",
     "int64",
+    "is_autocast_enabled",
     "layout",
     "library",
     "load_program",
@@ -111,6 +125,7 @@ __all__ = [
     "strided",
     "trace_program",
     "uint8",
+    "utils",
 ]
 
 _HOMES = {
@@ -120,12 +135,17 @@ _HOMES = {
     "InterpreterPool": "_pool",
     "Interrupted": "_errors",
     "Program": "_program",
+    "Tag": "_porting",
     "TorchDispatchMode": "_modes",
+    "_check": "_porting",
     "autocast": "_local_keys",
     "dispatch_table": "_inspection",
+    "enable_grad": "_local_keys",
     "exclude_keys": "_local_keys",
+    "get_autocast_dtype": "_local_keys",
     "include_keys": "_local_keys",
     "inference_mode": "_local_keys",
+    "is_autocast_enabled": "_local_keys",
     "library": "library",
     "load_program": "_program",
     "load_weights": "_weights",
@@ -134,6 +154,7 @@ _HOMES = {
     "parse_schema": "_schema",
     "registrations": "_registration",
     "trace_program": "_program",
+    "utils": "utils",
 }
 
 
@@ -144,6 +165,18 @@ def __getattr__(name: str) -> Any:
     else:
         value = _functions.lookup(name)
     return globals().setdefault(name, value)
+
+
+def _name_in_torch_c(name: str) -> Any:
+    if not name.startswith("__"):
+        from . import _torch_c
+
+        if name in _torch_c.__all__:
+            return getattr(_torch_c, name)
+    raise AttributeError(f"module 'pyinterp._C' has no attribute {name!r}")
+
+
+vars(_C)["__getattr__"] = _name_in_torch_c
 
 
 def __dir__() -> list[str]:

@@ -21,7 +21,11 @@ def from_numpy(value: object) -> object:
     if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):
         return None
     if isinstance(value, numpy.generic):
-        return value.item() if value.dtype.kind in "biufSU" else None
+        if value.dtype.kind == "f":
+            return float(value)  # The item of a longdouble is itself.
+        return value.item() if value.dtype.kind in "biuSU" else None
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+        raise TypeError("a masked array would lose its mask; send `.filled()`, or both parts")
     if value.dtype.kind not in "biuf" or (value.dtype.kind == "u" and value.itemsize > 1):
         raise TypeError(
             f"a NumPy array crosses as a tensor, and no tensor dtype holds {value.dtype}"

@@ -53,6 +53,21 @@ for _value, (_name, _key) in enumerate(_BY_NAME.items()):
 _RUNTIME = list(_BY_NAME.values())[: _C.runtime_key_count]
 
 
+# Backends that PyTorch has and pyinterp lacks. As in PyTorch's CPU build, a kernel for one is
+# accepted, and no tensor ever reaches it.
+ABSENT_DEVICES = ("CUDA", "HIP", "HPU", "IPU", "Lazy", "MPS", "MTIA", "XLA", "XPU")
+
+
+def is_absent(key: object) -> bool:
+    """Whether `key` is the name of one of PyTorch's keys that no tensor here can carry."""
+    if not isinstance(key, str) or key in _BY_NAME:
+        return False
+    for layer in ("Autograd", "Autocast", "Quantized", "SparseCsr", "Sparse", "NestedTensor"):
+        if key.startswith(layer):
+            return key[len(layer) :] in (*ABSENT_DEVICES, "CPU", "Meta", "PrivateUse1")
+    return key in ABSENT_DEVICES
+
+
 def _bit(key: DispatchKey | str) -> int:
     key = DispatchKey(key)
     if key.name == "Autograd":
@@ -98,13 +113,13 @@ class DispatchKeySet:
         return _RUNTIME[(self._bits | 1).bit_length() - 1]
 
     def __or__(self, other: DispatchKeySet) -> DispatchKeySet:
-        return self.from_raw_repr(self._bits | other._bits)
+        return DispatchKeySet(self, other)
 
     def __and__(self, other: DispatchKeySet) -> DispatchKeySet:
-        return self.from_raw_repr(self._bits & other._bits)
+        return self.from_raw_repr(self._bits & DispatchKeySet(other)._bits)
 
     def __sub__(self, other: DispatchKeySet) -> DispatchKeySet:
-        return self.from_raw_repr(self._bits & ~other._bits)
+        return self.from_raw_repr(self._bits & ~DispatchKeySet(other)._bits)
 
     def __iter__(self) -> Iterator[DispatchKey]:
         return (key for key in _RUNTIME if self._bits >> key.value & 1)

@@ -3,7 +3,7 @@
 from _thread import get_ident
 
 from . import _C
-from ._keys import DispatchKey, DispatchKeySet
+from ._keys import ABSENT_DEVICES, DispatchKey, DispatchKeySet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ class _Scope:
 
     def __exit__(self, *exception: object) -> None:
         # Only its own keys go back, since a mode entered meanwhile has changed another.
-        saved = self._saved[get_ident()]
+        if not (saved := self._saved.get(get_ident())):
+            raise RuntimeError("this thread cannot leave a scope that it did not enter")
         was_included, was_excluded, dtype = saved.pop()
         if not saved:
             del self._saved[get_ident()]
@@ -70,7 +71,13 @@ def autocast(
 ) -> _Scope:
     """Run the matmul family in bfloat16 or float16 in a `with` block."""
     if device_type != "cpu":
-        raise RuntimeError(f'autocast supports the device type "cpu", not {device_type!r}')
+        if str(device_type).upper() not in (*ABSENT_DEVICES, "META"):
+            raise RuntimeError(f'autocast supports the device type "cpu", not {device_type!r}')
+        if enabled:
+            import warnings
+
+            warnings.warn(f"there is no {device_type} autocast; it stays off", stacklevel=2)
+        return _Scope()
     key = DispatchKeySet("AutocastCPU").raw_repr()
     if not enabled:
         return _Scope(exclude=key)
@@ -83,9 +90,23 @@ def autocast(
     return _Scope(admit=key, dtype=dtype)
 
 
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Whether this thread is under autocast for the device type. The default is PyTorch's."""
+    excluded = DispatchKeySet.from_raw_repr(_C.local_keys()[1])
+    return device_type == "cpu" and not excluded.has("AutocastCPU")
+
+
+def get_autocast_dtype(device_type: str) -> _C.dtype:
+    """The dtype that autocast narrows to on this thread, whether or not it is on."""
+    return _C.local_keys()[2] if device_type == "cpu" else _C.float16
+
+
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """Accepted so that PyTorch code runs. There is no autograd engine to turn off."""
     return function or _Scope()
+
+
+enable_grad = no_grad
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:

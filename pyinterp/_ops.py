@@ -3,6 +3,8 @@
 import os
 
 from . import _C
+from ._C import OpOverload as OpOverload  # PyTorch keeps these two in torch._ops.
+from ._C import OpOverloadPacket as OpOverloadPacket
 from ._constants import extends
 
 TYPE_CHECKING = False
@@ -23,14 +25,17 @@ def find_packet(name: str) -> _C.OpOverloadPacket:
 def find_overload(op: object) -> _C.OpOverload:
     """The overload meant by an OpOverload, a custom_op, "ns::name.overload" or "ns.name.overload".
 
-    A name or packet with no overload part means the default overload, or else the only one.
+    A name, a packet or a function such as `pyinterp.relu` with no overload part means the default
+    overload, or else the only one.
     """
-    op = getattr(op, "_opoverload", op)
+    op = op._packet if isinstance(op, _C.function) else getattr(op, "_opoverload", op)
     if isinstance(op, _C.OpOverload):
         return op
     name = op._qualified_op_name if isinstance(op, _C.OpOverloadPacket) else op
     if not isinstance(name, str):
-        raise TypeError(f"expected an operator or its name, got {type(op).__name__}")
+        raise TypeError(
+            f'expected an operator or a name such as "aten::add.Tensor", got {type(op).__name__}'
+        )
     packet_name, _, overload = (name if "::" in name else name.replace(".", "::", 1)).partition(".")
     try:
         if "::" not in packet_name:
@@ -75,6 +80,23 @@ class _OpOverload:
 
         return parse_schema(self._schema_text)
 
+    @property
+    def _name(self: Any) -> str:
+        return str(self.name())
+
+    @property
+    def is_view(self: Any) -> bool:
+        """Whether its result aliases an argument that it does not write to."""
+        aliases = [each.alias_info for each in self._schema.arguments if each.alias_info]
+        return bool(aliases) and not any(alias.is_write for alias in aliases)
+
+    def decompose(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run its CompositeImplicitAutograd kernel, or return NotImplemented if it has none."""
+        for key, source, _, _ in _C.dispatch_table(self):
+            if source == "CompositeImplicitAutograd":
+                return _C.get_kernel(self, key)(*args, **kwargs)
+        return NotImplemented
+
     def __str__(self: Any) -> str:
         return f"{self.namespace}.{self.__name__}"
 
@@ -107,6 +129,14 @@ class _OpOverloadPacket:
 
     def __reduce__(self: Any) -> Any:
         return find_packet, (self._qualified_op_name,)
+
+
+@extends(_C.function)
+class _Function:
+    def __reduce__(self: Any) -> Any:
+        from ._exposure import function
+
+        return function, (self.__name__,)
 
 
 @extends(_C.Namespace)

@@ -5,10 +5,19 @@ import pickle
 
 from . import _C
 from ._crossing import from_numpy
+from ._subclass import reduce_sharing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+
+def _pickles_as_a_tensor(item: object) -> bool:
+    """Whether `item` is a tensor whose class has no way of its own to be pickled."""
+    return isinstance(item, _C.Tensor) and all(
+        getattr(type(item), name) is getattr(_C.Tensor, name)
+        for name in ("__reduce__", "__reduce_ex__")
+    )
 
 
 def dumps(value: object) -> tuple[object, ...]:
@@ -29,8 +38,15 @@ def dumps(value: object) -> tuple[object, ...]:
 
     stream = io.BytesIO()
     pickler = cloudpickle.Pickler(stream)
+    reduce_code = pickler.reducer_override
     pickler.persistent_id = persistent_id
-    pickler.dump(value)
+    pickler.reducer_override = lambda item: (
+        reduce_sharing(item) if _pickles_as_a_tensor(item) else reduce_code(item)
+    )
+    try:
+        pickler.dump(value)
+    finally:
+        del pickler.reducer_override  # A cycle, which would keep the tensors alive.
     return stream.getvalue(), *shared
 
 

@@ -6,9 +6,12 @@ from ._functions import (
     define,
     get_kernel,
     impl,
+    register_autocast,
+    register_autograd,
     register_fake,
     register_kernel,
     register_torch_dispatch,
+    register_vmap,
 )
 from ._infer_schema import infer_schema
 from ._library import Library
@@ -22,7 +25,12 @@ __all__ = [
     "get_kernel",
     "impl",
     "infer_schema",
+    "register_autocast",
+    "register_autograd",
     "register_fake",
     "register_kernel",
     "register_torch_dispatch",
+    "register_vmap",
 ]
+
+_scoped_library = Library

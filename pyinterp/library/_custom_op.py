@@ -1,7 +1,14 @@
 """An operator made from one annotated function."""
 
 from .._ops import find_overload
-from ._functions import decorator, device_keys, register_torch_dispatch, split_name
+from ._functions import (
+    decorator,
+    device_keys,
+    register_autocast,
+    register_torch_dispatch,
+    register_vmap,
+    split_name,
+)
 from ._infer_schema import infer_schema
 from ._library import Library
 
@@ -10,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
+    from .._C import dtype
     from .._registration import Function
     from ._functions import DeviceTypes
 
@@ -22,13 +30,13 @@ class CustomOpDef:
     def __init__(self, qualname: str, schema: str, function: Function) -> None:
         from .._schema import parse_schema
 
-        namespace = split_name(qualname)[0]
+        self._namespace, self._name = split_name(qualname)
         parsed = parse_schema(qualname + schema)
         # Running a file or a notebook cell again replaces its operators, as in PyTorch.
         if earlier := _by_name.pop(qualname, None):
             earlier._lib._destroy()
-        self._qualname = qualname
-        self._lib = Library(namespace, "FRAGMENT")
+        self._qualname, self._schema = qualname, schema
+        self._lib = Library(self._namespace, "FRAGMENT")
         self._lib.define(qualname + schema)
         self._opoverload = find_overload(qualname)
         self.__wrapped__, self.__doc__ = function, function.__doc__
@@ -63,6 +71,12 @@ class CustomOpDef:
         self, torch_dispatch_class: type, fn: Function | None = None, /
     ) -> Any:
         return register_torch_dispatch(self, torch_dispatch_class, fn, lib=self._lib)
+
+    def register_autocast(self, device_type: str, cast_inputs: dtype) -> None:
+        register_autocast(self, device_type, cast_inputs, lib=self._lib)
+
+    def register_vmap(self, func: Function | None = None) -> Any:
+        return register_vmap(self, func)
 
     def register_autograd(
         self, backward: Function, /, *, setup_context: Function | None = None

@@ -1,7 +1,7 @@
 """Registration without a Library at hand. With no `lib`, it lasts as long as the interpreter."""
 
 from .. import _C
-from .._keys import DispatchKey
+from .._keys import ABSENT_DEVICES, DispatchKey, is_absent
 from .._ops import find_overload
 from ._library import Library
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from .._registration import Function
 
-    type DeviceTypes = str | Sequence[str] | None
+    type DeviceTypes = str | DispatchKey | Sequence[str | DispatchKey] | None
 
 _lasting: dict[str, Library] = {}
 
@@ -29,19 +29,28 @@ def _library(lib: Library | None, qualname: str) -> Library:
     return lib or _lasting.setdefault(ns, Library(ns, "FRAGMENT"))
 
 
+def _name_of(op: object) -> str:
+    """An operator named "ns::name" need not be defined yet."""
+    return op if isinstance(op, str) and ("::" in op or "." not in op) else find_overload(op).name()
+
+
+def _device_key(device_type: DispatchKey | str) -> str:
+    if isinstance(device_type, DispatchKey):
+        return device_type.name
+    if device_type == "default":
+        return "CompositeExplicitAutograd"
+    if device_type in _C.key_names or is_absent(device_type):
+        return device_type
+    if absent := [key for key in ABSENT_DEVICES if key.lower() == device_type]:
+        return absent[0]
+    return {"cpu": "CPU", "meta": "Meta"}.get(_C.device(device_type).type, "PrivateUse1")
+
+
 def device_keys(device_types: DeviceTypes) -> list[str]:
     """The keys for device types such as "cpu". None and "default" mean every device."""
-    if device_types is None or isinstance(device_types, str):
-        device_types = [device_types or "default"]
-    by_device = {"cpu": "CPU", "meta": "Meta"}
-    return [
-        "CompositeExplicitAutograd"
-        if each == "default"
-        else each
-        if each in _C.key_names
-        else by_device.get(_C.device(each).type, "PrivateUse1")
-        for each in device_types
-    ]
+    if device_types is None or isinstance(device_types, str | DispatchKey):
+        return [_device_key(device_types or "default")]
+    return [_device_key(each) for each in device_types]
 
 
 def decorator(register: Callable[[Function], object], func: Function | None) -> Any:
@@ -70,14 +79,13 @@ def define(
     library.define(qualname + schema.lstrip())
 
 
-def impl(
-    qualname: str | Library, types: Any, func: Any = None, *, lib: Library | None = None
-) -> Any:
+def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = None) -> Any:
     """Register a kernel for device types or dispatch keys. Without `func`, this is a decorator."""
     if isinstance(qualname, Library):  # PyTorch's older form: impl(lib, name, dispatch_key).
         owner = qualname
         return decorator(lambda function: owner.impl(types, function, func or ""), None)
-    name, library, keys = qualname, _library(lib, qualname), device_keys(types)
+    name = _name_of(qualname)
+    library, keys = _library(lib, name), device_keys(types)
     return decorator(lambda function: [library.impl(name, function, key) for key in keys], func)
 
 
@@ -92,9 +100,7 @@ def register_kernel(
     """Register a kernel for device types; None means all. Without `func`, this is a decorator."""
     if hasattr(op, "_opoverload") and lib is None:
         return op.register_kernel(device_types, func)
-    return impl(
-        op if isinstance(op, str) else find_overload(op).name(), device_types, func, lib=lib
-    )
+    return impl(op, device_types, func, lib=lib)
 
 
 def register_fake(
@@ -135,6 +141,47 @@ def register_torch_dispatch(
     return decorator(
         lambda rule: library._add_dispatch_rule(name, torch_dispatch_class, rule), func
     )
+
+
+def register_autocast(
+    op: Any, device_type: str, cast_inputs: _C.dtype, /, *, lib: Library | None = None
+) -> None:
+    """Under autocast, cast the operator's floating-point inputs, apart from float64 ones."""
+    from .._local_keys import exclude_keys
+    from ..utils._pytree import tree_map_only
+
+    overload, key = find_overload(op), f"Autocast{_device_key(device_type)}"
+    if not isinstance(cast_inputs, _C.dtype):
+        raise TypeError(f"cast_inputs must be a dtype, not {type(cast_inputs).__name__}")
+
+    def cast(x: Any) -> Any:
+        eligible = x.device.type == "cpu" and x.dtype.is_floating_point
+        return x.to(cast_inputs) if eligible and x.dtype is not _C.float64 else x
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with exclude_keys(key):
+            args, kwargs = tree_map_only(_C.Tensor, cast, (args, kwargs))
+            return overload(*args, **kwargs)
+
+    _library(lib, overload.name()).impl(overload, kernel, key, allow_override=True)
+
+
+def register_autograd(
+    op: Any,
+    backward: Function,
+    /,
+    *,
+    setup_context: Function | None = None,
+    lib: Library | None = None,
+) -> None:
+    """Accepted so that PyTorch code runs. Nothing computes gradients, so neither is called."""
+    find_overload(op)
+
+
+def register_vmap(op: Any, func: Function | None = None, /, *, lib: Library | None = None) -> Any:
+    """Accepted so that PyTorch code runs. There is no vmap, so `func` is never called."""
+    find_overload(op)
+    return decorator(lambda _: None, func)
 
 
 def get_kernel(op: Any, dispatch_key: DispatchKey | str) -> _C.Kernel:

@@ -18,19 +18,6 @@ _TYPES: dict[object, str] = {
     _C.dtype: "ScalarType",
     _C.device: "Device",
 }
-# A schema spells a dtype by its number in ATen.
-_DTYPE_CODES = {
-    _C.uint8: 0,
-    _C.int8: 1,
-    _C.int16: 2,
-    _C.int32: 3,
-    _C.int64: 4,
-    _C.float16: 5,
-    _C.float32: 6,
-    _C.float64: 7,
-    _C.bool: 11,
-    _C.bfloat16: 15,
-}
 
 
 def _type(annotation: Any) -> str:
@@ -56,15 +43,15 @@ def _type(annotation: Any) -> str:
 
 
 def _default(value: object) -> str:
-    if isinstance(value, str):
+    if isinstance(value, str | _C.device):
         import json
 
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(str(value), ensure_ascii=False)
     if isinstance(value, _C.dtype):
-        return str(_DTYPE_CODES[value])
+        return str(value).partition(".")[2]
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_default, value))}]"
-    if value is None or isinstance(value, int | float | _C.device):
+    if value is None or isinstance(value, int | float):
         return str(value)
     raise ValueError(f"the default {value!r} cannot be written in a schema")
 

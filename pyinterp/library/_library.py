@@ -3,7 +3,8 @@
 from _weakref import ref
 
 from .. import _C
-from .._keys import DispatchKey
+from .._keys import DispatchKey, is_absent
+from .._ops import ops
 from .._registration import KEYS, OPERATOR, Registration, caller_site
 
 TYPE_CHECKING = False
@@ -12,12 +13,25 @@ if TYPE_CHECKING:
     from typing import Any, Self
 
     from .._registration import Function
+    from ._custom_op import CustomOpDef
 
 _KINDS = ("DEF", "IMPL", "FRAGMENT")
 _ALIAS_ANALYSES = ("", "FROM_SCHEMA", "CONSERVATIVE", "PURE_FUNCTION")
 _BUILT_IN = ("aten", "prims")
 
 _definers: dict[str, ref[Library]] = {}
+
+
+def _key_name(key: DispatchKey | str) -> str:
+    if key == "CompositeExplicitAutogradNonFunctional":  # The same, but for lazy tensors.
+        return "CompositeExplicitAutograd"
+    return str(key) if key == "" or is_absent(key) else DispatchKey(key).name
+
+
+def _warn(message: str) -> None:
+    import warnings
+
+    warnings.warn_explicit(message, UserWarning, *caller_site())
 
 
 class Library:
@@ -50,7 +64,7 @@ class Library:
                 f'scope="process" is for the main interpreter, not "{_C.interpreter_name()}"'
             )
         self.ns, self.kind = ns, kind
-        self.dispatch_key = DispatchKey(dispatch_key).name if dispatch_key else ""
+        self.dispatch_key = _key_name(dispatch_key or "")
         self._hosted = scope == "process"
         self._site = "{}:{}".format(*caller_site())
         self._destroyed = False
@@ -81,7 +95,7 @@ class Library:
 
     def impl(
         self,
-        op_name: str | _C.OpOverload,
+        op_name: str | _C.OpOverload | CustomOpDef,
         fn: Function,
         dispatch_key: DispatchKey | str = "",
         *,
@@ -95,18 +109,27 @@ class Library:
         """
         name = self._qualify(op_name)
         key = self._choose_key(dispatch_key) or "CompositeImplicitAutograd"
+        if is_absent(key):
+            return
+        if self.kind == "IMPL":
+            self._check_overload(name)
         silent = allow_override or (allow_override is None and key.startswith("Override"))
         if not silent and callable(fn) and (covered := _C.covered_kernel(self._hosted, name, key)):
             file, line = caller_site()
             message = f"{name}: the {key} kernel at {file}:{line} overrides the one at {covered}"
             if allow_override is False:
                 raise RuntimeError(f"{message}, and allow_override is False")
-            import warnings
-
-            warnings.warn_explicit(
-                f"{message}; pass allow_override=True if you mean to", UserWarning, file, line
-            )
+            _warn(f"{message}; pass allow_override=True if you mean to")
         self._add(name, key, fn, KEYS if with_keyset else 0)
+
+    @staticmethod
+    def _check_overload(name: str) -> None:
+        """Warn of `impl("add", ...)`, whose author means an overload such as "add.Tensor"."""
+        ns, _, short = name.partition("::")
+        packet = getattr(getattr(ops, ns), short, None) if ns in _BUILT_IN else None
+        if isinstance(packet, _C.OpOverloadPacket) and "default" not in packet.overloads():
+            choices = ", ".join(f"{short}.{overload}" for overload in packet.overloads())
+            _warn(f"{name} has no default overload, so this never runs; name one of {choices}")
 
     def fallback(
         self, fn: Function, dispatch_key: DispatchKey | str = "", *, with_keyset: bool = False
@@ -117,7 +140,8 @@ class Library:
             raise RuntimeError(f'a fallback needs a library on the namespace "_", not {self.ns}')
         if not (key := self._choose_key(dispatch_key)):
             raise RuntimeError("a fallback needs a dispatch key")
-        self._add(None, key, fn, OPERATOR | (KEYS if with_keyset else 0))
+        if not is_absent(key):
+            self._add(None, key, fn, OPERATOR | (KEYS if with_keyset else 0))
 
     def _add(self, name: str | None, key: str, fn: Function, prefix: int) -> None:
         self._undo.append(Registration(name, key, fn, prefix, hosted=self._hosted)._remove)
@@ -139,12 +163,13 @@ class Library:
 
     def _qualify(self, op: object) -> str:
         self._check_alive()
+        op = getattr(op, "_opoverload", op)
         if not isinstance(op, str | _C.OpOverload):
             raise RuntimeError(f"impl needs a name or an OpOverload, got {type(op).__name__}")
         return _C.qualify(self.ns, op if isinstance(op, str) else op.name())
 
     def _choose_key(self, given: DispatchKey | str) -> str:
-        key = DispatchKey(given).name if given else self.dispatch_key
+        key = _key_name(given) if given else self.dispatch_key
         if self.dispatch_key and key != self.dispatch_key:
             raise RuntimeError(f"the key {key} is inconsistent with that of {self}")
         return key

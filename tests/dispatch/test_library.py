@@ -70,7 +70,7 @@ def test_arguments_reach_a_kernel_as_python_values(demo, x):
         (lambda lib: lib.impl(ops.demo.f, print), RuntimeError, "name or an OpOverload"),
         (lambda lib: lib.impl("aten::abs", print), RuntimeError, "not in this"),
         (lambda lib: lib.impl("not a name", print), RuntimeError, "not an operator's name"),
-        (lambda lib: lib.impl("f", print, "CUDA"), RuntimeError, "unknown dispatch key"),
+        (lambda lib: lib.impl("f", print, "Cpu"), RuntimeError, "unknown dispatch key"),
         (
             lambda lib: Library("demo", "IMPL", "CPU").impl("f", print, "Meta"),
             RuntimeError,
@@ -249,3 +249,9 @@ def test_one_module_of_operators_imports_in_every_interpreter(blue, green, tmp_p
     for each in (blue, green):
         each.run_path(tmp_path / "tenant.py")
         assert each.eval("ops.mine.twice(x).tolist()") == [-2, 4]
+
+
+def test_result_that_cannot_be_converted_names_operator_and_site(demo):
+    demo.impl(demo.define("big() -> int"), lambda: 2**70)
+    with pytest.raises(RuntimeError, match=r"demo::big: the kernel at .*test_library.*64 bits"):
+        ops.demo.big()

@@ -106,7 +106,7 @@ def test_schema_is_inferred_as_pytorch_does():
 
     assert L.infer_schema(f, mutates_args=("y", "z")) == (
         "(Tensor x, Tensor(a1!)? y, Tensor(a2!)[] z, SymInt a=1, float? b=None, *, "
-        'SymInt[]? c=None, str d="x", ScalarType e=6) -> (Tensor, SymInt)'
+        'SymInt[]? c=None, str d="x", ScalarType e=float32) -> (Tensor, SymInt)'
     )
 
 

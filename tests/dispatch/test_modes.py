@@ -154,3 +154,13 @@ def test_rule_replaces_torch_dispatch_for_one_operator(library, blue, x):
     assert blue.eval("pyinterp._C.dispatch_rules") == {}
     lib._destroy()
     assert type(Wrapper(x).neg()) is Wrapper
+
+
+def test_subclass_that_calls_itself_is_told_to_unwrap(x):
+    class Again(Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            return func(*args, **kwargs)
+
+    with pytest.raises(RecursionError, match=r"Again.*unwrap the arguments"):
+        Again(x).neg()

@@ -178,3 +178,14 @@ def test_interpreters_of_the_standard_library_are_isolated_too(script):
         assert "pyinterp" not in sys.modules
     """)
     assert (result.stdout, result.stderr) == ("2.0\n1.0\n2.0\n1.0 []\n", "")
+
+
+def test_recursion_in_a_kernels_own_code_is_not_blamed_on_the_operator(x):
+    def forever(*args):
+        return forever()
+
+    with (
+        pyinterp.override("aten::neg", forever),
+        pytest.raises(RecursionError, match=r"^maximum recursion depth"),
+    ):
+        x.neg()
