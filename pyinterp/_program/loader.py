@@ -30,7 +30,8 @@ STORED = {
 def load(path: str) -> Program:
     try:
         with open_zip(path) as file:
-            return _C.build_program(_describe(Archive(file)))
+            program: Program = _C.build_program(_describe(Archive(file)))
+        return program
     except RecursionError:
         raise ValueError(f"{path}: the program is nested too deeply") from None
     except (NotImplementedError, MemoryError) as error:

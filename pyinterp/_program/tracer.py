@@ -127,7 +127,7 @@ def trace(fn: Callable[..., Any], given: tuple[Any, ...]) -> Program:
     with pyinterp.exclude_keys(*AUTOGRAD_KEYS), recorder:
         returned = fn(*arguments.values())
     result = map_leaves(recorder.refer, returned)
-    return _C.build_program(
+    program: Program = _C.build_program(
         {
             "parameters": parameters,
             "inputs": inputs,
@@ -145,3 +145,4 @@ def trace(fn: Callable[..., Any], given: tuple[Any, ...]) -> Program:
             ],
         }
     )
+    return program
