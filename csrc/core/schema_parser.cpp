@@ -146,6 +146,9 @@ class Parser {
     result.alias = alias();
     while (in_.peek() == '?' || in_.peek() == '[') {
       check_depth(depth + height(result) + 1);
+      if (result.kind == Kind::Optional && in_.peek() == '?') {
+        in_.refuse(in_.position(), "this type is already optional");
+      }
       Type outer;
       outer.elements.push_back(std::move(result));
       if (in_.accept("?")) {
