@@ -12,22 +12,31 @@ if TYPE_CHECKING:
     type Binary = Callable[[Tensor, Tensor | float], Tensor]
 
 aten = ops.aten
-_OPERANDS = (Tensor, int, float)
 
 
-def _binary(op: Callable[..., Any]) -> Binary:
-    def method(self: Tensor, other: Any) -> Any:
-        if isinstance(other, _OPERANDS):
-            return op(self, other)
-        if hasattr(other, "__array__"):  # A NumPy array or number.
-            return op(self, other.item() if other.ndim == 0 else _C.from_dlpack(other))
-        return NotImplemented
+def _is_operand(value: object) -> bool:
+    return isinstance(value, (int, float)) or hasattr(value, "__array__")
+
+
+def _operand(value: Any) -> Any:
+    if isinstance(value, (Tensor, int, float)):
+        return value
+    return value.item() if value.ndim == 0 else _C.from_dlpack(value)  # From NumPy.
+
+
+def _misfit(packet: _C.OpOverloadPacket, self: Tensor, other: object) -> Any:
+    return packet(self, _operand(other)) if _is_operand(other) else NotImplemented
+
+
+def _binary(packet: _C.OpOverloadPacket) -> Binary:
+    return _C.function(packet, _misfit)
+
+
+def _reflected(op: Callable[[Any, Tensor], Any]) -> Binary:
+    def method(self: Tensor, other: object) -> Any:
+        return op(_operand(other), self) if _is_operand(other) else NotImplemented
 
     return method
-
-
-def _reflected(op: Callable[..., Any]) -> Binary:
-    return _binary(lambda self, other: op(other, self))
 
 
 __add__ = __radd__ = _binary(aten.add)
@@ -46,7 +55,7 @@ __lshift__ = _binary(aten.__lshift__)
 __rshift__ = _binary(aten.__rshift__)
 
 __rsub__ = _binary(aten.rsub)
-__rtruediv__ = _binary(lambda self, other: aten.mul(aten.reciprocal(self), other))
+__rtruediv__ = _reflected(lambda other, self: aten.mul(aten.reciprocal(self), other))
 __rfloordiv__ = _reflected(aten.floor_divide)
 __rmod__ = _reflected(aten.remainder)
 __rpow__ = _reflected(aten.pow)

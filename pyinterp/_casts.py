@@ -18,7 +18,7 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Takes a dtype, a device, a device and a dtype, or a tensor to match."""
     # No overload takes a positional device without a dtype.
     if len(args) == 1 and isinstance(args[0], (str, _C.device)):
-        args, kwargs = (), {"device": args[0], **kwargs}
+        return to(self, device=args[0], **kwargs)
     result: Tensor = _to(self, *args, **kwargs)
     return result
 

@@ -9,20 +9,39 @@ if TYPE_CHECKING:
 
 # PyTorch offers an operator as both a function and a method, unless it is listed here.
 _NEITHER = """
-alias copy elu elu_ gelu gelu_ glu hardsigmoid hardsigmoid_ hardswish hardswish_ hardtanh hardtanh_
-leaky_relu leaky_relu_ lift_fresh lift_fresh_copy linear log_sigmoid matrix_H mish mish_ numpy_T
-one_hot pad relu6 relu6_ scaled_dot_product_attention silu silu_ slice softplus sym_numel sym_size
-sym_storage_offset sym_stride
+adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d alias avg_pool2d
+avg_pool3d col2im copy elu elu_ gelu gelu_ glu hardsigmoid hardsigmoid_ hardswish hardswish_
+hardtanh hardtanh_ im2col leaky_relu leaky_relu_ lift_fresh lift_fresh_copy linear log_sigmoid
+log_sigmoid_forward max_pool2d_with_indices max_pool3d_with_indices mish mish_ nonzero_numpy numpy_T
+one_hot pad reflection_pad1d reflection_pad2d reflection_pad3d relu6 relu6_ replication_pad1d
+replication_pad2d replication_pad3d scaled_dot_product_attention silu silu_ slice softplus
+softshrink sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride upsample_bicubic2d
+upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+upsample_trilinear3d
 """
 _FUNCTIONS_ONLY = """
-arange cat concat concatenate constant_pad_nd dropout einsum embedding empty empty_like
-empty_strided eye fill full full_like hstack layer_norm linspace native_layer_norm ones ones_like
-rand rand_like randint randint_like randn randn_like randperm rms_norm rsub scalar_tensor stack
-vstack zeros zeros_like
+adaptive_avg_pool1d adaptive_max_pool1d arange atleast_1d atleast_2d avg_pool1d batch_norm
+broadcast_tensors bucketize can_cast cat cdist celu celu_ concat concatenate constant_pad_nd conv1d
+conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution cosine_similarity
+diagonal_copy dropout dropout_ einsum embedding embedding_bag empty empty_like empty_permuted
+empty_strided eye feature_dropout fill full full_like grid_sampler grid_sampler_2d group_norm gru
+gru_cell hstack instance_norm isin layer_norm linspace lstm lstm_cell max_pool1d
+max_pool1d_with_indices max_pool2d max_pool3d meshgrid native_batch_norm native_dropout
+native_group_norm native_layer_norm normal ones ones_like pdist pixel_shuffle pixel_unshuffle
+promote_types rand rand_like randint randint_like randn randn_like randperm result_type rms_norm
+rnn_relu rnn_tanh rsub scalar_tensor searchsorted selu selu_ stack std_mean sym_constrain_range
+sym_constrain_range_for_size tensordot threshold threshold_ var_mean vstack zeros zeros_like
 """
 _METHODS_ONLY = """
-contiguous expand expand_as index item mT new_empty new_empty_strided new_full new_ones new_zeros
-repeat reshape_as to type_as unfold view view_as
+absolute_ add_ addcdiv_ addcmul_ addmm_ arctan2_ atan2_ baddbmm_ bernoulli_ bitwise_and_
+bitwise_left_shift_ bitwise_not_ bitwise_or_ bitwise_right_shift_ bitwise_xor_ contiguous copy_
+copysign_ cumprod_ cumsum_ div_ divide_ eq_ erfinv_ expand expand_as exponential_ floor_divide_
+fmod_ ge_ greater_ greater_equal_ gt_ hypot_ index index_add_ index_copy_ index_fill_ item le_ lerp_
+less_ less_equal_ lgamma_ logical_and_ logical_not_ logical_or_ logical_xor_ lt_ mT masked_fill_
+masked_scatter_ mul_ multiply_ ne_ new_empty new_empty_strided new_full new_ones new_zeros
+nextafter_ normal_ not_equal_ pow_ random_ remainder_ repeat reshape_as scatter_ scatter_add_
+scatter_reduce_ sgn_ sign_ sub_ subtract_ to tril_ triu_ true_divide_ type_as unfold uniform_ view
+view_as
 """
 _PREFIXES = ("_", "linalg_", "special_")
 
@@ -31,12 +50,12 @@ def homes(**modules: str) -> dict[str, str]:
     return {name: module for module, names in modules.items() for name in names.split()}
 
 
-TUPLE_RESULTS = "max min sort topk chunk unbind tensor_split split_with_sizes"
+TUPLE_RESULTS = "max min sort topk cummax cummin aminmax chunk unbind tensor_split split_with_sizes"
 
 # The attributes of Tensor that are written in Python, and the module of each.
 LAZY_METHODS = homes(
     _tuple_results=TUPLE_RESULTS,
-    _indexing="__getitem__ __setitem__",
+    _indexing="__getitem__ __setitem__ __delitem__",
     _printing="__repr__",
     _copying="__reduce_ex__ __copy__ __deepcopy__",
     _conversion="numpy __array__ new_tensor",
@@ -76,8 +95,14 @@ def function_names() -> list[str]:
 
 
 def function(name: str) -> Any:
-    """`aten::name` as a function or a method."""
-    return _C.function(getattr(ops.aten, name))
+    """`aten::name` as a function or a method. Python runs only for a call that fits no overload."""
+    return _C.function(getattr(ops.aten, name), _respell)
+
+
+def _respell(packet: _C.OpOverloadPacket, /, *args: Any, **kwargs: Any) -> Any:
+    from ._keywords import respell
+
+    return _C.function(packet)(*args, **respell(packet, kwargs))
 
 
 def refuse_gradients(requires_grad: bool) -> None:

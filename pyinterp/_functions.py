@@ -13,7 +13,10 @@ _HOMES = homes(
     _dtype_info="finfo iinfo",
     _printing="set_printoptions",
     _methods="is_floating_point is_complex nonzero norm",
-    _extras="Size is_tensor numel get_default_dtype split einsum meshgrid broadcast_tensors",
+    _extras="""
+    Size is_tensor numel get_default_dtype split einsum meshgrid broadcast_tensors
+    atleast_1d atleast_2d cdist tensordot
+    """,
 )
 _SUBMODULES = ("linalg", "nn", "special", "testing")
 _CONSTANTS = {

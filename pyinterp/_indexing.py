@@ -6,6 +6,7 @@ from ._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 aten = ops.aten
@@ -59,6 +60,10 @@ def __setitem__(self: Tensor, index: Any, value: Tensor | float) -> None:
         aten.copy_.default(target, value if fits else aten.expand.default(value, target.shape))
 
 
+def __delitem__(self: Tensor, index: object) -> None:
+    raise TypeError("a tensor's elements cannot be deleted: its shape never changes")
+
+
 def _bounds(index: slice) -> tuple[int, int, int]:
     start = 0 if index.start is None else _bound(index.start)
     stop = _END if index.stop is None else _bound(index.stop)
@@ -69,11 +74,10 @@ def _bounds(index: slice) -> tuple[int, int, int]:
 
 
 def _bound(value: Any) -> int:
-    if type(value) is not int:
-        if not hasattr(value, "__index__"):
-            raise TypeError(f"slice bounds must be integers or None, not {type(value).__name__}")
-        value = value.__index__()
-    return value if -_END <= value <= _END else _END if value > 0 else -_END  # type: ignore[no-any-return]
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"slice bounds must be integers or None, not {type(value).__name__}")
+    bound: int = value.__index__()
+    return bound if -_END <= bound <= _END else _END if bound > 0 else -_END
 
 
 def _is_index_tuple(index: list[Any]) -> bool:
@@ -85,10 +89,9 @@ def _is_index_tuple(index: list[Any]) -> bool:
 def _convert(item: Any) -> Tensor | int:
     """Turns a list, a range, an array or a NumPy integer into a tensor or an int."""
     if hasattr(item, "__len__") and not isinstance(item, (str, bytes, dict, set)):
-        tensor = _C.tensor(item.tolist() if hasattr(item, "tolist") else list(item))
-        if not tensor.numel():
-            tensor = aten.empty.memory_format(tensor.shape, dtype=_C.int64)
-        return aten.lift_fresh.default(tensor)  # type: ignore[no-any-return]
+        data = item.tolist() if hasattr(item, "tolist") else list(item)
+        tensor = _C.tensor(data)
+        return tensor if tensor.numel() else _C.tensor(data, _C.int64)
     if hasattr(item, "__index__"):
         return int(item.__index__())
     raise IndexError(
@@ -97,10 +100,9 @@ def _convert(item: Any) -> Tensor | int:
     )
 
 
-def _normalize(index: Any) -> tuple[list[Any], int]:
-    """Returns the parts of an index, and how many of the tensor's dimensions they use up."""
-    several = isinstance(index, tuple) or (isinstance(index, list) and _is_index_tuple(index))
-    items = list(index) if several else [index]
+def _normalize(parts: Sequence[Any]) -> tuple[list[Any], int]:
+    """Converts the parts of an index, and counts the tensor's dimensions that they use up."""
+    items = list(parts)
     used = 0
     for position, item in enumerate(items):
         kind = type(item)
@@ -115,7 +117,9 @@ def _normalize(index: Any) -> tuple[list[Any], int]:
 
 def _apply(self: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
     """Takes the view that `index` describes. Returns it with the indices left for `aten::index`."""
-    items, used = _normalize(index)
+    several = isinstance(index, tuple) or (isinstance(index, list) and _is_index_tuple(index))
+    parts = index if several else (index,)
+    items, used = _normalize(parts)
     if used > self.ndim:
         hint = "" if self.ndim else "; item() gives its value"
         raise IndexError(f"too many indices for tensor of dimension {self.ndim}{hint}")
@@ -123,7 +127,7 @@ def _apply(self: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
     tensors: list[Tensor | None] = []
     dim = 0
     covered = 0  # The dimensions that `tensors` accounts for. A mask takes several.
-    for item in items:
+    for position, item in enumerate(items):
         if type(item) is slice:
             start, stop, step = _bounds(item)
             if start != 0 or step != 1 or (stop != _END and stop < view.size(dim)):
@@ -137,6 +141,8 @@ def _apply(self: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
         elif item is ...:
             dim += self.ndim - used
         else:
+            if item is not parts[position]:
+                item = aten.lift_fresh.default(item)
             if type(item) is bool or (not item.ndim and item.dtype in _MASKS):
                 view = _unsqueeze(view, dim)
                 item = _all_or_nothing(bool(item))

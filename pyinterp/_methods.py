@@ -70,7 +70,7 @@ def norm(
 def __iter__(self: Tensor) -> Iterator[Tensor]:
     if not self.ndim:
         raise TypeError("iteration over a 0-d tensor")
-    return iter(aten.unbind.int(self, 0))
+    return iter(self.unbind())
 
 
 def __reversed__(self: Tensor) -> Tensor:

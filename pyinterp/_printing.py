@@ -40,12 +40,11 @@ def __repr__(self: Tensor) -> str:
     prefix = "tensor(" if type(self) is Tensor else f"{type(self).__name__}("
     device = str(self.device)
     notes = [] if device == "cpu" else [f"device={device!r}"]
-    # A wrapper subclass has no data of its own.
-    has_data = device != "meta" and (type(self) is Tensor or self.data_ptr() != 0)
+    has_data = device != "meta" and not self._is_wrapper
     implied = [_C.float32]
     if has_data and self.numel():
         implied += [_C.int64, _C.bool]
-        values = _shown(self if device == "cpu" else self.cpu(), self.numel())
+        values = _shown(self.as_subclass(Tensor), self.numel())
         body = _block(values, self.ndim, len(prefix), *_formatter(list(_leaves(values))))
     else:
         body = "[]" if has_data else "..."

@@ -32,6 +32,19 @@ class ValuesAndIndices(_Named):
         return self[1]
 
 
+class MinAndMax(_Named):
+    __slots__ = ()
+    _fields = ("min", "max")
+
+    @property
+    def min(self) -> Tensor:
+        return self[0]
+
+    @property
+    def max(self) -> Tensor:
+        return self[1]
+
+
 def _returning(kind: type[tuple[Tensor, ...]], name: str) -> Callable[..., Any]:
     op = function(name)
 
@@ -47,6 +60,9 @@ max = _returning(ValuesAndIndices, "max")
 min = _returning(ValuesAndIndices, "min")
 sort = _returning(ValuesAndIndices, "sort")
 topk = _returning(ValuesAndIndices, "topk")
+cummax = _returning(ValuesAndIndices, "cummax")
+cummin = _returning(ValuesAndIndices, "cummin")
+aminmax = _returning(MinAndMax, "aminmax")
 chunk = _returning(tuple, "chunk")
 unbind = _returning(tuple, "unbind")
 tensor_split = _returning(tuple, "tensor_split")

@@ -14,7 +14,9 @@ _OPERATORS = {"logsigmoid": "log_sigmoid"} | {
     name: name
     for name in """
     gelu glu linear one_hot pad prelu scaled_dot_product_attention sigmoid softplus tanh
-    elu_ hardtanh_ leaky_relu_ relu_ selu_
+    hardshrink softshrink celu_ elu_ hardtanh_ leaky_relu_ relu_ selu_ threshold_
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    avg_pool1d avg_pool2d avg_pool3d pixel_shuffle pixel_unshuffle cosine_similarity pdist
     """.split()
 }
 
@@ -30,13 +32,20 @@ _aten = _Functions()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _OPERATORS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, function(_OPERATORS[name]))
+    if name in _OPERATORS:
+        return globals().setdefault(name, function(_OPERATORS[name]))
+    if not name.startswith("_"):
+        from . import _spatial
+
+        if name in _spatial.__all__:
+            return globals().setdefault(name, getattr(_spatial, name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_OPERATORS})
+    from . import _spatial
+
+    return sorted({*globals(), *_OPERATORS, *_spatial.__all__})
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -69,6 +78,14 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return (_aten.elu_ if inplace else _aten.elu)(input, alpha)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return (_aten.celu_ if inplace else _aten.celu)(input, alpha)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    return (_aten.threshold_ if inplace else _aten.threshold)(input, threshold, value)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -114,6 +131,72 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     return _aten.rms_norm(input, normalized_shape, weight, eps)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    return _aten.group_norm(input, num_groups, weight, bias, eps)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    return _aten.batch_norm(
+        input, weight, bias, running_mean, running_var, training, momentum, eps, False
+    )
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    return _aten.instance_norm(
+        input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, False
+    )
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    *,
+    mode: str = "mean",
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    modes = ("sum", "mean", "max")
+    if mode not in modes:
+        raise ValueError(f"mode must be one of {', '.join(modes)}, not {mode!r}")
+    if input.ndim != (2 if offsets is None else 1):
+        raise ValueError("embedding_bag takes a 1-d input with offsets, or a 2-d input without")
+    if offsets is None:
+        offsets = _aten.arange(
+            0, input.numel(), input.size(1), dtype=input.dtype, device=input.device
+        )
+        input, include_last_offset = input.reshape(-1), False
+        if per_sample_weights is not None:
+            per_sample_weights = per_sample_weights.reshape(-1)
+    options = modes.index(mode), False, per_sample_weights, include_last_offset, padding_idx
+    return _aten.embedding_bag(weight, input, offsets, False, *options)[0]
 
 
 def embedding(
