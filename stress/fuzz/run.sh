@@ -7,7 +7,7 @@ out=build/fuzz
 mkdir -p $out/corpus
 split -l 1 stress/fuzz/seeds.txt $out/corpus/seed-
 
-"${CLANGXX:-clang++}" -std=c++20 -O1 -g -Icsrc/include -o $out/schema_fuzzer \
+"${CLANGXX:-clang++}" -std=c++20 -O1 -g -Icsrc -Icsrc/include -o $out/schema_fuzzer \
   -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
   stress/fuzz/schema_fuzzer.cpp csrc/core/*.cpp
 
