@@ -278,6 +278,7 @@ class Namespace:
 
 @final
 class function:
+    _packet: OpOverloadPacket
     __name__: str
     def __new__(
         cls, packet: OpOverloadPacket, fallback: Callable[..., Any] | None = None

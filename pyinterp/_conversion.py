@@ -22,10 +22,9 @@ def tensor(
 ) -> Tensor:
     """A copy of a number, of nested sequences of numbers, of an array or of a tensor."""
     refuse_gradients(requires_grad)
-    result: Tensor
     if isinstance(data, Tensor) or hasattr(data, "__array__"):
         source = aten.detach(data) if isinstance(data, Tensor) else _share(data)
-        result = aten._to_copy(source, dtype=dtype, device=device)
+        result: Tensor = aten._to_copy(source, dtype=dtype, device=device)
     elif device is None or str(_C.device(device)) == "cpu":
         result = aten.lift_fresh(_C.tensor(data, dtype))
     else:
