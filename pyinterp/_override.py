@@ -6,7 +6,8 @@ from ._registration import BASE, Registration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable
+    from typing import Any, overload
 
     from ._keys import DispatchKey
     from ._registration import Function
@@ -40,6 +41,14 @@ def _name_of(op: object) -> str:
         if not isinstance(op, str) or "::" not in op or op.startswith(("aten::", "prims::")):
             raise
         return _C.qualify(op.partition("::")[0], op)
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def override(op: object, *, key: DispatchKey | str = ...) -> Callable[[Function], Override]: ...
+    @overload
+    def override(op: object, func: Function, *, key: DispatchKey | str = ...) -> Override: ...
 
 
 def override(

@@ -59,13 +59,16 @@ def forward(inputs: Tensors) -> tuple[Tensors, float, Calls]:
 
 
 def _named(result: object) -> Tensors:
-    if not isinstance(result, dict):
+    outputs: dict[Any, Any]
+    if isinstance(result, dict):
+        outputs = result
+    else:
         values = result if isinstance(result, tuple | list) else [result]
         names = _output_names
         if len(names) != len(values):
             names = ["output"] if len(values) == 1 else [f"output_{i}" for i in range(len(values))]
-        result = dict(zip(names, values, strict=True))
-    for name, value in result.items():
+        outputs = dict(zip(names, values, strict=True))
+    for name, value in outputs.items():
         if not isinstance(name, str) or not isinstance(value, pyinterp.Tensor):
             raise TypeError(
                 "forward must return a tensor, or a tuple, list or str-keyed dict of tensors; "
@@ -73,7 +76,7 @@ def _named(result: object) -> Tensors:
             )
         if value.device.type != "cpu":
             raise TypeError(f"output {name!r} is on {value.device}; move it to the CPU")
-    return result
+    return outputs
 
 
 def new_calls() -> Calls:

@@ -34,7 +34,8 @@ def forward(weights: dict[str, Tensor], input_ids: Tensor) -> Tensor:
         raise ValueError(f"input_ids has {tokens} tokens; the model takes 1 to {CONTEXT}")
 
     def linear(name: str, x: Tensor) -> Tensor:
-        return F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+        y: Tensor = F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+        return y
 
     x = F.embedding(input_ids, weights["tokens"]) + weights["positions"][:tokens]
     for layer in range(LAYERS):
@@ -43,4 +44,5 @@ def forward(weights: dict[str, Tensor], input_ids: Tensor) -> Tensor:
         heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + linear(f"{layer}.mix", heads.transpose(1, 2).reshape(batch, tokens, WIDTH))
         x = x + linear(f"{layer}.down", F.gelu(linear(f"{layer}.up", F.layer_norm(x, [WIDTH]))))
-    return F.linear(F.layer_norm(x[:, -1], [WIDTH]), weights["tokens"])
+    logits: Tensor = F.linear(F.layer_norm(x[:, -1], [WIDTH]), weights["tokens"])
+    return logits

@@ -92,8 +92,8 @@ class Pool:
             self._recoveries.add(task)
             task.add_done_callback(self._recoveries.discard)
             raise
-        outputs: dict[str, Tensor]
-        outputs, _, calls = call.result()
+        result: tuple[dict[str, Tensor], float, _tenant_side.Calls] = call.result()
+        outputs, _, calls = result
         self._count(calls)
         self._release(interpreter)
         self._leave()
