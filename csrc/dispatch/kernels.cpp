@@ -14,16 +14,25 @@ Value fall_through(const Operator& op, DispatchKeySet keys, Args args) {
   return op.redispatch(keys.below(key), args);
 }
 
-Value report_missing(const Operator& op, DispatchKeySet keys, Args) {
+std::string what_is_missing(const Table& table, DispatchKey key, Args args) {
+  if (table.below(key) && table.live.has(key)) {
+    return concat("no kernel for ", key, " is beneath the one that passed the call on");
+  }
+  if (key != DispatchKey::Undefined) return concat("no kernel for ", key);
+  return keys_of(args).bits()
+             ? "every key of the call is excluded or falls through"
+             : "no tensor or device argument chose a backend, and there is no composite kernel";
+}
+
+Value report_missing(const Operator& op, DispatchKeySet keys, Args args) {
   Context& context = *calling_thread().context;
-  std::string message =
-      keys.highest() == DispatchKey::Undefined
-          ? concat("no tensor or device argument chose a backend, and there is no composite kernel")
-          : concat("no kernel for ", keys.highest());
-  message += concat(" in ", context);
+  const Table& table = context.table(op.entry());
+  std::string message = concat(what_is_missing(table, keys.highest(), args), " in ", context);
   std::string others;
-  for (const Table::Candidate& candidate : context.table(op.entry()).candidates) {
-    if (candidate.registration->kind != Registration::Kind::Kernel) continue;
+  for (const Table::Candidate& candidate : table.candidates) {
+    const Registration& other = *candidate.registration;
+    // Fallbacks and the automatic BackendSelect kernel have no entry.
+    if (!other.entry || other.kernel == fallthrough_kernel()) continue;
     const std::string name = concat(", ", candidate.key);
     if (!others.ends_with(name)) others += name;
   }
@@ -41,6 +50,8 @@ auto find_device(const Schema& schema) {
 }
 
 Value select_backend(const Operator& op, DispatchKeySet keys, Args args) {
+  // A tensor in a list or an optional has chosen already.
+  if (keys_of(args).bits()) return fall_through(op, keys, args);
   const Value& device = args[find_device(op.schema()) - op.schema().arguments.begin()];
   const DispatchKey backend = backend_key(device.is_none() ? Device::CPU : device.to_device());
   return op.redispatch(keys.below(DispatchKey::BackendSelect) | DispatchKeySet{backend}, args);

@@ -112,6 +112,8 @@ def register_fake(
     allow_override: bool = True,
 ) -> Any:
     """Register the function that gives an operator's result on Meta tensors."""
+    if hasattr(op, "_opoverload") and lib is None:
+        return decorator(op.register_fake, func)
     name = find_overload(op).name()
     library = _library(lib, name)
     return decorator(

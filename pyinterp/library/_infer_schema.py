@@ -44,9 +44,7 @@ def _type(annotation: Any) -> str:
 
 def _default(value: object) -> str:
     if isinstance(value, str | _C.device):
-        import json
-
-        return json.dumps(str(value), ensure_ascii=False)
+        return '"{}"'.format(str(value).replace("\\", "\\\\").replace('"', '\\"'))
     if isinstance(value, _C.dtype):
         return str(value).partition(".")[2]
     if isinstance(value, list | tuple):
@@ -93,6 +91,8 @@ def infer_schema(
             if name not in hints:
                 raise ValueError("it must have a type annotation")
             text = _type(hints[name])
+            if parameter.default is None and not text.endswith("?"):  # As in `bias: Tensor = None`.
+                text += "?"
             if text.startswith("Tensor") and (mutates_args == "unknown" or name in unused):
                 text = text.replace("Tensor", f"Tensor(a{index}!)")
                 unused.discard(name)

@@ -107,3 +107,11 @@ def test_gradient_scopes_are_accepted(x):
             return x.neg()
 
     assert negate(x).tolist() == [1, -2]
+
+
+def test_tensor_in_a_list_chooses_the_backend_before_a_device_argument(library, x):
+    lib = library("demo", "DEF")
+    lib.define("move(Tensor[] xs, Device device) -> str")
+    for key in ("CPU", "Meta"):
+        lib.impl("move", lambda xs, device, key=key: key, key)
+    assert (ops.demo.move([x], "meta"), ops.demo.move([], "meta")) == ("CPU", "Meta")

@@ -255,3 +255,16 @@ def test_result_that_cannot_be_converted_names_operator_and_site(demo):
     demo.impl(demo.define("big() -> int"), lambda: 2**70)
     with pytest.raises(RuntimeError, match=r"demo::big: the kernel at .*test_library.*64 bits"):
         ops.demo.big()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (lambda x: NotImplemented, "no kernel for CPU is beneath the one that passed the call on"),
+        (fallthrough_kernel, 'every key of the call is excluded or falls through in [^(]*"$'),
+    ],
+)
+def test_call_that_falls_past_every_kernel_says_so(demo, x, kernel, message):
+    demo.impl(demo.define("f(Tensor x) -> Tensor"), kernel, "CPU")
+    with pytest.raises(NotImplementedError, match=message):
+        ops.demo.f(x)

@@ -3,10 +3,10 @@
 import collections
 
 import pytest
-from pyinterp._C import DispatchKey, DispatchKeySet
 
 import pyinterp as torch
 from pyinterp import Tensor, ops
+from pyinterp._C import DispatchKey, DispatchKeySet
 from pyinterp.utils import _pytree as pytree
 from pyinterp.utils._mode_utils import no_dispatch
 from pyinterp.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
@@ -126,3 +126,17 @@ def test_check_raises_its_message():
     torch._check(True, pytest.fail)
     with pytest.raises(RuntimeError, match="too wide"):
         torch._check(False, lambda: "too wide")
+
+
+def test_custom_op_takes_any_text_or_none_as_a_default_and_a_first_fake(x):
+    text = 'é\x01"\\n\n'
+
+    @torch.library.custom_op("demo::loose", mutates_args=())
+    def loose(x: Tensor, bias: Tensor = None, s: str = text) -> Tensor:
+        return x if bias is None else x + bias
+
+    with loose._lib:
+        torch.library.register_fake(loose, lambda x: x[0], allow_override=False)
+        assert loose._opoverload._schema.arguments[2].default_value == text
+        assert (loose(x, None).tolist(), loose(x, x).tolist()) == ([-1, 2], [-2, 4])
+        assert loose(x.to("meta")).shape == ()
