@@ -24,4 +24,4 @@ class TableEntry:
 
 def dispatch_table(op: object) -> dict[str, TableEntry]:
     """This interpreter's table for an operator, highest key first, without empty keys."""
-    return {key: TableEntry(*entry) for key, *entry in _C.dispatch_table(find_overload(op))}
+    return {row[0]: TableEntry(*row[1:]) for row in _C.dispatch_table(find_overload(op))}

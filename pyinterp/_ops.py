@@ -116,7 +116,7 @@ class _OpOverloadPacket:
         return [overload._overloadname for overload in self._overloads]
 
     def __iter__(self: Any) -> Iterator[str]:
-        return iter(self.overloads())
+        yield from self.overloads()
 
     def __dir__(self: Any) -> list[str]:
         return [*object.__dir__(self), *self.overloads()]

@@ -5,19 +5,19 @@ import pickle
 
 from . import _C
 from ._crossing import from_numpy
-from ._subclass import reduce_sharing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
-def _pickles_as_a_tensor(item: object) -> bool:
-    """Whether `item` is a tensor whose class has no way of its own to be pickled."""
-    return isinstance(item, _C.Tensor) and all(
-        getattr(type(item), name) is getattr(_C.Tensor, name)
-        for name in ("__reduce__", "__reduce_ex__")
-    )
+def _reduce_subclass(item: Any) -> tuple[Any, ...] | None:
+    """Shares the data of a subclass instance, which its usual pickle would copy."""
+    if not isinstance(item, _C.Tensor) or item._is_wrapper:
+        return None
+    if type(item).__reduce_ex__ is not _C.Tensor.__reduce_ex__:
+        return None
+    return _C.make_subclass, (type(item), item.as_subclass(_C.Tensor), False), item.__getstate__()
 
 
 def dumps(value: object) -> tuple[object, ...]:
@@ -40,9 +40,7 @@ def dumps(value: object) -> tuple[object, ...]:
     pickler = cloudpickle.Pickler(stream)
     reduce_code = pickler.reducer_override
     pickler.persistent_id = persistent_id
-    pickler.reducer_override = lambda item: (
-        reduce_sharing(item) if _pickles_as_a_tensor(item) else reduce_code(item)
-    )
+    pickler.reducer_override = lambda item: _reduce_subclass(item) or reduce_code(item)
     try:
         pickler.dump(value)
     finally:
@@ -52,5 +50,5 @@ def dumps(value: object) -> tuple[object, ...]:
 
 def loads(parts: tuple[Any, ...]) -> object:
     unpickler = pickle.Unpickler(io.BytesIO(parts[0]))
-    unpickler.persistent_load = parts.__getitem__  # type: ignore[method-assign, assignment]
+    unpickler.persistent_load = parts.__getitem__  # type: ignore[method-assign]
     return unpickler.load()

@@ -46,19 +46,4 @@ class _Subclassing:
             return func(*args, **(kwargs or {}))
 
 
-def reduce_sharing(tensor: Any) -> tuple[Any, ...]:
-    """A pickle of a subclass instance that leaves its data in a plain tensor, if it has any."""
-    if tensor._is_wrapper:
-        view = tensor.shape, tensor.stride(), tensor.storage_offset()
-        parts = type(tensor), *view, None, tensor.dtype, None, tensor.device
-        return _rebuild_wrapper, parts, tensor.__getstate__()
-    data = _C.make_subclass(_C.Tensor, tensor, False)
-    return _C.make_subclass, (type(tensor), data, False), tensor.__getstate__()
-
-
-def _rebuild_wrapper(*parts: Any) -> Any:
-    """Pickles name this function, so its name and arguments must not change."""
-    return _C.Tensor._make_wrapper_subclass(*parts)
-
-
 _default = vars(_C.Tensor)["__torch_dispatch__"].__func__

@@ -36,7 +36,7 @@ class CustomOpDef:
         if earlier := _by_name.pop(qualname, None):
             earlier._lib._destroy()
         self._qualname, self._schema = qualname, schema
-        self._lib = Library(self._namespace, "FRAGMENT")
+        self._lib: Library = Library(self._namespace, "FRAGMENT")
         self._lib.define(qualname + schema)
         self._opoverload = find_overload(qualname)
         self.__wrapped__, self.__doc__ = function, function.__doc__

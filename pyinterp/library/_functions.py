@@ -86,7 +86,12 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
         return decorator(lambda function: owner.impl(types, function, func or ""), None)
     name = _name_of(qualname)
     library, keys = _library(lib, name), device_keys(types)
-    return decorator(lambda function: [library.impl(name, function, key) for key in keys], func)
+
+    def register(function: Function) -> None:
+        for key in keys:
+            library.impl(name, function, key)
+
+    return decorator(register, func)
 
 
 def register_kernel(
