@@ -7,7 +7,8 @@ namespace pyinterp {
 namespace {
 
 class Trampoline final : public Kernel {
-  Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
+  // Or the compiler guesses that every kernel is this one, and copies it into each call path.
+  [[gnu::noinline]] Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
     const Table& table = table_for(*calling_thread().context, op);
     keys = keys & table.live;
     return table.top[static_cast<int>(keys.highest())]->call(op, keys, args);
@@ -91,7 +92,7 @@ Value Operator::redispatch(DispatchKeySet keys, Args args) const {
   check_count(*this, args.size());
   const CallingScope scope(thread);
   const ReadGuard guard(thread);
-  return run_shared("redispatch", thread, *this, keys, args);
+  return run_shared("redispatch", thread, *this, entry_, keys, args);
 }
 
 OperatorEntry& Op::entry() const {
@@ -103,14 +104,18 @@ OperatorEntry& Op::entry() const {
 
 Value Op::call_boxed(Args args) const {
   ThreadState& thread = calling_thread();
+  const OperatorEntry* known = entry_.load(std::memory_order_acquire);
+  const OperatorEntry& named = known ? *known : entry();
+  // Before the guard, whose fence holds up the loads that follow it.
+  const DispatchKeySet keys = keys_of_call(thread, args);
   const CallingScope scope(thread);
   const ReadGuard guard(thread);
-  const Operator* op = thread.context->table(entry()).op.get();
+  const Operator* op = thread.context->table(named).op.get();
   if (!op) [[unlikely]]
     throw_undefined(*thread.context, name_);
   if (args.size() != op->schema().arguments.size())
     return dispatch_with_defaults(thread, *op, args);
-  return dispatch(thread, *op, args);
+  return run_shared("call", thread, *op, named, keys, args);
 }
 
 bool Op::unobserved() const {

@@ -17,11 +17,13 @@ Value call_with_trace(const char* verb, ThreadState& thread, const Operator& op,
 DispatchKeySet keys_of_items(Args items);
 
 inline DispatchKeySet keys_of(Args args) {
+  static constexpr DispatchKeySet by_device[kNumDevices] = {
+      tensor_keys(Device::CPU), tensor_keys(Device::Meta), tensor_keys(Device::PrivateUse1)};
   DispatchKeySet keys;
   for (const Value& arg : args) {
     if (arg.is_tensor()) {
       const Tensor& tensor = arg.to_tensor();
-      keys = keys | tensor_keys(tensor.device());
+      keys = keys | by_device[static_cast<int>(tensor.device())];
       if (tensor.subclass()) keys = keys | DispatchKeySet{DispatchKey::Python};
     } else if (arg.has_items()) {
       keys = keys | keys_of_items(arg.items());
@@ -37,19 +39,23 @@ inline void check_visible(const ThreadState& thread, const Operator& op) {
 }
 
 /// Runs the shared table's entry for the highest of `keys`. The caller holds a ReadGuard.
-inline Value run_shared(const char* verb, ThreadState& thread, const Operator& op,
-                        DispatchKeySet keys, Args args) {
+/// `entry` is the operator's: a caller that has it already saves a chain of dependent loads.
+[[gnu::always_inline]] inline Value run_shared(const char* verb, ThreadState& thread,
+                                               const Operator& op, const OperatorEntry& entry,
+                                               DispatchKeySet keys, Args args) {
   if (show_dispatch_trace) [[unlikely]]
     return call_with_trace(verb, thread, op, keys, args);
-  const OperatorEntry& entry = op.entry();
   keys = keys & entry.live.load();
   return entry.kernels[static_cast<int>(keys.highest())].load()->call(op, keys, args);
 }
 
+inline DispatchKeySet keys_of_call(const ThreadState& thread, Args args) {
+  return (keys_of(args) | thread.keys.included) - thread.keys.excluded;
+}
+
 /// A whole call, for a caller that holds a ReadGuard and has one value for each argument.
 inline Value dispatch(ThreadState& thread, const Operator& op, Args args) {
-  const DispatchKeySet keys = (keys_of(args) | thread.keys.included) - thread.keys.excluded;
-  return run_shared("call", thread, op, keys, args);
+  return run_shared("call", thread, op, op.entry(), keys_of_call(thread, args), args);
 }
 
 /// The table through which `context` calls `op`. The caller holds a ReadGuard.

@@ -45,8 +45,11 @@ ThreadState& find_thread_state(Context& context) {
 ThreadState& outside_thread_state() {
   // Another extension module may call from an interpreter without passing through the bindings.
   const RuntimeHooks* hooks = runtime.load();
-  Context* attached = hooks ? hooks->attached_context() : nullptr;
-  return thread_state(attached ? *attached : base_context());
+  if (Context* attached = hooks ? hooks->attached_context() : nullptr) {
+    return thread_state(*attached);
+  }
+  ThreadState* recent = thread_cache.recent;
+  return recent && recent->home_id == 0 ? *recent : find_thread_state(base_context());
 }
 
 void install_runtime_hooks(const RuntimeHooks* hooks) { runtime = hooks; }

@@ -17,6 +17,7 @@ namespace pyinterp {
 namespace {
 
 Context* attached_context() {
+  if (!PyThreadState_GetUnchecked()) return nullptr;  // A host's every call comes this way.
   Interpreter* interpreter = Interpreter::attached();
   return interpreter ? &interpreter->context() : nullptr;
 }
