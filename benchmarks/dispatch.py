@@ -23,21 +23,25 @@ CASES = {
 }
 
 
+# Many short samples, so that some fall between the disturbances of a shared machine.
+SAMPLE_SECONDS, SAMPLE_CALLS, ROUNDS = 0.001, 4_000, 400
+
+
 def numpy_add() -> Timer:
     one = np.ones(1, np.float32)
-    return timer("add(a, b)", add=np.add, a=one, b=one.copy())
+    return timer("add(a, b)", SAMPLE_SECONDS, add=np.add, a=one, b=one.copy())
 
 
 def single_calls(tenant: pyinterp.Interpreter) -> Iterator[Result]:
     warnings.filterwarnings("ignore", "Warning only once")  # PyTorch's, on overriding add.
     for case, (title, target) in CASES.items():
-        timers = {
+        timers: dict[str, Timer] = {
             "numpy": numpy_add(),
-            "ours": partial(tenant.call, _calls.sample, "pyinterp", case, 50_000),
+            "ours": partial(tenant.call, _calls.sample, "pyinterp", case, SAMPLE_CALLS),
         }
         if installed("torch"):
-            timers["torch"] = partial(_calls.sample, "torch", case, 3_000)
-        best = best_of(timers)
+            timers["torch"] = partial(_calls.sample, "torch", case, 200)
+        best = best_of(timers, ROUNDS)
         pytorch = best["torch"] / best["numpy"] if "torch" in best else None
         note = f"{best['ours'] * 1e9:.0f} ns"
         yield Result(
@@ -51,7 +55,7 @@ def single_calls(tenant: pyinterp.Interpreter) -> Iterator[Result]:
 
 
 def beside_overrides(tenant: pyinterp.Interpreter) -> Result:
-    alone = partial(tenant.call, _calls.sample, "pyinterp", "add", 50_000)
+    alone = partial(tenant.call, _calls.sample, "pyinterp", "add", SAMPLE_CALLS)
     with ExitStack() as stack:
         others = [stack.enter_context(pyinterp.Interpreter()) for _ in range(32)]
 
@@ -63,7 +67,7 @@ def beside_overrides(tenant: pyinterp.Interpreter) -> Result:
                 other.exec("import pyinterp; pyinterp.registrations()[0].remove()")
             return seconds
 
-        best = best_of({"alone": alone, "crowded": crowded}, rounds=30)
+        best = best_of({"alone": alone, "crowded": crowded}, ROUNDS // 4)
     return Result(
         "add, while 32 other interpreters override it",
         best["crowded"] / best["alone"],
@@ -96,14 +100,10 @@ def scaling() -> Result:
 
 
 def crossing(tenant: pyinterp.Interpreter) -> Result:
-    def measure() -> dict[str, float]:
-        ours = timer(
-            "call(nothing, x)", call=tenant.call, nothing=_calls.nothing, x=pyinterp.ones(1)
-        )
-        return best_of({"ours": ours, "numpy": numpy_add()})
-
-    with ThreadPoolExecutor(1) as worker:
-        best = worker.submit(measure).result()
+    names = {"call": tenant.call, "nothing": _calls.nothing, "x": pyinterp.ones(1)}
+    best = best_of(
+        {"ours": timer("call(nothing, x)", SAMPLE_SECONDS, **names), "numpy": numpy_add()}, ROUNDS
+    )
     note = f"{best['ours'] * 1e9:.0f} ns"
     return Result(
         "Interpreter.call of a no-op, from a worker thread",
@@ -114,9 +114,13 @@ def crossing(tenant: pyinterp.Interpreter) -> Result:
     )
 
 
-def run() -> Iterator[Result]:
+def one_thread() -> list[Result]:
     with pyinterp.Interpreter() as tenant:
-        yield from single_calls(tenant)
-        yield beside_overrides(tenant)
-        yield crossing(tenant)
+        return [*single_calls(tenant), beside_overrides(tenant), crossing(tenant)]
+
+
+def run() -> Iterator[Result]:
+    # A worker enters the tenant itself, so that both sides of a ratio run on one thread.
+    with ThreadPoolExecutor(1) as worker:
+        yield from worker.submit(one_thread).result()
     yield scaling()

@@ -95,9 +95,12 @@ class Pool:
         result: tuple[dict[str, Tensor], float, _tenant_side.Calls] = call.result()
         outputs, _, calls = result
         self._count(calls)
-        self._release(interpreter)
-        self._leave()
-        return outputs
+        try:
+            # The tenant may reuse an output's memory in its next call, while this one is encoded.
+            return {name: tensor.clone() for name, tensor in outputs.items()}
+        finally:
+            self._release(interpreter)
+            self._leave()
 
     async def _acquire(self, deadline: float) -> Interpreter:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ from pyinterp.serve._pool import LoadError
 from pyinterp.serve._repository import Repository
 
 TOKEN_VARIABLE = "PYINTERP_ADMIN_TOKEN"
+_SENDING_SECONDS = 3
 
 
 def run_server(config: Config) -> int:
@@ -44,9 +46,16 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def http_server(app: ASGIApp) -> uvicorn.Server:
+def http_server(app: ASGIApp, drain_seconds: int | None = None) -> uvicorn.Server:
     return uvicorn.Server(
-        uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
+        uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=drain_seconds,
+        )
     )
 
 
@@ -59,4 +68,6 @@ async def _serve(config: Config, listener: socket.socket) -> None:
         host = f"[{config.host}]" if ":" in config.host else config.host
         names = ", ".join(repository.loaded) or "no tenant yet"
         print(f"Serving {names} on http://{host}:{listener.getsockname()[1]}", flush=True)
-        await http_server(app).serve([listener])
+        # By then every request has ended, and what is left is clients that do not read.
+        longest = max((tenant.timeout for tenant in config.tenants.values()), default=0)
+        await http_server(app, math.ceil(longest) + _SENDING_SECONDS).serve([listener])

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +7,7 @@ import pytest
 
 from pyinterp.serve._pool import MAX_STUCK
 
-from .server import read_reply, serving, signing, tenant_source, wait_until, write_config
+from .server import query, read_reply, serving, signing, tenant_source, wait_until, write_config
 
 
 def sticks(*how):
@@ -107,3 +108,22 @@ def test_sigterm_finishes_running_and_queued_requests(tmp_path):
             wait_until(refuses_connections)
         assert (running.result(), queued.result()) == ([1, 0], [6, 1])
         assert server.process.wait(60) == 0
+
+
+def test_sigterm_does_not_wait_for_a_client_that_never_reads(tmp_path):
+    large = tenant_source("return pyinterp.ones(8_000_000, 2)")
+    config = write_config(tmp_path, {"a": (large, "timeout = 4")})
+    with serving("--config", config) as server, server.connect() as connection:
+        body = query(1, 2) | {"parameters": {"binary_data_output": True}}
+        connection.request("POST", "/v2/models/a/infer", json.dumps(body))
+        assert connection.getresponse().status == 200
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+
+
+def test_a_tenant_that_reuses_its_output_never_mixes_two_answers(tmp_path):
+    reusing = tenant_source("return out.fill_(x[0, 0])") + "out = pyinterp.empty(50_000, 2)\n"
+    config = write_config(tmp_path, {"a": reusing})
+    with serving("--config", config) as server, ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda n: set(server.result("a", n, 0)), range(24))
+        assert list(answers) == [{n} for n in range(24)]
