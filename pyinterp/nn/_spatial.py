@@ -18,6 +18,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "fold",
     "interpolate",
     "max_pool1d",
     "max_pool1d_with_indices",
@@ -25,6 +26,7 @@ __all__ = [
     "max_pool2d_with_indices",
     "max_pool3d",
     "max_pool3d_with_indices",
+    "unfold",
 ]
 
 
@@ -86,6 +88,7 @@ _RANKS_OF_MODE = {
     "bilinear": (2,),
     "bicubic": (2,),
     "trilinear": (3,),
+    "nearest-exact": (1, 2, 3),
 }
 
 
@@ -105,23 +108,44 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Any:
     rank = input.ndim - 2
     if rank not in _RANKS_OF_MODE.get(mode, ()):
         raise NotImplementedError(f"cannot interpolate a {input.ndim}-d input in mode {mode!r}")
     if (size is None) == (scale_factor is None):
         raise ValueError("give either size or scale_factor")
-    if align_corners is not None and mode in ("nearest", "area"):
+    if align_corners is not None and mode in ("nearest", "nearest-exact", "area"):
         raise ValueError(f"align_corners has no meaning in mode {mode!r}")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(f"antialias needs the mode bilinear or bicubic, not {mode!r}")
     sizes, scales = _per_dimension(size, rank), _per_dimension(scale_factor, rank)
     if scales and (recompute_scale_factor or mode == "area"):
         sizes = [int(n * scale) for n, scale in zip(input.shape[2:], scales, strict=True)]
         scales = None
     if mode == "area":
         return _adaptive_avg_pool(rank)(input, sizes)
-    op = getattr(ops.aten, f"upsample_{mode}{rank}d").vec
+    name = f"upsample_{mode.replace('-', '_')}{rank}d{'_aa' if antialias else ''}"
+    op = getattr(ops.aten, f"_{name}" if antialias or mode == "nearest-exact" else name).vec
     return (
         op(input, sizes, scales)
-        if mode == "nearest"
+        if mode.startswith("nearest")
         else op(input, sizes, bool(align_corners), scales)
     )
+
+
+def unfold(
+    input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Any:
+    return ops.aten.im2col(input, kernel_size, dilation, padding, stride)
+
+
+def fold(
+    input: Tensor,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
+) -> Any:
+    return ops.aten.col2im(input, output_size, kernel_size, dilation, padding, stride)
