@@ -33,6 +33,9 @@ def ask(case: str, *hosts: Host) -> float:
 
 
 def run() -> Iterator[Result]:
+    if (missing := HOST.with_name("no-libpython.txt")).exists():
+        print(missing.read_text(), end="")
+        return
     numpy = numpy_add()
     with start() as host, start() as other:
         for case, title, target in LATENCIES:

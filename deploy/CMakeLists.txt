@@ -11,23 +11,9 @@ install(TARGETS pyinterp_deploy EXPORT pyinterp LIBRARY DESTINATION pyinterp/lib
 file(GENERATE OUTPUT ${PYINTERP_PACKAGE_DIR}/lib/checkout.txt
      CONTENT "${Python_EXECUTABLE}\n${PROJECT_SOURCE_DIR}\n")
 
-if(SKBUILD OR NOT TARGET Python::Python)
+if(SKBUILD)
   return()
 endif()
-
-# A C++ program that embeds Python. It is built in the build tree's bin/.
-function(pyinterp_add_host name)
-  add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE pyinterp_deploy Python::Python Threads::Threads)
-  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON
-                                           RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
-endfunction()
-
-pyinterp_add_host(pyinterp_host example/host.cpp)
-file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
-pyinterp_add_host(deploy_tests ${test_sources})
-target_compile_options(deploy_tests PRIVATE -O0)
-pyinterp_add_host(deploy_bench bench/deploy_bench.cpp)
 
 # The libraries that tests/embedding loads. The examples' own CMake projects are built in CI.
 function(add_test_library name source)
@@ -43,3 +29,25 @@ add_test_library(example_module ../examples/extension/module.cpp pybind11::heade
 add_test_library(bad_signature tests/libraries/bad_signature.cpp)
 add_test_library(unnamed_backend tests/libraries/unnamed_backend.cpp)
 add_test_library(guest tests/libraries/guest.cpp pyinterp_deploy)
+
+# The tests and `make embed` look for this note.
+set(note ${CMAKE_BINARY_DIR}/bin/no-libpython.txt)
+if(NOT TARGET Python::Python)
+  file(WRITE ${note} "${Python_EXECUTABLE} has no libpython, so no C++ program can embed it.\n")
+  return()
+endif()
+file(REMOVE ${note})
+
+# A C++ program that embeds Python. It is built in the build tree's bin/.
+function(pyinterp_add_host name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE pyinterp_deploy Python::Python Threads::Threads)
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON
+                                           RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+endfunction()
+
+pyinterp_add_host(pyinterp_host example/host.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
+pyinterp_add_host(deploy_tests ${test_sources})
+target_compile_options(deploy_tests PRIVATE -O0)
+pyinterp_add_host(deploy_bench bench/deploy_bench.cpp)

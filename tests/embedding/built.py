@@ -5,6 +5,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from pyinterp import _C
 
 ROOT = Path(__file__).parents[2]
@@ -23,8 +25,14 @@ def run(*command, code=0, **options):
     return done
 
 
+def require_libpython():
+    if (note := BIN / "no-libpython.txt").exists():
+        pytest.skip(note.read_text().strip())
+
+
 def host(program, *args, **options):
     """A host runs with no environment variables."""
+    require_libpython()
     return run(BIN / program, *args, env={}, **options)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from programs.archives import mlp
 
-from .built import ROOT, fresh_python, host, run
+from .built import ROOT, fresh_python, host, require_libpython, run
 
 
 def rows(output):
@@ -40,6 +40,7 @@ def test_example_reports_a_missing_file():
 
 
 def test_manuals_project_builds_with_the_cmake_config(tmp_path):
+    require_libpython()
     page = (ROOT / "docs/embedding.md").read_text()
     for text, name in re.findall(r"```\w+\n((?:#|//) (\w+\.(?:txt|cpp))\n.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(text)
