@@ -39,7 +39,7 @@ def run() -> Iterator[Result]:
     numpy = numpy_add()
     with start() as host, start() as other:
         for case, title, target in LATENCIES:
-            best = best_of({"numpy": numpy, "ours": partial(ask, case, host)})
+            best = best_of({"numpy": numpy, "ours": partial(ask, case, host)}, rounds=40)
             ratio, note = best["ours"] / best["numpy"], f"{best['ours'] * 1e9:.0f} ns"
             yield Result(title, ratio, "x np.add", at_most=target, note=note)
 

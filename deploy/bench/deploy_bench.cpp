@@ -65,7 +65,7 @@ int main() {
   const std::map<std::string, std::function<double()>> cases = {
       {"session", [&] { return seconds_per_call(10'000, through_session); }},
       {"replicated", [&] { return seconds_per_call(10'000, [&] { noop({x}); }); }},
-      {"typed", [&] { return seconds_per_call(500'000, [&] { typed.call<void>(x); }); }},
+      {"typed", [&] { return seconds_per_call(200'000, [&] { typed.call<void>(x); }); }},
       {"one_thread", [&] { return serve(model, 1); }},
       {"two_threads", [&] { return serve(model, 2); }},
   };
