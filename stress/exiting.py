@@ -13,7 +13,8 @@ from scenarios.signing import Checker, probe, sign_probe, signature
 from settings import REPORT_PREFIX
 
 PRELUDE = """
-import _thread, threading, time, pyinterp
+import _thread, operator, threading, time, pyinterp
+from functools import partial
 from scenarios.signing import ONE, neg
 def begin():
     memoryview(begun)[0] = 1.0
@@ -25,7 +26,9 @@ def threads():
 def hosted():
     while True: begin(), pyinterp.ops.stress.hosted(ONE)
 def asleep():
-    time.sleep(begin() or 1000)
+    # No bytecode runs between the two calls, so no interrupt can land there.
+    calls = partial(memoryview(begun).__setitem__, 0, 1.0), partial(time.sleep, 1000)
+    list(map(operator.call, calls))
 def stubborn():
     while True:
         try: busy()

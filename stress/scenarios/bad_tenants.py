@@ -16,11 +16,19 @@ PRELUDE = """
 import _thread, atexit, os, sys, threading, time, pyinterp
 def run(code):
     exec(code, globals())
-def begin():
+def block():
+    # No bytecode runs between the two calls, so no interrupt can land there.
+    from functools import partial
+    from operator import call
+    list(map(call, [partial(flags.__setitem__, 0, 1), partial(os.read, pipe, 1)]))
+def thrash(workload):
+    from scenarios import tables, threads
+    # An interrupt that lands in a finaliser is lost, and CPython would say so.
+    sys.unraisablehook = threading.excepthook = id
     flags[0] = 1
-    return 1
+    for seed in range(1 << 29): eval(workload)(1, seed)
 def spin(*args):
-    begin()
+    flags[0] = 1
     while True: pass
 def in_handler(function):
     with pyinterp.override("aten::abs", function):
@@ -50,6 +58,8 @@ MISTAKES: list[tuple[str, type[Exception], str]] = [
     ("memoryview(weights)[0] = 1.0", TypeError, "read-only"),
 ]
 LOOPS = ["spin()", "in_handler(spin)", "flags[0] = 1\nwhile True: pyinterp.ones(1 << 17).sum()"]
+# These register, call, start threads and remove, so that a close may find them doing anything.
+THRASHING = ["thrash('tables.write')", "thrash('threads.race')"]
 # What a tenant may leave behind, and still close.
 LEFTOVERS = [
     "threading.Thread(target=spin).start()",
@@ -59,12 +69,12 @@ LEFTOVERS = [
     "from concurrent.futures import ThreadPoolExecutor as E; e = E(); e.submit(spin)",
 ]
 # These end only when the scenario lets them. The second stands for a sleep of any length.
-STUCK = ["stubborn()", "os.read(pipe, begin())"]
+STUCK = ["stubborn()", "block()"]
 
 
 class BadTenant:
-    def __init__(self, run: Run) -> None:
-        self.tenant = run.new_tenant()
+    def __init__(self, run: Run, rng: random.Random) -> None:
+        self.tenant, self.rng = run.new_tenant(), rng
         self.interpreter: Interpreter = self.tenant.interpreter
         # The tenant sets the first once it has begun, and the scenario the second to let it go.
         self.flags = pyinterp.zeros(2)
@@ -99,6 +109,14 @@ def close_while_busy(bad: BadTenant, code: str, check: Checker) -> None:
     check.raises(InterpreterError, "is closed", waiting.result)
 
 
+def close_at_any_moment(bad: BadTenant, code: str, check: Checker) -> None:
+    running = bad.interpreter.submit("run", code)
+    bad.wait_until_begun()
+    time.sleep(bad.rng.random() / 20)
+    bad.tenant.close()
+    check.equal("the call has an error", running.exception() is not None, True)
+
+
 def leave_behind(bad: BadTenant, code: str, check: Checker) -> None:
     bad.interpreter.exec(code)
     bad.wait_until_begun()
@@ -120,6 +138,7 @@ def set_aside(bad: BadTenant, code: str, check: Checker) -> None:
 CASES = [
     (make_mistakes, ""),
     *itertools.product([interrupt, close_while_busy], LOOPS),
+    *itertools.product([close_at_any_moment], THRASHING),
     *itertools.product([leave_behind], LEFTOVERS),
     *itertools.product([set_aside], STUCK),
 ]
@@ -129,7 +148,7 @@ def start(run: Run, interpreters: int) -> None:
     def misbehave(share: int) -> Step:
         def step(rng: random.Random, check: Checker) -> None:
             case, code = next(cases)
-            bad = BadTenant(run)
+            bad = BadTenant(run, rng)
             case(bad, code, check)
             bad.tenant.close()
 

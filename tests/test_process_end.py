@@ -1,0 +1,146 @@
+"""Exit, Ctrl-C and fork with live interpreters. Each test runs a program of its own."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+PRELUDE = '''
+import atexit, os, signal, sys, threading, time, warnings
+import pyinterp
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def begin(tenant, code):
+    out, into = os.pipe()
+    setup = f"""
+import functools, operator, os, time
+begun = functools.partial(os.write, {into}, b'x')
+# No bytecode runs between the two calls, so no interrupt can land there.
+sleep = lambda: list(map(operator.call, [begun, functools.partial(time.sleep, 1000)]))
+"""
+    future = tenant.submit("builtins:exec", setup + code, {})
+    os.read(out, 1)
+    return future
+CTRL_C = "import os, signal, time; os.kill(os.getpid(), signal.SIGINT)\\n"
+'''
+BUSY = "begun()\nwhile True: pass"
+STUBBORN = "while True:\n try:\n  begun()\n  while True: pass\n except BaseException: pass"
+
+
+def run(program, before=""):
+    command = [sys.executable, "-c", before + PRELUDE + textwrap.dedent(program)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    return done.returncode, done.stdout, done.stderr
+
+
+def test_exit_with_live_interpreters_and_registrations_is_silent():
+    assert run("""
+        idle, pool = pyinterp.Interpreter(), pyinterp.InterpreterPool(1)
+        idle.exec("import pyinterp; pyinterp.override('aten::neg', lambda base, x: x)")
+        idle.exec("import atexit; atexit.register(print, 'closed', flush=True)")
+        pyinterp.override("aten::neg", lambda base, x: x)
+    """) == (0, "closed\n", "")
+
+
+@pytest.mark.parametrize("code", [BUSY, "sleep()", STUBBORN], ids=["busy", "asleep", "stubborn"])
+def test_exit_with_a_busy_interpreter_keeps_its_status(code):
+    status, _, errors = run(f"begin(pyinterp.Interpreter('blue'), {code!r}); sys.exit(3)")
+    notice = 'pyinterp: interpreter "blue" would not stop, and was set aside\n'
+    assert status == 3
+    assert errors == notice or (not errors and code == BUSY)
+
+
+def test_atexit_function_can_still_use_and_create_interpreters():
+    assert run("""
+        atexit.register(lambda: print(old.eval("1"), (new := pyinterp.Interpreter()).eval("2")))
+        old = pyinterp.Interpreter()
+    """) == (0, "1 2\n", "")
+
+
+def test_interpreter_is_refused_once_exit_has_closed_the_rest():
+    first = "import atexit; atexit.register(lambda: pyinterp.Interpreter())"
+    status, _, errors = run("pyinterp.Interpreter().close()", before=first)
+    assert status == 0
+    assert "cannot create an interpreter during exit" in errors
+
+
+def test_ctrl_c_stops_the_call_and_leaves_the_interpreter_usable():
+    assert run("""
+        tenant = pyinterp.Interpreter()
+        out, into = os.pipe()
+        try:
+            tenant.exec(f"try:\\n {CTRL_C} while True: pass\\nfinally: os.write({into}, b'x')")
+        except KeyboardInterrupt:
+            print(os.read(out, 1), tenant.eval("1 + 1"))
+    """) == (0, "b'x' 2\n", "")
+
+
+def test_ctrl_c_stops_a_call_whose_arguments_are_still_being_pickled():
+    assert run("""
+        class Slow:
+            def __reduce__(self):
+                exec(CTRL_C)
+                time.sleep(0.05)
+                return dict, ()
+        tenant = pyinterp.Interpreter()
+        try:
+            tenant.call("builtins:exec", "while True: pass", Slow())
+        except KeyboardInterrupt:
+            [thread.join() for thread in threading.enumerate() if thread.daemon]
+            print("stopped")
+    """) == (0, "stopped\n", "")
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "tenant.exec(CTRL_C + 'time.sleep(1000)')",
+        "tenant.submit('builtins:exec', CTRL_C + 'time.sleep(1000)', {}).result()",
+        "begin(tenant, 'sleep()'); threading.Timer(0.2, exec, [CTRL_C, {}]).start();"
+        "tenant.close(None)",
+    ],
+    ids=["call", "future", "close"],
+)
+def test_ctrl_c_ends_a_program_that_waits_for_a_sleeping_tenant(wait):
+    status, _, errors = run(f"with pyinterp.Interpreter() as tenant: {wait}")
+    assert status == -signal.SIGINT
+    assert "KeyboardInterrupt" in errors
+
+
+def test_fork_warns_and_the_child_can_make_interpreters_of_its_own():
+    status, output, errors = run("""
+        library = pyinterp.library.Library("host", "DEF", scope="process")
+        library.define("answer() -> int")
+        library.impl("answer", lambda: 42)
+        ASK = "__import__('pyinterp').ops.host.answer()"
+
+        tenant, pool = pyinterp.Interpreter(), pyinterp.InterpreterPool(1)
+        tenant.exec("from concurrent.futures import ThreadPoolExecutor as E; threads = E(1)")
+        # That thread keeps a state in the main interpreter, and the child reuses its id.
+        tenant.eval(f"threads.submit(eval, {ASK!r}, {{}}).result()")
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if os.fork() == 0:
+            for use in (tenant.call, tenant.submit, pool.submit):
+                try:
+                    use("builtins:int")
+                except pyinterp.InterpreterError:
+                    print("refused")
+            with pyinterp.Interpreter() as own:
+                own.exec("from concurrent.futures import ThreadPoolExecutor as E")
+                own.exec(f"import time; ask = lambda _: time.sleep(0.01) or {ASK}")
+                print(own.eval("set(E(8).map(ask, range(16)))"))
+            sys.exit(5)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), tenant.eval(ASK))
+    """)
+    assert (status, output) == (0, "refused\n" * 3 + "{42}\n5 42\n"), errors
+    assert "RuntimeWarning" in errors and '"spawn" or "forkserver"' in errors
+
+
+def test_fork_after_closing_gives_no_warning():
+    assert run("""
+        pyinterp.Interpreter().close(None)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if os.fork():
+            print(os.wait()[1])
+    """) == (0, "0\n", "")
