@@ -70,6 +70,23 @@ def test_interrupt_of_an_idle_interpreter_does_not_hit_the_next_call(tenant):
         assert tenant.eval("sum(i for i in range(1000))") == 499500
 
 
+def test_interrupt_does_not_spoil_the_report_of_an_exception(tenant, pipes):
+    code = f"""
+class Slow(Exception):
+    def __reduce__(self):
+        {pipes[0].send}
+        for _ in range(100): __import__("time").sleep(0.001)
+        raise TypeError
+def fail(): raise Slow
+fail()
+"""
+    future = tenant.submit("builtins:exec", code, {})
+    pipes[0].wait()
+    tenant.interrupt()
+    assert "in fail" in str(future.exception(WAIT).__cause__)
+    assert tenant.eval("sum(i for i in range(1000))") == 499500
+
+
 def test_interrupt_leaves_other_interpreters_alone(tenant, pipes):
     with Interpreter() as other:
         waiting = begin(other, pipes[0], f"{pipes[1].receive}\nfor _ in range(1000): pass")

@@ -15,6 +15,7 @@ namespace pyinterp {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 /// How long code has to finish on its own between one interrupt and the next, while closing.
 constexpr auto kGrace = 100ms;
@@ -52,6 +53,18 @@ bool Interpreter::interrupt(std::optional<unsigned long> thread_id) {
   }
   if (any && is_open()) start_interrupter();
   return any;
+}
+
+Interpreter::Undisturbed::Undisturbed(Interpreter& interpreter) : interpreter_(interpreter) {
+  spare_until(Clock::now() + 3s);
+}
+
+Interpreter::Undisturbed::~Undisturbed() { spare_until({}); }
+
+void Interpreter::Undisturbed::spare_until(Clock::time_point time) {
+  const std::lock_guard lock(interpreter_.mutex_);
+  const auto seat = interpreter_.seats_.find(PyThread_get_thread_ident());
+  if (seat != interpreter_.seats_.end()) seat->second.spared_until = time;
 }
 
 void Interpreter::start_interrupter() {
@@ -109,6 +122,7 @@ void Interpreter::run_interrupter() {
         for (auto& [id, seat] : seats_) {
           // A thread that is still on its way in gets the exception in the next round.
           if (!seat.running || !seat.state || (!seat.stop && phase == Phase::Open)) continue;
+          if (!parking && Clock::now() < seat.spared_until) continue;
           PyThreadState_SetAsyncExc(id, parking ? parking.get() : PyExc_KeyboardInterrupt);
           seat.stop = false;
         }
@@ -119,6 +133,8 @@ void Interpreter::run_interrupter() {
     if (phase == Phase::Closing) {
       ++closing_rounds;
       changed_.wait_for(lock, kGrace, [&] { return threads_gone_ || phase_ != phase; });
+    } else if (wanted()) {
+      changed_.wait_for(lock, 1ms);
     }
   }
   interrupter_running_ = false;
@@ -219,10 +235,9 @@ void Interpreter::close_all() {
   }
   const auto all = created();
   for (const auto& interpreter : all) interpreter->begin_close();
-  const auto deadline = std::chrono::steady_clock::now() + 500ms + 20ms * std::ssize(all);
+  const auto deadline = Clock::now() + 500ms + 20ms * std::ssize(all);
   for (const auto& interpreter : all) {
-    if (!interpreter->close(deadline - std::chrono::steady_clock::now()) &&
-        interpreter->abandon()) {
+    if (!interpreter->close(deadline - Clock::now()) && interpreter->abandon()) {
       std::fprintf(stderr, "pyinterp: interpreter \"%s\" would not stop, and was set aside\n",
                    interpreter->context_.name.c_str());
     }

@@ -69,6 +69,17 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   /// Raises KeyboardInterrupt in the calls that are running now, or in one thread's. Never blocks.
   /// False if there was no such call.
   bool interrupt(std::optional<unsigned long> thread_id = std::nullopt);
+  /// Holds interrupts back from this thread's call for a scope, but for a few seconds at most.
+  class Undisturbed {
+   public:
+    explicit Undisturbed(Interpreter& interpreter);
+    Undisturbed(const Undisturbed&) = delete;
+    ~Undisturbed();
+
+   private:
+    void spare_until(std::chrono::steady_clock::time_point time);
+    Interpreter& interpreter_;
+  };
   /// Refuses new entries, and starts to interrupt, drain and destroy the interpreter.
   void begin_close();
   /// Begins to close, and waits. After false it is set aside, and is destroyed if it ever stops.
@@ -90,6 +101,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
     PyThreadState* state = nullptr;
     bool running = false;
     bool stop = false;
+    std::chrono::steady_clock::time_point spared_until;
   };
   struct Release {
     void (*function)(void*);

@@ -51,6 +51,8 @@ PythonError::PythonError(PyRef& exception, std::string type, std::string message
 RemoteError PythonError::to_data() const {
   Bridge* bridge = exception_->home().bridge();
   if (bridge && exception()) {
+    // The first description imports modules, and an interrupt there can leave the import lock held.
+    const Interpreter::Undisturbed describing(exception_->home());
     try {
       const PyRef described = import_module("pyinterp._errors").attr("describe")(exception());
       const Value data = bridge->pack(described.get());
