@@ -41,7 +41,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/lib")
 
 add_subdirectory(csrc)
 add_subdirectory(deploy)
-if(COMMAND pyinterp_add_host)
+if(NOT SKBUILD)
   add_subdirectory(stress/host)
 endif()
 include(cmake/package.cmake)

@@ -16,6 +16,7 @@ sanitize-one: export ASAN_OPTIONS = detect_leaks=0
 sanitize-one: export UBSAN_OPTIONS = halt_on_error=1:print_stacktrace=1
 sanitize-one: export PYTHONMALLOC = $(if $(findstring address,$(SANITIZE)),malloc)
 sanitize-one: configure $(VENV)/.has-test
+	@! cat $(BUILD)/bin/no-libpython.txt 2>/dev/null
 	$(VENV)/bin/cmake $(BUILD) --log-level=WARNING -DPYINTERP_SANITIZE_QUICK=ON >/dev/null
 	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc) --target stress_host _C _host
 	$(STRESS) -k test_host $(ARGS)

@@ -16,6 +16,8 @@ def test_python(survive, scenario):
 
 @pytest.mark.parametrize("scenario", ["cpp_dispatch", "cpp_embedding"])
 def test_host(survive, scenario, pytestconfig):
-    if not pytestconfig.option.host:
+    if not (host := pytestconfig.option.host):
         pytest.skip("needs --host; `make stress` builds the program and passes it")
-    survive(pytestconfig.option.host, scenario)
+    if (note := Path(host).with_name("no-libpython.txt")).exists():
+        pytest.skip(note.read_text())
+    survive(host, scenario)

@@ -1,3 +1,9 @@
+# A Python with no libpython cannot be embedded, and the suite then skips the C++ scenarios.
+if(NOT COMMAND pyinterp_add_host)
+  add_custom_target(stress_host)
+  return()
+endif()
+
 pyinterp_add_host(stress_host main.cpp dispatch.cpp embedding.cpp)
 set_target_properties(stress_host PROPERTIES EXCLUDE_FROM_ALL ON)
 target_include_directories(stress_host PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
