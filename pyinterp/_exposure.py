@@ -10,27 +10,30 @@ if TYPE_CHECKING:
 # PyTorch offers an operator as both a function and a method, unless it is listed here.
 _NEITHER = """
 adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d alias avg_pool2d
-avg_pool3d col2im copy elu elu_ gelu gelu_ glu hardsigmoid hardsigmoid_ hardswish hardswish_
-hardtanh hardtanh_ im2col leaky_relu leaky_relu_ lift_fresh lift_fresh_copy linear log_sigmoid
-log_sigmoid_forward max_pool2d_with_indices max_pool3d_with_indices mish mish_ nonzero_numpy numpy_T
-one_hot pad reflection_pad1d reflection_pad2d reflection_pad3d relu6 relu6_ replication_pad1d
-replication_pad2d replication_pad3d scaled_dot_product_attention silu silu_ slice softplus
-softshrink sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride upsample_bicubic2d
-upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-upsample_trilinear3d
+avg_pool3d col2im copy cross_entropy_loss elu elu_ gelu gelu_ glu hardsigmoid hardsigmoid_ hardswish
+hardswish_ hardtanh hardtanh_ im2col leaky_relu leaky_relu_ lift_fresh lift_fresh_copy linear
+log_sigmoid log_sigmoid_forward max_pool2d_with_indices max_pool3d_with_indices mish mish_ mse_loss
+nonzero_numpy numpy_T one_hot pad reflection_pad1d reflection_pad2d reflection_pad3d relu6 relu6_
+replication_pad1d replication_pad2d replication_pad3d scaled_dot_product_attention silu silu_ slice
+softplus softshrink sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride
+upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
+upsample_nearest3d upsample_trilinear3d
 """
 _FUNCTIONS_ONLY = """
-adaptive_avg_pool1d adaptive_max_pool1d arange atleast_1d atleast_2d avg_pool1d batch_norm
-broadcast_tensors bucketize can_cast cat cdist celu celu_ concat concatenate constant_pad_nd conv1d
-conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution cosine_similarity
-diagonal_copy dropout dropout_ einsum embedding embedding_bag empty empty_like empty_permuted
-empty_strided eye feature_dropout fill full full_like grid_sampler grid_sampler_2d group_norm gru
-gru_cell hstack instance_norm isin layer_norm linspace lstm lstm_cell max_pool1d
-max_pool1d_with_indices max_pool2d max_pool3d meshgrid native_batch_norm native_dropout
-native_group_norm native_layer_norm normal ones ones_like pdist pixel_shuffle pixel_unshuffle
-promote_types rand rand_like randint randint_like randn randn_like randperm result_type rms_norm
-rnn_relu rnn_tanh rsub scalar_tensor searchsorted selu selu_ stack std_mean sym_constrain_range
-sym_constrain_range_for_size tensordot threshold threshold_ var_mean vstack zeros zeros_like
+adaptive_avg_pool1d adaptive_max_pool1d affine_grid_generator alpha_dropout alpha_dropout_ arange
+atleast_1d atleast_2d avg_pool1d batch_norm bilinear broadcast_tensors bucketize can_cast cat cdist
+celu celu_ channel_shuffle concat concatenate constant_pad_nd conv1d conv2d conv3d conv_transpose1d
+conv_transpose2d conv_transpose3d convolution cosine_similarity diagonal_copy dropout dropout_
+einsum embedding embedding_bag empty empty_like empty_permuted empty_strided eye
+feature_alpha_dropout feature_alpha_dropout_ feature_dropout feature_dropout_ fill full full_like
+grid_sampler grid_sampler_2d group_norm gru gru_cell hstack instance_norm isin layer_norm linspace
+logspace lstm lstm_cell max_pool1d max_pool1d_with_indices max_pool2d max_pool3d meshgrid
+native_batch_norm native_dropout native_group_norm native_layer_norm normal ones ones_like
+pairwise_distance pdist pixel_shuffle pixel_unshuffle promote_types rand rand_like randint
+randint_like randn randn_like randperm result_type rms_norm rnn_relu rnn_relu_cell rnn_tanh
+rnn_tanh_cell rsub scalar_tensor searchsorted selu selu_ stack std_mean sym_constrain_range
+sym_constrain_range_for_size tensordot threshold threshold_ tril_indices triu_indices var_mean
+vstack zeros zeros_like
 """
 _METHODS_ONLY = """
 absolute_ add_ addcdiv_ addcmul_ addmm_ arctan2_ atan2_ baddbmm_ bernoulli_ bitwise_and_
@@ -50,7 +53,9 @@ def homes(**modules: str) -> dict[str, str]:
     return {name: module for module, names in modules.items() for name in names.split()}
 
 
-TUPLE_RESULTS = "max min sort topk cummax cummin aminmax chunk unbind tensor_split split_with_sizes"
+TUPLE_RESULTS = """
+max min median sort topk cummax cummin aminmax chunk unbind tensor_split split_with_sizes
+"""
 
 # The attributes of Tensor that are written in Python, and the module of each.
 LAZY_METHODS = homes(

@@ -58,6 +58,7 @@ def _returning(kind: type[tuple[Tensor, ...]], name: str) -> Callable[..., Any]:
 
 max = _returning(ValuesAndIndices, "max")
 min = _returning(ValuesAndIndices, "min")
+median = _returning(ValuesAndIndices, "median")
 sort = _returning(ValuesAndIndices, "sort")
 topk = _returning(ValuesAndIndices, "topk")
 cummax = _returning(ValuesAndIndices, "cummax")

@@ -17,6 +17,7 @@ _OPERATORS = {"logsigmoid": "log_sigmoid"} | {
     hardshrink softshrink celu_ elu_ hardtanh_ leaky_relu_ relu_ selu_ threshold_
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
     avg_pool1d avg_pool2d avg_pool3d pixel_shuffle pixel_unshuffle cosine_similarity pdist
+    bilinear channel_shuffle pairwise_distance
     """.split()
 }
 
@@ -104,6 +105,25 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     if not 0 <= p <= 1:
         raise ValueError(f"the dropout probability must be from 0 to 1, not {p}")
     return (_aten.dropout_ if inplace else _aten.dropout)(input, p, training)
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    return (_aten.alpha_dropout_ if inplace else _aten.alpha_dropout)(input, p, training)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    op = _aten.feature_alpha_dropout_ if inplace else _aten.feature_alpha_dropout
+    return op(input, p, training)
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    if reduction not in (kinds := ("none", "mean", "sum")):
+        raise ValueError(f"reduction must be one of {kinds}, not {reduction!r}")
+    return _aten.mse_loss(input, target, kinds.index(reduction))
 
 
 def softmax(input: Tensor, dim: int, *, dtype: _C.dtype | None = None) -> Tensor:

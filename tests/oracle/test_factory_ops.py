@@ -117,3 +117,16 @@ test_random_values_that_are_certain = compare(
     "aten.multinomial(T([[0.0, 3.0, 0.0], [0.0, 0.0, 1.0]]), 4, True)",
     "aten.sort(aten.randperm(50))[0]",
 )
+
+test_triangles_and_powers = compare(
+    [
+        f"[aten.{name}_indices(*shape, offset, device=device) "
+        "for shape in [(3, 5), (5, 2), (1, 1)] for offset in range(-6, 7)]"
+        for name in ("tril", "triu")
+    ],
+    "aten.triu_indices(3, 3, dtype=torch.int32, device=device)",
+    "aten.tril_indices(0, 3, device=device), aten.triu_indices(3, 0, device=device)",
+    raises("aten.tril_indices(-1, 3)", "negative"),
+    [f"aten.logspace(-1, 2, {rest}, device=device)" for rest in ("0", "1", "5", "4, 2.0")],
+    raises("aten.logspace(0, 1, -1)", "negative"),
+)

@@ -211,3 +211,11 @@ test_searching = compare(
     raises("aten.searchsorted(f32(2), f32(2), side='middle')", "'middle'"),
     raises("aten.searchsorted(f32(2), f32(2), sorter=T([0, 2]))", "out of bounds"),
 )
+
+test_median = compare(
+    "aten.median(f32(3, 4)), aten.median(f32(0)), aten.median(i64())",
+    "aten.median(i64(4, 30), 1), aten.median(f32(4, 3), 0, True), aten.median(f32(), 0)",
+    "aten.median(T([[1.0, nan, 3.0, nan], [4.0, 2.0, 2.0, 0.0]]), -1)",
+    "x = f32(2, 3); x.median(1).indices, torch.median(x)",
+    raises("aten.median(f32(2, 0), 1)", "empty"),
+)

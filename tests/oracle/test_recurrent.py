@@ -27,7 +27,7 @@ test_layers = compare(
     ],
     "aten.lstm.input(f32(5, 2, 3), [f32(1, 2, 2), f32(1, 2, 4)], "
     "[f32(16, 3), f32(16, 2), f32(2, 4)], False, 1, 0.0, False, False, False)",
-    [f"aten.{k}_cell(f32(2, 3), {state(k, 2, 4)}, {weights(k)})" for k in ("lstm", "gru")],
+    [f"aten.{k}_cell(f32(2, 3), {state(k, 2, 4)}, {weights(k)})" for k in GATES],
     tol=1e-4,
 )
 

@@ -92,6 +92,15 @@ Tensor linspace(Scalar start, Scalar end, int64_t steps, OPTIONS_PARAMS) {
   });
 }
 
+Tensor logspace(Scalar start, Scalar end, int64_t steps, double base, OPTIONS_PARAMS) {
+  PYINTERP_CHECK(steps >= 0, "steps must not be negative, got ", steps);
+  const double from = start.to<double>(),
+               step = steps > 1 ? (end.to<double>() - from) / static_cast<double>(steps - 1) : 0;
+  return generate(dispatched::empty(Dims{steps}, OPTIONS), [&]<class T>(int64_t i) {
+    return Scalar(std::pow(base, from + step * static_cast<double>(i))).to<T>();
+  });
+}
+
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
@@ -103,6 +112,9 @@ PYINTERP_BUILTINS(m) {
                arange);
   m.any_device("linspace(Scalar start, Scalar end, int steps, *, " OPTIONS_SCHEMA ") -> Tensor",
                linspace);
+  m.any_device("logspace(Scalar start, Scalar end, int steps, float base=10., *, " OPTIONS_SCHEMA
+               ") -> Tensor",
+               logspace);
   m.structured(
       "prims::arange(Scalar start, Scalar end, Scalar step, *, ScalarType dtype, Device device, "
       "bool requires_grad) -> Tensor",

@@ -1,5 +1,6 @@
 // Sorting.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
@@ -80,6 +81,30 @@ Tensor argsort_stable(const Tensor& self, bool stable, int64_t dim, bool descend
   return std::get<1>(sort_stable_op.call<Sorted>(self, stable, dim, descending));
 }
 
+/// The lower of the two middle elements, or the first NaN.
+Sorted median_along(const Tensor& self, int64_t dim, bool keepdim) {
+  static const Op narrow("aten::narrow"), max("aten::max.dim"), isnan("aten::isnan"),
+      where("aten::where.self"), squeeze("aten::squeeze.dim");
+  dim = wrap_dim(dim, self.dim());
+  PYINTERP_CHECK_AS(Index, size_or_one(self, dim) > 0, "dimension ", dim, " of shape ",
+                    self.shape(), " is empty");
+  const auto [values, indices] = sort(self, dim, false);
+  if (self.dim() == 0) return {values, indices};
+  const auto [largest, position] = max.call<Sorted>(self, dim, true);
+  const Tensor has_nan = isnan(largest);
+  const auto pick = [&](const Tensor& if_nan, const Tensor& sorted) {
+    const Tensor chosen = where(has_nan, if_nan, narrow(sorted, dim, (self.size(dim) - 1) / 2, 1));
+    return keepdim ? chosen : squeeze(chosen, dim);
+  };
+  return {pick(largest, values), pick(position, indices)};
+}
+
+Tensor median(const Tensor& self) {
+  static const Op flatten("aten::flatten.using_ints"), new_full("aten::new_full");
+  if (self.numel() == 0 && is_floating(self.dtype())) return new_full(self, Dims{}, double{NAN});
+  return std::get<0>(median_along(flatten(self), 0, false));
+}
+
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
@@ -93,6 +118,8 @@ PYINTERP_BUILTINS(m) {
       argsort_stable);
   m.kernel("topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)" SORTED,
            topk);
+  m.any_device("median(Tensor self) -> Tensor", median);
+  m.any_device("median.dim(Tensor self, int dim, bool keepdim=False)" SORTED, median_along);
 }
 
 }  // namespace pyinterp

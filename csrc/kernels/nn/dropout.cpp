@@ -1,4 +1,6 @@
 // Dropout. Outside training it returns its input.
+#include <cmath>
+
 #include "kernels/nn/calls.h"
 #include "kernels/nn/common.h"
 
@@ -34,6 +36,18 @@ Tensor dropout(const Tensor& input, double p, bool train) {
   return Multiply(input, rescaled(survivors(input, p, WholeChannels), p));
 }
 
+/// Drops to SELU's lower limit, then restores a mean of 0 and a variance of 1.
+template <const Op& Multiply, bool WholeChannels>
+Tensor alpha_dropout(const Tensor& input, double p, bool train) {
+  static const Op scale("aten::mul.Scalar"), shift("aten::add.Scalar"), add("aten::add_.Tensor");
+  if (!drops(input, p, train)) return input;
+  constexpr double kLimit = 1.7580993408473766;
+  const double gain = p < 1 ? 1 / std::sqrt((1 - p) * (1 + p * kLimit * kLimit)) : 0;
+  const Tensor kept = survivors(input, p, WholeChannels);
+  const Tensor offset = scale(shift(kept, p - 1), kLimit * gain);
+  return add(Multiply(input, scale(kept, gain)), offset);
+}
+
 std::tuple<Tensor, Tensor> native_dropout(const Tensor& input, double p,
                                           std::optional<bool> train) {
   static const Op ones_like("aten::ones_like");
@@ -47,11 +61,17 @@ std::tuple<Tensor, Tensor> native_dropout(const Tensor& input, double p,
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
-  m.composite("dropout(Tensor input, float p, bool train) -> Tensor", dropout<aten::mul, false>);
-  m.composite("dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",
-              dropout<multiply_in_place, false>);
-  m.composite("feature_dropout(Tensor input, float p, bool train) -> Tensor",
-              dropout<aten::mul, true>);
+  using Dropout = Tensor (*)(const Tensor&, double, bool);
+  const auto define = [&](const char* name, Dropout functional, Dropout in_place) {
+    m.composite(concat(name, "(Tensor input, float p, bool train) -> Tensor").c_str(), functional);
+    m.composite(concat(name, "_(Tensor(a!) self, float p, bool train) -> Tensor(a!)").c_str(),
+                in_place);
+  };
+  define("dropout", dropout<aten::mul, false>, dropout<multiply_in_place, false>);
+  define("feature_dropout", dropout<aten::mul, true>, dropout<multiply_in_place, true>);
+  define("alpha_dropout", alpha_dropout<aten::mul, false>, alpha_dropout<multiply_in_place, false>);
+  define("feature_alpha_dropout", alpha_dropout<aten::mul, true>,
+         alpha_dropout<multiply_in_place, true>);
   m.any_device("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
                native_dropout);
 }

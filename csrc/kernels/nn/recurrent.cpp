@@ -145,6 +145,12 @@ Tensors step_once(Cell cell, const Tensor& input, const Tensors& state, const Te
   return cell(linear(input, w_ih, b_ih), state, {w_ih, w_hh, {}, b_hh ? *b_hh : Tensor()});
 }
 
+template <Cell Step>
+Tensor cell_with_one_state(const Tensor& input, const Tensor& state, const Tensor& w_ih,
+                           const Tensor& w_hh, OptionalTensor b_ih, OptionalTensor b_hh) {
+  return step_once(Step, input, {state}, w_ih, w_hh, b_ih, b_hh)[0];
+}
+
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
@@ -165,11 +171,11 @@ PYINTERP_BUILTINS(m) {
                     step_once(lstm_step, x, both_states(state), w_ih, w_hh, b_ih, b_hh);
                 return std::tuple{next[0], next[1]};
               });
-  m.composite(concat("gru_cell(Tensor input, Tensor", cell, "Tensor").c_str(),
-              [](const Tensor& x, const Tensor& state, const Tensor& w_ih, const Tensor& w_hh,
-                 OptionalTensor b_ih, OptionalTensor b_hh) {
-                return step_once(gru_step, x, {state}, w_ih, w_hh, b_ih, b_hh)[0];
-              });
+  for (const auto& [name, kernel] : {std::pair{"gru", &cell_with_one_state<gru_step>},
+                                     {"rnn_tanh", &cell_with_one_state<plain_step<tanh>>},
+                                     {"rnn_relu", &cell_with_one_state<plain_step<relu>>}}) {
+    m.composite(concat(name, "_cell(Tensor input, Tensor", cell, "Tensor").c_str(), kernel);
+  }
 }
 
 }  // namespace pyinterp::nn
