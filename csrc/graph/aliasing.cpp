@@ -12,9 +12,17 @@ bool is_annotated(const Type& type) {
 
 // These return their argument or a copy of it, depending on its dtype, strides or a flag.
 bool sometimes_copies(const Schema& schema) {
-  constexpr std::string_view kNames[] = {"aten::to",         "aten::type_as", "aten::contiguous",
-                                         "aten::reshape",    "aten::flatten", "aten::ravel",
-                                         "aten::reshape_as", "aten::dropout"};
+  constexpr std::string_view kNames[] = {"aten::to",
+                                         "aten::type_as",
+                                         "aten::contiguous",
+                                         "aten::reshape",
+                                         "aten::flatten",
+                                         "aten::ravel",
+                                         "aten::reshape_as",
+                                         "aten::dropout",
+                                         "aten::feature_dropout",
+                                         "aten::alpha_dropout",
+                                         "aten::feature_alpha_dropout"};
   return std::ranges::find(kNames, schema.name) != std::end(kNames);
 }
 

@@ -73,6 +73,8 @@ struct Graph {
   std::vector<Node> nodes;
   Operand result;
   size_t slots = 0;
+  /// The operators that must be unobserved for any shortcut to leave its result channels-last.
+  std::vector<const Op*> channels_last_needs;
 };
 
 /// Reads the description that pyinterp/_program/description.py defines.

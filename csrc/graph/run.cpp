@@ -45,6 +45,7 @@ class Run {
   // Returns the next node to run, which is `first` if no shortcut applies.
   size_t take_shortcut(size_t first) {
     for (const Shortcut& shortcut : graph_.nodes[first].shortcuts) {
+      if (shortcut.channels_last && !allows_channels_last()) continue;
       if (!std::ranges::all_of(shortcut.skipped, &Op::unobserved)) continue;
       for (size_t i = first; i < shortcut.end; ++i) {
         if (!graph_.nodes[i].target) run_node(i);
@@ -59,9 +60,22 @@ class Run {
     return first;
   }
 
+  bool allows_channels_last() {
+    if (!allows_channels_last_) {
+      allows_channels_last_ = std::ranges::all_of(graph_.channels_last_needs, &Op::unobserved);
+    }
+    return *allows_channels_last_;
+  }
+
   void run_node(size_t index) {
     const Node& node = graph_.nodes[index];
-    if (!node.target) return store(node, node.results, node.args[0].evaluate(frame_));
+    if (!node.target) {
+      // A conditional lends one of its operands, and a borrowed tensor would outlive its slot.
+      const Value number = node.args[0].evaluate(frame_);
+      PYINTERP_CHECK_AS(Type, number.is_number(), "the program's arithmetic on sizes gives ",
+                        name_of(number.tag()), ", not a number");
+      return store(node, node.results, number);
+    }
     std::optional<AutocastScope> autocast;
     if (node.autocast) autocast.emplace(*node.autocast);
     const Target& target = *node.target;
@@ -138,6 +152,7 @@ class Run {
   Frame frame_;
   std::vector<Value> args_;
   std::vector<bool> written_;
+  std::optional<bool> allows_channels_last_;
   bool channels_last_ = false;
 };
 

@@ -38,6 +38,22 @@ const std::map<std::string_view, std::vector<std::string_view>>& inner_calls() {
   return table;
 }
 
+// Whether add_reach finds every operator to which this one may hand its argument.
+bool has_known_reach(std::string_view name) {
+  constexpr std::string_view kLeaves[] = {"aten::_native_batch_norm_legit_no_training",
+                                          "aten::add.Tensor",
+                                          "aten::add_.Tensor",
+                                          "aten::addmm",
+                                          "aten::convolution",
+                                          "aten::max_pool2d_with_indices",
+                                          "aten::mean.dim",
+                                          "aten::relu",
+                                          "aten::relu_",
+                                          "aten::sym_size.int",
+                                          "aten::view"};
+  return inner_calls().contains(name) || std::ranges::find(kLeaves, name) != std::end(kLeaves);
+}
+
 // Null unless the operator is built in. An Op needs a name that outlives it, so both are kept.
 const Op* builtin_named(std::string_view name) {
   const std::shared_ptr<const Operator> op = find_operator(name);
@@ -53,16 +69,31 @@ const Op* builtin_named(std::string_view name) {
 // which views alias. So a result has channels last only if no Python code sees any node, and the
 // graph writes through no view. This gives the operators that must be unobserved for that.
 std::optional<std::vector<const Op*>> channels_last_conditions(const Graph& graph) {
+  const auto convolves = [](const Node& node) {
+    return node.is("aten::conv2d") || node.is("aten::convolution");
+  };
+  if (std::ranges::none_of(graph.nodes, convolves)) return std::nullopt;
   std::vector<const Op*> operators;
   for (const auto& target : graph.targets) {
     if (!target->builtin || target->name == "aten::view.dtype") return std::nullopt;
-    if (target->name.starts_with("aten::as_strided")) return std::nullopt;
+    for (const char* reads_strides :
+         {"aten::as_strided", "aten::sym_stride", "aten::sym_is_contiguous"}) {
+      if (target->name.starts_with(reads_strides)) return std::nullopt;
+    }
     add_reach(target->name, operators);
   }
   const std::vector<bool> written = written_afterwards(graph);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const Target* target = graph.nodes[i].target;
     if (target && written[i] && returns_view(target->builtin->schema())) return std::nullopt;
+  }
+  const auto known = [](const auto& target) { return has_known_reach(target->name); };
+  if (std::ranges::all_of(graph.targets, known)) return operators;
+  // Such a composite may call anything, as relu6 calls hardtanh.
+  operators.clear();
+  for (const auto& op : list_operators()) {
+    const Op* builtin = op->name().starts_with("aten::") ? builtin_named(op->name()) : nullptr;
+    if (builtin) operators.push_back(builtin);
   }
   return operators;
 }
@@ -85,7 +116,8 @@ int64_t& fused_node_count() {
 
 void plan_shortcuts(Graph& graph) {
   const Uses uses(graph);
-  const std::optional<std::vector<const Op*>> whole_graph = channels_last_conditions(graph);
+  const auto whole_graph = channels_last_conditions(graph);
+  if (whole_graph) graph.channels_last_needs = *whole_graph;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     if (!graph.nodes[i].target) continue;
     const Chain chain(graph, uses, i);
@@ -93,7 +125,6 @@ void plan_shortcuts(Graph& graph) {
     if (shortcuts.empty()) shortcuts = match_convolution(chain, false);
     for (Shortcut& shortcut :
          whole_graph ? match_convolution(chain, true) : std::vector<Shortcut>{}) {
-      shortcut.skipped = *whole_graph;
       shortcuts.push_back(std::move(shortcut));
     }
     graph.nodes[i].shortcuts.assign(shortcuts.rbegin(), shortcuts.rend());

@@ -242,6 +242,14 @@ def test_an_output_that_is_a_weight_cannot_be_written(tmp_path):
             output.zero_()
 
 
+def test_arithmetic_on_sizes_cannot_pass_a_tensor_along(tmp_path):
+    graph = Graph()
+    y = graph.call("neg", graph.input("x", 3))
+    program = graph.load(tmp_path, graph.call("relu", graph.call("torch.sym_ite", True, y, y)))
+    with pytest.raises(TypeError, match="not a number"):
+        program(randn(3))
+
+
 def custom(tmp_path):
     graph = Graph()
     y = graph.call("torch.ops.demo.scale.default", graph.input("x", 3), shift=1)

@@ -136,6 +136,11 @@ def written_through_a_view(graph):
     return y
 
 
+def reads_a_stride(graph):
+    y = convolution(graph, graph.input("x", 2, 4, 6, 6))
+    return graph.call("mul.Tensor", y, graph.call("sym_stride.int", y, 1, returns=Size))
+
+
 GRAPHS = {
     **{f.__name__: f for f in (encoder, decomposed, gpt2, resnet, attention)},
     "eager_attention": lambda graph: attention(graph, safe=False),
@@ -143,7 +148,7 @@ GRAPHS = {
 }
 NEAR_MISSES = {
     **{f.__name__: f for f in (reused, broadcast_residual, scaled_residual, written_residual)},
-    **{f.__name__: f for f in (regrouped_columns, written_through_a_view)},
+    **{f.__name__: f for f in (regrouped_columns, written_through_a_view, reads_a_stride)},
     "another_power": lambda graph: gpt2(graph, cube=2.0),
     "no_key_allowed": lambda graph: attention(graph, safe=False, masked=-np.inf),
     "another_softmax": lambda graph: attention(graph, safe=False, dim=-2),
@@ -243,6 +248,21 @@ def test_an_override_gets_the_strides_that_pytorch_would_give(tmp_path):
             "    return base(x.view(-1).view(x.shape), *args)"
         )
         close(tenant.call(program, x), program(x))
+
+
+def test_so_does_an_override_that_is_reached_inside_a_composite(tmp_path):
+    graph = Graph()
+    y = graph.call("relu6", convolution(graph, graph.input("x", 2, 4, 6, 6)))
+    program, x = graph.load(tmp_path, y), randn(2, 4, 6, 6)
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec(
+            "import pyinterp\n"
+            "@pyinterp.override('aten::hardtanh')\n"
+            "def clip(base, x, *args):\n"
+            "    return base(x.view(-1), *args).view(x.shape)"
+        )
+        close(tenant.call(program, x), program(x))
+        assert tenant.eval("pyinterp.registrations()[0].calls") == 1
 
 
 def test_a_tensor_subclass_sees_every_node(tmp_path):
