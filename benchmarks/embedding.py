@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyinterp import _C
 
-from .dispatch import numpy_add
+from .dispatch import ROUNDS, numpy_add
 from .harness import Result, best_of
 
 HOST = Path(_C.__file__).parent.parent / "bin" / "deploy_bench"
@@ -39,7 +39,7 @@ def run() -> Iterator[Result]:
     numpy = numpy_add()
     with start() as host, start() as other:
         for case, title, target in LATENCIES:
-            best = best_of({"numpy": numpy, "ours": partial(ask, case, host)}, rounds=40)
+            best = best_of({"numpy": numpy, "ours": partial(ask, case, host)}, ROUNDS)
             ratio, note = best["ours"] / best["numpy"], f"{best['ours'] * 1e9:.0f} ns"
             yield Result(title, ratio, "x np.add", at_most=target, note=note)
 

@@ -42,14 +42,20 @@ ThreadState& find_thread_state(Context& context) {
   return *(thread_cache.recent = found->second.get());
 }
 
-ThreadState& outside_thread_state() {
-  // Another extension module may call from an interpreter without passing through the bindings.
+// Another extension module may call from an interpreter without passing through the bindings.
+[[gnu::noinline]] static ThreadState& find_outside_thread_state() {
   const RuntimeHooks* hooks = runtime.load();
-  if (Context* attached = hooks ? hooks->attached_context() : nullptr) {
-    return thread_state(*attached);
+  Context* attached = hooks ? hooks->attached_context() : nullptr;
+  return thread_state(attached ? *attached : base_context());
+}
+
+ThreadState& outside_thread_state() {
+  const RuntimeHooks* hooks = runtime.load();
+  if (!hooks || !hooks->attached_thread()) {
+    ThreadState* recent = thread_cache.recent;
+    if (recent && recent->home_id == 0) return *recent;
   }
-  ThreadState* recent = thread_cache.recent;
-  return recent && recent->home_id == 0 ? *recent : find_thread_state(base_context());
+  return find_outside_thread_state();
 }
 
 void install_runtime_hooks(const RuntimeHooks* hooks) { runtime = hooks; }

@@ -17,7 +17,6 @@ namespace pyinterp {
 namespace {
 
 Context* attached_context() {
-  if (!PyThreadState_GetUnchecked()) return nullptr;  // A host's every call comes this way.
   Interpreter* interpreter = Interpreter::attached();
   return interpreter ? &interpreter->context() : nullptr;
 }
@@ -65,6 +64,7 @@ std::optional<UfuncLoop> find_loop(const char* name, DType dtype) {
 }
 
 constexpr RuntimeHooks kHooks = {
+    .attached_thread = PyThreadState_GetUnchecked,
     .attached_context = attached_context,
     .release_gil = []() -> void* { return suspend_thread(); },
     .reacquire_gil = [](void* state) { resume_thread(static_cast<PyThreadState*>(state)); },

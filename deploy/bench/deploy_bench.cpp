@@ -63,9 +63,9 @@ int main() {
 
   const auto through_session = [&] { manager.acquire_one().from_movable(noop)({x}); };
   const std::map<std::string, std::function<double()>> cases = {
-      {"session", [&] { return seconds_per_call(10'000, through_session); }},
-      {"replicated", [&] { return seconds_per_call(10'000, [&] { noop({x}); }); }},
-      {"typed", [&] { return seconds_per_call(200'000, [&] { typed.call<void>(x); }); }},
+      {"session", [&] { return seconds_per_call(2'000, through_session); }},
+      {"replicated", [&] { return seconds_per_call(2'000, [&] { noop({x}); }); }},
+      {"typed", [&] { return seconds_per_call(50'000, [&] { typed.call<void>(x); }); }},
       {"one_thread", [&] { return serve(model, 1); }},
       {"two_threads", [&] { return serve(model, 2); }},
   };
