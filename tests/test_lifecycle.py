@@ -205,7 +205,7 @@ def test_array_dropped_by_a_tenant_is_freed_without_another_call(tenant, pipes):
         del array
         # The visitor ends first, and leaves a thread state of the main interpreter to be released.
         tenant.exec(f"""
-            import threading, pyinterp
+            import gc, threading, pyinterp
             def drop():
                 global x
                 {pipes[0].receive}
@@ -213,6 +213,7 @@ def test_array_dropped_by_a_tenant_is_freed_without_another_call(tenant, pipes):
                 visitor.start()
                 visitor.join()
                 del x
+                gc.collect()  # Free-threaded, it would wait for the thread that made it.
             threading.Thread(target=drop).start()
         """)
         assert alive() is not None
