@@ -31,4 +31,6 @@ def requirements(extra: str) -> Iterator[str]:
 
 
 if __name__ == "__main__":
+    if FREE_THREADED:
+        print("--only-binary safetensors,tokenizers")  # Their sources need a Rust compiler.
     print(*requirements(sys.argv[1]), sep="\n")
