@@ -71,8 +71,7 @@ PyRef trampolines(PyObject*, PyArgs) {
 PyRef capability(PyObject*, PyArgs) { return py_str(name_of(cpu_capability())); }
 
 PyRef library_loaded(PyObject*, PyArgs args) {
-  const std::string path = PyBytes_AS_STRING(PyRef::take(PyUnicode_EncodeFSDefault(args[0])).get());
-  return py_bool(is_library_loaded(path));
+  return py_bool(is_library_loaded(path_bytes(args[0])));
 }
 
 }  // namespace

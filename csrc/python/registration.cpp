@@ -63,8 +63,7 @@ Context& scope_argument(State& state, PyObject* hosted) {
 }
 
 Site site_argument(PyObject* file, PyObject* line) {
-  const PyRef bytes = PyRef::take(PyUnicode_EncodeFSDefault(file));
-  return {PyBytes_AS_STRING(bytes.get()), static_cast<int>(to_int64(line))};
+  return {path_bytes(file), static_cast<int>(to_int64(line))};
 }
 
 // define(hosted, file, line, namespace, schema)

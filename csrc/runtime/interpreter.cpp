@@ -20,7 +20,7 @@ std::vector<std::string> read_sys_path() {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(path.get()); ++i) {
     PyObject* folder = PyTuple_GET_ITEM(path.get(), i);
     if (!PyUnicode_Check(folder)) continue;
-    folders.emplace_back(PyBytes_AS_STRING(PyRef::take(PyUnicode_EncodeFSDefault(folder)).get()));
+    folders.push_back(path_bytes(folder));
   }
   return folders;
 }

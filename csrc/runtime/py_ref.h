@@ -84,6 +84,11 @@ inline PyRef py_str(std::string_view text) {
   return PyRef::take(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 
+/// A path as the file system spells it.
+inline std::string path_bytes(PyObject* path) {
+  return PyBytes_AS_STRING(PyRef::take(PyUnicode_EncodeFSDefault(path)).get());
+}
+
 /// Lasts as long as `text`.
 inline std::string_view utf8(PyObject* text) {
   Py_ssize_t size;
