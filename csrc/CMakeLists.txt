@@ -1,6 +1,6 @@
 # One library holds everything below the Python line, so that all its users see one dispatcher.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp dispatch/*.cpp kernels/*.cpp graph/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/kernels/cpu/")
+list(FILTER core_sources EXCLUDE REGEX "/kernels/loops/")
 add_library(pyinterp_core SHARED ${core_sources})
 target_include_directories(pyinterp_core
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:pyinterp/include>
@@ -21,8 +21,8 @@ function(add_cpu_loops isa sources)
   endif()
 endfunction()
 
-file(GLOB_RECURSE loops CONFIGURE_DEPENDS kernels/cpu/*.cpp)
-file(GLOB wide_loops CONFIGURE_DEPENDS kernels/cpu/nn/*.cpp)
+file(GLOB_RECURSE loops CONFIGURE_DEPENDS kernels/loops/*.cpp)
+file(GLOB wide_loops CONFIGURE_DEPENDS kernels/loops/nn/*.cpp)
 add_cpu_loops(Baseline "${loops}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT PYINTERP_SANITIZE)
   add_cpu_loops(AVX2 "${loops}" -mavx2 -mfma -mf16c)

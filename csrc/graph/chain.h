@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "kernels/nn/fused.h"
+#include "kernels/ops/fused.h"
 
 namespace pyinterp::graph {
 

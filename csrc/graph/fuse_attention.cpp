@@ -4,7 +4,7 @@
 #include <set>
 
 #include "graph/chain.h"
-#include "kernels/nn/attention.h"
+#include "kernels/ops/attention/attention.h"
 
 namespace pyinterp::graph {
 namespace {

@@ -1,6 +1,6 @@
 // A matrix product with its bias, then a residual addition and an activation.
 #include "graph/chain.h"
-#include "kernels/views/view_strides.h"
+#include "kernels/ops/shape/view_strides.h"
 
 namespace pyinterp::graph {
 namespace {

@@ -4,7 +4,7 @@
 #include "dispatch/thread_state.h"
 #include "graph/aliasing.h"
 #include "graph/graph.h"
-#include "kernels/views/view_strides.h"
+#include "kernels/ops/shape/view_strides.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp::graph {

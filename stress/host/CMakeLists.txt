@@ -20,7 +20,7 @@ set(reached "/csrc/(core|dispatch|kernels/iterator)/"
             "/kernels/(builtin|cpu_capability|memory_format)\\.cpp"
             "/pointwise/(unary|ufunc|variants)\\.cpp"
             "/factories/(constant|empty)\\.cpp"
-            "/views/slice\\.cpp")
+            "/shape/slice\\.cpp")
 list(JOIN reached "|" reached)
 foreach(target pyinterp_core loops_Baseline)
   get_target_property(options ${target} COMPILE_OPTIONS)

@@ -1,0 +1,20 @@
+// The cases that the attention kernel takes.
+#pragma once
+
+#include "kernels/ops/nn_common.h"
+
+namespace pyinterp::nn {
+
+/// Why the kernel cannot take these shapes, or null if it can. `grouped` lets several heads of the
+/// query share one of the key and value.
+const char* attention_obstacle(const Tensor& query, const Tensor& key, const Tensor& value,
+                               OptionalTensor mask, bool grouped);
+
+/// `scale`, or the default for this query.
+double attention_scale(const Tensor& query, std::optional<double> scale);
+
+/// Throws unless the three share a floating dtype and a device, and the mask suits them.
+void check_attention_dtypes(const Tensor& query, const Tensor& key, const Tensor& value,
+                            OptionalTensor mask);
+
+}  // namespace pyinterp::nn

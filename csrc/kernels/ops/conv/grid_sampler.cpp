@@ -1,0 +1,126 @@
+// grid_sampler: reads an image at the points of a grid, whose coordinates run from -1 to 1.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/ops/nn_common.h"
+#include "kernels/ops/conv/cubic.h"
+
+namespace pyinterp::nn {
+namespace {
+
+enum Interpolation { kBilinear, kNearest, kBicubic };
+enum Padding { kZeros, kBorder, kReflection };
+
+/// The pixels along one side of the image that make a point, with their weights.
+template <class T>
+class Side {
+ public:
+  Side(int64_t size, int64_t interpolation, int64_t padding, bool align_corners)
+      : size_(size), interpolation_(interpolation), padding_(padding), aligned_(align_corners) {}
+
+  void locate(T coordinate) {
+    const T position = (coordinate + 1) * (size_ - aligned_) / 2 - (aligned_ ? 0 : T(0.5));
+    count = 0;
+    if (interpolation_ == kNearest) return add(std::nearbyint(padded(position)), 1);
+    if (interpolation_ == kBilinear) {
+      const T inside = padded(position), left = std::floor(inside);
+      add(left, 1 - (inside - left));
+      return add(left + 1, inside - left);
+    }
+    const T left = std::floor(position);
+    for (T at = left - 1; const T weight : cubic_weights(position - left))
+      add(padded(at++), weight);
+  }
+
+  int count = 0;
+  int64_t indices[4];  // -1 where it reads a zero from outside the image.
+  T weights[4];
+
+ private:
+  T padded(T position) const {
+    if (padding_ == kZeros) return position;
+    if (padding_ == kReflection) {
+      const T low = aligned_ ? 0 : T(-0.5), period = 2 * (size_ - aligned_);
+      const T phase = period > 0 ? std::fmod(std::abs(position - low), period) : 0;
+      position = std::min(phase, period - phase) + low;
+    }
+    return std::fmin(std::fmax(position, T(0)), static_cast<T>(size_ - 1));
+  }
+
+  void add(T position, T weight) {
+    const bool inside = position >= 0 && static_cast<double>(position) < size_;
+    indices[count] = inside ? static_cast<int64_t>(position) : -1;
+    weights[count++] = weight;
+  }
+
+  int64_t size_, interpolation_, padding_;
+  bool aligned_;
+};
+
+template <class T>
+void sample(const Tensor& input, const Tensor& grid, const Tensor& out, Side<T> x, Side<T> y) {
+  const int64_t channels = input.size(1), points = out.size(2) * out.size(3);
+  const IntSpan strides = input.strides();
+  T* result = out.mutable_data<T>();
+  for (int64_t i = 0; i < input.size(0) * points; ++i) {
+    x.locate(grid.data<T>()[2 * i]);
+    y.locate(grid.data<T>()[2 * i + 1]);
+    for (int64_t c = 0; c < channels; ++c) {
+      const T* plane = input.data<T>() + i / points * strides[0] + c * strides[1];
+      T sum = 0;
+      for (int row = 0; row < y.count; ++row) {
+        for (int column = 0; column < x.count; ++column) {
+          const int64_t h = y.indices[row], w = x.indices[column];
+          const T value = h < 0 || w < 0 ? 0 : plane[h * strides[2] + w * strides[3]];
+          sum += value * y.weights[row] * x.weights[column];
+        }
+      }
+      result[(i / points * channels + c) * points + i % points] = sum;
+    }
+  }
+}
+
+Tensor grid_sampler_2d(const Tensor& input, const Tensor& grid, int64_t interpolation,
+                       int64_t padding, bool align_corners) {
+  check_floating(input);
+  check_alike(input, grid, "the grid");
+  PYINTERP_CHECK(input.dim() == 4 && grid.dim() == 4 && input.size(0) == grid.size(0) &&
+                     grid.size(3) == 2 && input.size(2) > 0 && input.size(3) > 0,
+                 "expected an input of (N, C, H, W) with pixels and a grid of (N, h, w, 2), got ",
+                 input.shape(), " and ", grid.shape());
+  PYINTERP_CHECK(
+      interpolation >= 0 && interpolation <= kBicubic && padding >= 0 && padding <= kReflection,
+      "interpolation_mode and padding_mode must be 0, 1 or 2, got ", interpolation, " and ",
+      padding);
+  const DType dtype = real_dtype(input.dtype());
+  const Tensor out = Tensor::empty(Dims{input.size(0), input.size(1), grid.size(1), grid.size(2)},
+                                   dtype, input.device());
+  if (!out.is_meta() && out.numel() > 0) {
+    const ReleaseGil unlocked(out.numel());
+    visit_real(dtype, [&]<class T>() {
+      sample<T>(cast(input, dtype), contiguous(grid, dtype), out,
+                {input.size(3), interpolation, padding, align_corners},
+                {input.size(2), interpolation, padding, align_corners});
+    });
+  }
+  return cast(out, input.dtype());
+}
+
+Tensor grid_sampler(const Tensor& input, const Tensor& grid, int64_t interpolation, int64_t padding,
+                    bool align_corners) {
+  static const Op inner("aten::grid_sampler_2d");
+  PYINTERP_CHECK_AS(NotImplemented, input.dim() != 5, "sampling a volume is not supported");
+  return inner(input, grid, interpolation, padding, align_corners);
+}
+
+}  // namespace
+
+PYINTERP_BUILTINS(m) {
+  const char* signature =
+      "(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners) "
+      "-> Tensor";
+  m.kernel(concat("grid_sampler_2d", signature).c_str(), grid_sampler_2d);
+  m.composite(concat("grid_sampler", signature).c_str(), grid_sampler);
+}
+
+}  // namespace pyinterp::nn

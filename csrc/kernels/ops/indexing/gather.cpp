@@ -1,0 +1,99 @@
+// Reading along one dimension by index.
+#include "kernels/builtin.h"
+#include "kernels/copy.h"
+#include "kernels/ops/indexing/selection.h"
+#include "kernels/ops/shape/geometry.h"
+
+namespace pyinterp {
+namespace {
+
+Tensor index_select(const Tensor& self, int64_t dim, const Tensor& index) {
+  const Tensor out = select_slices(self, wrap_dim(dim, self.dim()), index).read();
+  if (self.dim() > 0) return out;
+  PYINTERP_CHECK(index.numel() == 1, "a 0-d tensor takes one index, got ", index.numel());
+  return out.as_strided({}, {}, 0);
+}
+
+Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t /*padding_idx*/,
+                 bool /*scale_grad_by_freq*/, bool /*sparse*/) {
+  PYINTERP_CHECK(weight.dim() == 2, "the weight must be a matrix, got shape ", weight.shape());
+  check_index(weight, indices);
+  if (indices.dim() == 1) return dispatched::index_select(weight, 0, indices);
+  Dims shape = indices.shape();
+  shape.push_back(weight.size(1));
+  return dispatched::view(
+      dispatched::index_select(weight, 0, dispatched::reshape(indices, Dims{-1})), shape);
+}
+
+Tensor gather(const Tensor& self, int64_t dim, const Tensor& index, bool /*sparse_grad*/) {
+  return select_along(self, wrap_dim(dim, self.dim()), index).read();
+}
+
+Tensor take(const Tensor& self, const Tensor& index) {
+  check_index(self, index);
+  const Tensor offsets = zero_offsets(self, index.shape());
+  add_offsets(offsets, index, self.numel(), 1, 0, {.counts_from_end = true});
+  return Selection{contiguous(self), index.shape(), Dims(index.dim()), offsets, offsets.strides()}
+      .read();
+}
+
+Tensor take_along_dim(const Tensor& self, const Tensor& indices, std::optional<int64_t> along) {
+  static const Op gather_op("aten::gather"), remainder("aten::remainder.Scalar");
+  PYINTERP_CHECK(indices.dtype() == DType::Int64, "expected indices of dtype int64, got ",
+                 indices.dtype());
+  if (!along) {
+    return gather_op(dispatched::reshape(self, Dims{-1}), 0,
+                     dispatched::reshape(indices, Dims{-1}));
+  }
+  PYINTERP_CHECK(self.dim() == indices.dim(), "the indices, of shape ", indices.shape(),
+                 ", must have as many dimensions as shape ", self.shape());
+  const int64_t dim = wrap_dim(*along, self.dim());
+  const auto broadcast_but_for_dim = [&](const Tensor& tensor, const Tensor& other) {
+    Dims shape = other.shape();
+    shape[dim] = tensor.size(dim);
+    return dispatched::expand(tensor, broadcast_shapes(shape, tensor.shape()));
+  };
+  const Tensor index = broadcast_but_for_dim(indices, self);
+  const Tensor source = broadcast_but_for_dim(self, indices);
+  return gather_op(source, dim, remainder(index, Scalar(self.size(dim))));
+}
+
+Tensor one_hot(const Tensor& self, int64_t classes) {
+  static const Op aminmax("aten::aminmax"), scatter_("aten::scatter_.value");
+  PYINTERP_CHECK(self.dtype() == DType::Int64, "expected classes of dtype int64, got ",
+                 self.dtype());
+  const bool has_values = self.numel() > 0 && !self.is_meta();
+  PYINTERP_CHECK(classes > 0 || (classes == -1 && has_values),
+                 "num_classes must be positive, or -1 with values to infer it from; got ", classes);
+  if (has_values) {
+    const auto [min, max] = aminmax.call<std::tuple<Tensor, Tensor>>(self);
+    const auto lowest = dispatched::item.call<Scalar>(min).to<int64_t>();
+    const auto highest = dispatched::item.call<Scalar>(max).to<int64_t>();
+    if (classes == -1) classes = checked_add(highest, 1);
+    PYINTERP_CHECK(lowest >= 0 && highest < classes, "class ", lowest < 0 ? lowest : highest,
+                   " is out of range for ", classes, " classes");
+  }
+  Dims shape = self.shape();
+  shape.push_back(classes);
+  if (!has_values) return dispatched::empty(shape, self.dtype(), Layout::Strided, self.device());
+  const Tensor out = dispatched::zeros(shape, self.dtype(), Layout::Strided, self.device());
+  return scatter_(out, -1, dispatched::unsqueeze(self, -1), Scalar(1));
+}
+
+}  // namespace
+
+PYINTERP_BUILTINS(m) {
+  m.kernel("index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select);
+  m.any_device(
+      "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
+      "bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",
+      embedding);
+  m.kernel("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
+           gather);
+  m.kernel("take(Tensor self, Tensor index) -> Tensor", take);
+  m.composite("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",
+              take_along_dim);
+  m.composite("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot);
+}
+
+}  // namespace pyinterp

@@ -1,0 +1,93 @@
+// layer_norm and rms_norm, which normalise over the last dimensions.
+#include <limits>
+
+#include "kernels/ops/nn_calls.h"
+#include "kernels/ops/norm/norm.h"
+
+namespace pyinterp::nn {
+namespace {
+
+/// Returns how many dimensions come before the normalised ones.
+size_t check_trailing(const Tensor& input, IntSpan shape) {
+  check_floating(input);
+  PYINTERP_CHECK(!shape.empty(), "normalized_shape must not be empty");
+  PYINTERP_CHECK(
+      shape.size() <= input.shape().size() && same_shape(input.shape().last(shape.size()), shape),
+      "the input's shape ", input.shape(), " does not end in normalized_shape ", shape);
+  return input.dim() - shape.size();
+}
+
+Normalised native_layer_norm(const Tensor& input, IntSpan shape, OptionalTensor weight,
+                             OptionalTensor bias, double eps) {
+  Dims reduced = input.shape().first(check_trailing(input, shape));
+  reduced.resize(input.dim(), 1);
+  const DType saved = check_parameters(input, shape, {{"weight", weight}, {"bias", bias}});
+  const DType dtype = real_dtype(input.dtype());
+  const Tensor x = contiguous(input, dtype), y = Tensor::empty(x.shape(), dtype, x.device());
+  const Tensor w = contiguous_or_none(weight, dtype), b = contiguous_or_none(bias, dtype);
+  const Tensor mean = Tensor::empty(reduced, dtype, x.device());
+  const Tensor rstd = Tensor::empty(reduced, dtype, x.device());
+  const ReleaseGil unlocked(x.numel());
+  layer_norm_stub(x.device(),
+                  {dtype, mean.numel(), product(shape), eps, address(x), address(w), address(b),
+                   output_address(y), output_address(mean), output_address(rstd)});
+  if (input.numel() == 0) fill(mean, 0);
+  return {cast(y, input.dtype()), cast(mean, saved), cast(rstd, saved)};
+}
+
+Tensor layer_norm(const Tensor& input, IntSpan shape, OptionalTensor weight, OptionalTensor bias,
+                  double eps, bool) {
+  static const Op native("aten::native_layer_norm");
+  return std::get<0>(native.call<Normalised>(input, shape, weight, bias, eps));
+}
+
+Tensor rms_norm(const Tensor& input, IntSpan shape, OptionalTensor weight,
+                std::optional<double> eps) {
+  static const Op pow("aten::pow.Tensor_Scalar"), add_("aten::add_.Scalar"), rsqrt("aten::rsqrt");
+  Dims dims;
+  for (int64_t dim = check_trailing(input, shape); dim < input.dim(); ++dim) dims.push_back(dim);
+  PYINTERP_CHECK(!weight || same_shape(weight->shape(), shape), "expected weight to have shape ",
+                 shape, ", got ", weight->shape());
+  const Tensor x = aten::to_dtype(input, real_dtype(input.dtype()));
+  const double epsilon = x.dtype() == DType::Float32 ? std::numeric_limits<float>::epsilon()
+                                                     : std::numeric_limits<double>::epsilon();
+  const Tensor power = add_(aten::mean(pow(x, 2), dims, true), eps.value_or(epsilon));
+  const Tensor y = aten::mul(x, rsqrt(power));
+  return aten::to_dtype(weight ? aten::mul(y, *weight) : y, input.dtype());
+}
+
+}  // namespace
+
+DType check_parameters(const Tensor& input, IntSpan shape,
+                       std::initializer_list<std::pair<const char*, OptionalTensor>> parameters) {
+  std::optional<DType> dtype;
+  for (const auto& [name, tensor] : parameters) {
+    if (!tensor) continue;
+    check_device(input, tensor, name);
+    PYINTERP_CHECK(same_shape(tensor->shape(), shape), "expected ", name, " to have shape ", shape,
+                   ", got ", tensor->shape());
+    if (!dtype) {
+      dtype = tensor->dtype() == real_dtype(input.dtype()) ? tensor->dtype() : input.dtype();
+    }
+    PYINTERP_CHECK(tensor->dtype() == *dtype, "expected ", name, " to have dtype ", *dtype,
+                   ", got ", tensor->dtype());
+  }
+  return dtype.value_or(input.dtype());
+}
+
+PYINTERP_BUILTINS(m) {
+  m.kernel(
+      "native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, "
+      "float eps) -> (Tensor, Tensor, Tensor)",
+      native_layer_norm);
+  m.composite(
+      "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "
+      "float eps=1e-05, bool cudnn_enable=True) -> Tensor",
+      layer_norm);
+  m.composite(
+      "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> "
+      "Tensor",
+      rms_norm);
+}
+
+}  // namespace pyinterp::nn
