@@ -8,9 +8,9 @@ import numpy as np
 import pyinterp
 from benchmarks import _minilm
 from benchmarks.harness import Result, best_of, installed, pss_mb, timer
-from pyinterp import _tenant_side
-from pyinterp._model import Model, load_model
-from pyinterp._tenant import setup_calls
+from pyinterp._tenants import tenant_side
+from pyinterp._tenants.model import Model, load_model
+from pyinterp._tenants.tenant import setup_calls
 
 TENANTS = 16
 
@@ -31,7 +31,7 @@ def run() -> Iterator[Result]:
 def _used_tenant(model: Model) -> pyinterp.Interpreter:
     """Driven through `submit`, as the commands do, so that the cost of its thread counts."""
     tenant = pyinterp.Interpreter()
-    for call in (*setup_calls(model, None), (_tenant_side.forward, _minilm.inputs(16))):
+    for call in (*setup_calls(model, None), (tenant_side.forward, _minilm.inputs(16))):
         tenant.submit(*call).result()
     return tenant
 
@@ -39,7 +39,7 @@ def _used_tenant(model: Model) -> pyinterp.Interpreter:
 def _speed(tenant: pyinterp.Interpreter, tokens: int) -> Result:
     case, arrays = f"MiniLM forward in Python, {tokens} tokens", _minilm.inputs(tokens)
     tensors = {name: pyinterp.from_dlpack(array) for name, array in arrays.items()}
-    timers = {"ours": timer(lambda: tenant.call(_tenant_side.forward, tensors))}
+    timers = {"ours": timer(lambda: tenant.call(tenant_side.forward, tensors))}
     if not installed("torch"):
         return Result(case, best_of(timers)["ours"] * 1e3, "ms", note="the target needs PyTorch")
 
@@ -47,7 +47,7 @@ def _speed(tenant: pyinterp.Interpreter, tokens: int) -> Result:
 
     forward = _minilm.on_pytorch()
     theirs = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    ours = tenant.call(_tenant_side.forward, tensors)[0]["embeddings"]
+    ours = tenant.call(tenant_side.forward, tensors)[0]["embeddings"]
     np.testing.assert_allclose(np.from_dlpack(ours), forward(**theirs).numpy(), atol=1e-4)
     best = best_of(timers | {"pytorch": timer(lambda: forward(**theirs))}, rounds=40)
     note = f"{best['ours'] * 1e3:.2f} ms against {best['pytorch'] * 1e3:.2f} ms"

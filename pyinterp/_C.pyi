@@ -3,10 +3,10 @@ import builtins
 from collections.abc import Buffer, Callable, Iterator, Sequence
 from typing import Any, Self, final, overload
 
-from . import _conversion, _methods
-from ._operator_methods import OperatorMethods
-from ._schema import FunctionSchema
-from ._tuple_results import MinAndMax, ValuesAndIndices
+from ._dispatch.schema import FunctionSchema
+from ._tensor import composed_methods, conversion
+from ._tensor.operator_methods import OperatorMethods
+from ._tensor.tuple_results import MinAndMax, ValuesAndIndices
 
 # This module, and Tensor, have attributes named like these types.
 type _Bool = builtins.bool
@@ -138,14 +138,14 @@ class Tensor(OperatorMethods):
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any: ...
 
-    numpy = _conversion.numpy
-    __array__ = _conversion.__array__
-    new_tensor = _conversion.new_tensor
-    nonzero = _methods.nonzero
-    norm = _methods.norm
-    requires_grad_ = _methods.requires_grad_
-    split = _methods.split
-    where = _methods.where
+    numpy = conversion.numpy
+    __array__ = conversion.__array__
+    new_tensor = conversion.new_tensor
+    nonzero = composed_methods.nonzero
+    norm = composed_methods.norm
+    requires_grad_ = composed_methods.requires_grad_
+    split = composed_methods.split
+    where = composed_methods.where
     @overload
     def max(self, other: Tensor = ..., /) -> Tensor: ...
     @overload

@@ -14,7 +14,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "lib")):
         if _os.path.isdir(_os.path.join(entry, "pyinterp", "lib"))
     ][:1]
 
-from . import _C, _constants, _functions, _subclass, _tensor  # noqa: F401
+from . import _C  # noqa: F401
 from ._C import (
     InterpreterError,
     OpOverload,
@@ -43,17 +43,21 @@ from ._C import (
     uint8,
 )
 from ._ops import ops
+from ._tensor import (
+    dtypes,  # noqa: F401
+    install,  # noqa: F401
+    subclass,  # noqa: F401
+)
+from ._torch_api import names  # noqa: F401
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from . import library, utils
-    from ._errors import Interrupted
-    from ._inspection import dispatch_table
-    from ._interpreter import Interpreter
-    from ._keys import DispatchKey, DispatchKeySet
-    from ._local_keys import (
+    from ._dispatch.inspection import dispatch_table
+    from ._dispatch.keys import DispatchKey, DispatchKeySet
+    from ._dispatch.local_keys import (
         autocast,
         enable_grad,
         exclude_keys,
@@ -63,14 +67,16 @@ if TYPE_CHECKING:
         is_autocast_enabled,
         no_grad,
     )
-    from ._modes import TorchDispatchMode
-    from ._override import override
-    from ._pool import InterpreterPool
-    from ._porting import Tag
+    from ._dispatch.modes import TorchDispatchMode
+    from ._dispatch.override import override
+    from ._dispatch.registration import registrations
+    from ._dispatch.schema import parse_schema
+    from ._interpreters.errors import Interrupted
+    from ._interpreters.interpreter import Interpreter
+    from ._interpreters.pool import InterpreterPool
     from ._program import Program, load_program, trace_program
-    from ._registration import registrations
-    from ._schema import parse_schema
-    from ._weights import load_weights
+    from ._tenants.weights import load_weights
+    from ._torch_api.porting import Tag
 
 __version__ = "0.1.0"
 
@@ -129,30 +135,30 @@ __all__ = [
 ]
 
 _HOMES = {
-    "DispatchKey": "_keys",
-    "DispatchKeySet": "_keys",
-    "Interpreter": "_interpreter",
-    "InterpreterPool": "_pool",
-    "Interrupted": "_errors",
+    "DispatchKey": "_dispatch.keys",
+    "DispatchKeySet": "_dispatch.keys",
+    "Interpreter": "_interpreters.interpreter",
+    "InterpreterPool": "_interpreters.pool",
+    "Interrupted": "_interpreters.errors",
     "Program": "_program",
-    "Tag": "_porting",
-    "TorchDispatchMode": "_modes",
-    "_check": "_porting",
-    "autocast": "_local_keys",
-    "dispatch_table": "_inspection",
-    "enable_grad": "_local_keys",
-    "exclude_keys": "_local_keys",
-    "get_autocast_dtype": "_local_keys",
-    "include_keys": "_local_keys",
-    "inference_mode": "_local_keys",
-    "is_autocast_enabled": "_local_keys",
+    "Tag": "_torch_api.porting",
+    "TorchDispatchMode": "_dispatch.modes",
+    "_check": "_torch_api.porting",
+    "autocast": "_dispatch.local_keys",
+    "dispatch_table": "_dispatch.inspection",
+    "enable_grad": "_dispatch.local_keys",
+    "exclude_keys": "_dispatch.local_keys",
+    "get_autocast_dtype": "_dispatch.local_keys",
+    "include_keys": "_dispatch.local_keys",
+    "inference_mode": "_dispatch.local_keys",
+    "is_autocast_enabled": "_dispatch.local_keys",
     "library": "library",
     "load_program": "_program",
-    "load_weights": "_weights",
-    "no_grad": "_local_keys",
-    "override": "_override",
-    "parse_schema": "_schema",
-    "registrations": "_registration",
+    "load_weights": "_tenants.weights",
+    "no_grad": "_dispatch.local_keys",
+    "override": "_dispatch.override",
+    "parse_schema": "_dispatch.schema",
+    "registrations": "_dispatch.registration",
     "trace_program": "_program",
     "utils": "utils",
 }
@@ -160,18 +166,18 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        home = __import__(_HOMES[name], globals(), level=1)
+        home = __import__(_HOMES[name], globals(), fromlist=["_"], level=1)
         value = home if _HOMES[name] == name else getattr(home, name)
     else:
-        value = _functions.lookup(name)
+        value = names.lookup(name)
     return globals().setdefault(name, value)
 
 
 def _name_in_torch_c(name: str) -> Any:
     if not name.startswith("__"):
-        from . import _torch_c
+        from ._torch_api import torch_c
 
-        if name in _torch_c.__all__:
+        if name in torch_c.__all__:
             return getattr(_torch_c, name)
     raise AttributeError(f"module 'pyinterp._C' has no attribute {name!r}")
 
@@ -180,4 +186,4 @@ vars(_C)["__getattr__"] = _name_in_torch_c
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_functions.names(), "__version__"]
+    return [*__all__, *names.names(), "__version__"]

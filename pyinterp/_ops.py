@@ -5,14 +5,14 @@ import os
 from . import _C
 from ._C import OpOverload as OpOverload  # PyTorch keeps these two in torch._ops.
 from ._C import OpOverloadPacket as OpOverloadPacket
-from ._constants import extends
+from ._tensor.dtypes import extends
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-    from ._schema import FunctionSchema
+    from ._dispatch.schema import FunctionSchema
 
 
 def find_packet(name: str) -> _C.OpOverloadPacket:
@@ -76,7 +76,7 @@ class _OpOverload:
 
     @property
     def _schema(self: Any) -> FunctionSchema:
-        from ._schema import parse_schema
+        from ._dispatch.schema import parse_schema
 
         return parse_schema(self._schema_text)
 
@@ -134,7 +134,7 @@ class _OpOverloadPacket:
 @extends(_C.function)
 class _Function:
     def __reduce__(self: Any) -> Any:
-        from ._exposure import function
+        from ._tensor.aten_names import function
 
         return function, (self.__name__,)
 

@@ -4,7 +4,7 @@ import math
 
 from . import _C
 from ._C import Tensor
-from ._conversion import as_tensor
+from ._tensor.conversion import as_tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -69,12 +69,12 @@ def test_operators_and_subscripts_reach_only_their_own_interpreters_overrides():
 
 
 def test_rarely_used_parts_load_on_first_use():
-    loaded = "{'pyinterp._printing', 'pyinterp._indexing', 'pyinterp._copying'} & set(sys.modules)"
+    loaded = "{'pyinterp._tensor.printing', 'pyinterp._tensor.indexing', 'pyinterp._tensor.copying'} & set(sys.modules)"
     with torch.Interpreter() as fresh:
         fresh.exec("import sys, pyinterp; x = pyinterp.ones(2, 3); (x + x).view(6)")
         assert fresh.eval(f"sorted({loaded})") == []
         fresh.exec("x[0]")
-        assert fresh.eval(f"sorted({loaded})") == ["pyinterp._indexing"]
+        assert fresh.eval(f"sorted({loaded})") == ["pyinterp._tensor.indexing"]
 
 
 def test_every_listed_name_resolves():
@@ -154,7 +154,7 @@ def test_asking_for_gradients_is_refused():
 
 def test_the_stubs_declare_every_public_attribute_of_tensor():
     generated = subprocess.check_output([sys.executable, ROOT / "tools/tensor_stub.py"], text=True)
-    assert (ROOT / "pyinterp/_operator_methods.pyi").read_text() == generated, generated[:80]
+    assert (ROOT / "pyinterp/_tensor/operator_methods.pyi").read_text() == generated, generated[:80]
     stubs = ast.parse(generated).body + ast.parse((ROOT / "pyinterp/_C.pyi").read_text()).body
     classes = [node for node in stubs if getattr(node, "name", "") in ("Tensor", "OperatorMethods")]
     declared = {

@@ -1,20 +1,20 @@
-"""Prints pyinterp/_operator_methods.pyi from the schemas. Run it after adding an operator."""
+"""Prints pyinterp/_tensor/operator_methods.pyi from the schemas. Run it after adding an operator."""
 
 import keyword
 
 from pyinterp import ops
-from pyinterp._exposure import LAZY_METHODS, method_names
-from pyinterp._schema import Argument
+from pyinterp._dispatch.schema import Argument
+from pyinterp._tensor.aten_names import LAZY_METHODS, method_names
 
 HEADER = """\
-# Generated: python tools/tensor_stub.py > pyinterp/_operator_methods.pyi
+# Generated: python tools/tensor_stub.py > pyinterp/_tensor/operator_methods.pyi
 # ruff: noqa: E501, I001
 # fmt: off
 from collections.abc import Sequence
 from typing import Any
 
-from ._C import Tensor, device as Device, dtype as DType
-from ._C import layout as Layout, memory_format as MemoryFormat
+from .._C import Tensor, device as Device, dtype as DType
+from .._C import layout as Layout, memory_format as MemoryFormat
 
 class OperatorMethods:"""
 

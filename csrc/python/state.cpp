@@ -6,9 +6,9 @@ namespace pyinterp::python {
 namespace {
 
 constexpr std::pair<const char*, const char*> kHelpers[] = {
-    {"pyinterp._errors", "rebuild"},  {"pyinterp._crossing", "simplify"},
-    {"pyinterp._pickling", "loads"},  {"pyinterp._inside", "resolve"},
-    {"pyinterp._modes", "_run_rule"}, {"pyinterp._modes", "_run_subclasses"},
+    {"pyinterp._interpreters.errors", "rebuild"},  {"pyinterp._interpreters.crossing", "simplify"},
+    {"pyinterp._interpreters.pickling", "loads"},  {"pyinterp._interpreters.inside", "resolve"},
+    {"pyinterp._dispatch.modes", "_run_rule"}, {"pyinterp._dispatch.modes", "_run_subclasses"},
 };
 static_assert(std::size(kHelpers) == static_cast<size_t>(Helper::Count));
 

@@ -24,7 +24,7 @@ auto inside(Native& native, Body body) {
   }
 }
 
-/// A function of pyinterp/_deploy.py.
-inline PyRef helper(const char* name) { return import_module("pyinterp._deploy").attr(name); }
+/// A function of pyinterp/_tenants/deploy.py.
+inline PyRef helper(const char* name) { return import_module("pyinterp._tenants.deploy").attr(name); }
 
 }  // namespace pyinterp::deploy::detail

@@ -7,7 +7,7 @@
 namespace pyinterp::deploy {
 namespace detail {
 
-/// The import settings of a manager: steps, as pyinterp/_deploy.py makes and applies them.
+/// The import settings of a manager: steps, as pyinterp/_tenants/deploy.py makes and applies them.
 class Setup {
  public:
   /// Checks the request in the main interpreter, so that a bad one changes nothing.

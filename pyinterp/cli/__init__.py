@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 import pyinterp
-from pyinterp._model import UsageError
+from pyinterp._tenants.model import UsageError
 
 COMMANDS = ("run", "demo", "inspect", "table", "serve", "config")
 

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pyinterp import Interpreter, Tensor, _tenant_side
-from pyinterp._arrays import to_numpy
-from pyinterp._model import Model, Source
-from pyinterp._tenant import explain, read_overrides, setup_calls
+from pyinterp import Interpreter, Tensor
+from pyinterp._tenants import tenant_side
+from pyinterp._tenants.model import Model, Source
+from pyinterp._tenants.tenant import explain, read_overrides, setup_calls
+from pyinterp._tensor.arrays import to_numpy
 from pyinterp.cli._shared import print_table, short_site
 
 # Operators that do the same job under names that do not look alike.
@@ -41,14 +42,14 @@ def run_together(
         ready = {}
         for name, overrides in tenants.items():
             interpreter = stack.enter_context(Interpreter(name=name))
-            for call in (*setup_calls(model, overrides), (_tenant_side.new_calls,)):
+            for call in (*setup_calls(model, overrides), (tenant_side.new_calls,)):
                 if error := interpreter.submit(*call).exception():
                     outcomes[name].error = error
                     break
             else:
                 ready[name] = interpreter
         futures = {
-            name: interpreter.submit(_tenant_side.forward, _copies(inputs))
+            name: interpreter.submit(tenant_side.forward, _copies(inputs))
             for name, interpreter in ready.items()
         }
         for name, future in futures.items():
@@ -127,7 +128,7 @@ def _warn_of_idle_overrides(
         with Interpreter(name="base") as base:
             for call in setup_calls(model, None):
                 base.call(*call)
-            ran = base.call(_tenant_side.operators_run, _copies(inputs))
+            ran = base.call(tenant_side.operators_run, _copies(inputs))
     for name, op, site in idle:
         related = ", ".join(related_operators(op, ran))
         hint = f"; the model does run {related}" if related else ""

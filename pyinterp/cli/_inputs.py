@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pyinterp import Tensor
-from pyinterp._arrays import from_json
-from pyinterp._model import Model, UsageError
-from pyinterp._weights import load_weights
+from pyinterp._tenants.model import Model, UsageError
+from pyinterp._tenants.weights import load_weights
+from pyinterp._tensor.arrays import from_json
 
 
 def read_inputs(path: Path, model: Model) -> dict[str, Tensor]:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pyinterp._model import UsageError
-from pyinterp._tenant import check_name
+from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.tenant import check_name
 
 
 def add_tenant_option(parser: argparse.ArgumentParser, required: bool = False) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 import pyinterp
 from pyinterp import demo
-from pyinterp._model import load_model
+from pyinterp._tenants.model import load_model
 from pyinterp.cli._compare import compare, exit_code
 
 

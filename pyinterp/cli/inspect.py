@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyinterp
-from pyinterp._model import UsageError
 from pyinterp._program import Port
 from pyinterp._program.description import map_leaves
 from pyinterp._program.tracer import AUTOGRAD_KEYS
+from pyinterp._tenants.model import UsageError
 from pyinterp.cli._shared import print_table
 
 HOW_TO_SUPPLY = """\

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pyinterp import Tensor
-from pyinterp._arrays import to_numpy
-from pyinterp._model import load_model
+from pyinterp._tenants.model import load_model
+from pyinterp._tensor.arrays import to_numpy
 from pyinterp.cli._compare import compare, exit_code
 from pyinterp.cli._inputs import read_inputs
 from pyinterp.cli._shared import add_tenant_option, parse_tenants

@@ -9,7 +9,7 @@ import dataclasses
 from pathlib import Path
 
 from pyinterp import demo
-from pyinterp._model import UsageError
+from pyinterp._tenants.model import UsageError
 from pyinterp.cli._shared import add_tenant_option, parse_tenants
 from pyinterp.serve._config import Config, TenantConfig, read_config
 

@@ -4,9 +4,10 @@ import argparse
 import sys
 
 import pyinterp
-from pyinterp import Interpreter, _tenant_side
-from pyinterp._model import UsageError
-from pyinterp._tenant import explain, read_overrides, setup_calls
+from pyinterp import Interpreter
+from pyinterp._tenants import tenant_side
+from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.tenant import explain, read_overrides, setup_calls
 from pyinterp.cli._shared import add_tenant_option, parse_tenants, print_table, short_site
 
 type Table = dict[str, tuple[str, str]]  # key: (source, site)
@@ -31,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
                     break
             else:
                 try:
-                    columns.append((name, interpreter.call(_tenant_side.table, op)))
+                    columns.append((name, interpreter.call(tenant_side.table, op)))
                 except RuntimeError as missing:
                     # An operator that one tenant defines does not exist for the others.
                     columns.append((name, {}))

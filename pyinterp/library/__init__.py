@@ -1,6 +1,6 @@
 """torch.library's API. Whatever is registered here is seen by this interpreter alone."""
 
-from .._registration import fallthrough_kernel
+from .._dispatch.registration import fallthrough_kernel
 from ._custom_op import CustomOpDef, custom_op
 from ._functions import (
     define,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .._C import dtype
-    from .._registration import Function
+    from .._dispatch.registration import Function
     from ._functions import DeviceTypes
 
 _by_name: dict[str, CustomOpDef] = {}
@@ -28,7 +28,7 @@ class CustomOpDef:
     """What `custom_op` returns. Calling it calls the operator."""
 
     def __init__(self, qualname: str, schema: str, function: Function) -> None:
-        from .._schema import parse_schema
+        from .._dispatch.schema import parse_schema
 
         self._namespace, self._name = split_name(qualname)
         parsed = parse_schema(qualname + schema)
@@ -120,7 +120,7 @@ def custom_op(
 
 
 def _check_mutations(schema: str, mutated: str | tuple[str, ...]) -> None:
-    from .._schema import parse_schema
+    from .._dispatch.schema import parse_schema
 
     written = {argument.name for argument in parse_schema(schema).arguments if argument.is_write}
     if mutated != "unknown" and written != set(mutated):

@@ -1,7 +1,7 @@
 """Registration without a Library at hand. With no `lib`, it lasts as long as the interpreter."""
 
 from .. import _C
-from .._keys import ABSENT_DEVICES, DispatchKey, is_absent
+from .._dispatch.keys import ABSENT_DEVICES, DispatchKey, is_absent
 from .._ops import find_overload
 from ._library import Library
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from .._registration import Function
+    from .._dispatch.registration import Function
 
     type DeviceTypes = str | DispatchKey | Sequence[str | DispatchKey] | None
 
@@ -154,7 +154,7 @@ def register_autocast(
     op: Any, device_type: str, cast_inputs: _C.dtype, /, *, lib: Library | None = None
 ) -> None:
     """Under autocast, cast the operator's floating-point inputs, apart from float64 ones."""
-    from .._local_keys import exclude_keys
+    from .._dispatch.local_keys import exclude_keys
     from ..utils._pytree import tree_map_only
 
     overload, key = find_overload(op), f"Autocast{_device_key(device_type)}"

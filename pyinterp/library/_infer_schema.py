@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from .._registration import Function
+    from .._dispatch.registration import Function
 
 _TYPES: dict[object, str] = {
     _C.Tensor: "Tensor",

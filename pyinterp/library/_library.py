@@ -3,16 +3,16 @@
 from _weakref import ref
 
 from .. import _C
-from .._keys import DispatchKey, is_absent
+from .._dispatch.keys import DispatchKey, is_absent
+from .._dispatch.registration import KEYS, OPERATOR, Registration, caller_site
 from .._ops import ops
-from .._registration import KEYS, OPERATOR, Registration, caller_site
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any, Self
 
-    from .._registration import Function
+    from .._dispatch.registration import Function
     from ._custom_op import CustomOpDef
 
 _KINDS = ("DEF", "IMPL", "FRAGMENT")

@@ -2,7 +2,7 @@
 
 from .. import _C
 from .._C import Tensor
-from .._exposure import function
+from .._tensor.aten_names import function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 import pyinterp
-from pyinterp._model import UsageError
+from pyinterp._tenants.model import UsageError
 from pyinterp.serve import _protocol as protocol
 from pyinterp.serve._http import error_response, infer_response, json_response, read_body, status_of
 from pyinterp.serve._repository import Repository

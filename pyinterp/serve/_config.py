@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyinterp._model import UsageError
-from pyinterp._tenant import check_name
+from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.tenant import check_name
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from pyinterp._model import UsageError
+from pyinterp._tenants.model import UsageError
 from pyinterp.serve._protocol import JSON_LENGTH_HEADER
 
 

@@ -12,9 +12,10 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from pyinterp import Interpreter, Tensor, _tenant_side
-from pyinterp._model import Model, Source
-from pyinterp._tenant import explain, setup_calls
+from pyinterp import Interpreter, Tensor
+from pyinterp._tenants import tenant_side
+from pyinterp._tenants.model import Model, Source
+from pyinterp._tenants.tenant import explain, setup_calls
 from pyinterp.serve._config import TenantConfig
 from pyinterp.serve._metrics import Metrics
 from pyinterp.serve._threads import finishes, in_thread
@@ -38,7 +39,7 @@ class Pool:
         self, config: TenantConfig, model: Model, overrides: Source | None, metrics: Metrics
     ) -> None:
         self.config, self.model, self._overrides, self._metrics = config, model, overrides, metrics
-        self.calls = Counter[tuple[str, str, str, bool]]()  # see _tenant_side.Calls
+        self.calls = Counter[tuple[str, str, str, bool]]()  # see tenant_side.Calls
         self.replicas = 0
         self._idle: list[Interpreter] = []
         self._available = asyncio.Semaphore(0)  # It serves its waiters in order; a Queue does not.
@@ -81,7 +82,7 @@ class Pool:
         except BaseException:
             self._leave()
             raise
-        call = interpreter.submit(_tenant_side.forward, inputs)
+        call = interpreter.submit(tenant_side.forward, inputs)
         try:
             if not await finishes(call, deadline - asyncio.get_running_loop().time()):
                 raise self._timed_out("running")
@@ -92,7 +93,7 @@ class Pool:
             self._recoveries.add(task)
             task.add_done_callback(self._recoveries.discard)
             raise
-        result: tuple[dict[str, Tensor], float, _tenant_side.Calls] = call.result()
+        result: tuple[dict[str, Tensor], float, tenant_side.Calls] = call.result()
         outputs, _, calls = result
         self._count(calls)
         try:
@@ -120,7 +121,7 @@ class Pool:
         if not self._admitted:
             self._quiet.set()
 
-    def _count(self, calls: _tenant_side.Calls) -> None:
+    def _count(self, calls: tenant_side.Calls) -> None:
         """Tenants report their counts with each result, so that reading them enters no tenant."""
         self.calls.update(calls)
         for (op, key, *_), count in calls.items():
@@ -154,7 +155,7 @@ class Pool:
             if not (call.done() or call.cancel()):
                 interpreter.interrupt()
             if await finishes(call, GRACE_SECONDS):
-                counts = interpreter.submit(_tenant_side.new_calls)
+                counts = interpreter.submit(tenant_side.new_calls)
                 if await finishes(counts, GRACE_SECONDS) and not counts.exception():
                     self._count(counts.result())
                     self._release(interpreter)
@@ -188,7 +189,7 @@ class Pool:
         if error := creation.exception():
             raise LoadError(name, error)
         interpreter = creation.result()
-        for arguments in (*setup_calls(self.model, self._overrides), (_tenant_side.new_calls,)):
+        for arguments in (*setup_calls(self.model, self._overrides), (tenant_side.new_calls,)):
             call = interpreter.submit(*arguments)
             if await finishes(call, limit):
                 error = call.exception()

@@ -13,8 +13,8 @@ import numpy as np
 
 import pyinterp
 from pyinterp import Tensor
-from pyinterp._arrays import from_json, from_numpy, to_numpy
-from pyinterp._model import TensorSpec, UsageError
+from pyinterp._tenants.model import TensorSpec, UsageError
+from pyinterp._tensor.arrays import from_json, from_numpy, to_numpy
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_DIMENSIONS = 32

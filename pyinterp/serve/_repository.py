@@ -9,8 +9,8 @@ from typing import Self
 
 from starlette.exceptions import HTTPException
 
-from pyinterp._model import Model, UsageError, load_model
-from pyinterp._tenant import check_name, read_overrides
+from pyinterp._tenants.model import Model, UsageError, load_model
+from pyinterp._tenants.tenant import check_name, read_overrides
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
 from pyinterp.serve._metrics import Metrics
 from pyinterp.serve._pool import LoadError, Pool

@@ -11,7 +11,7 @@ import sys
 import uvicorn
 from starlette.types import ASGIApp
 
-from pyinterp._model import UsageError
+from pyinterp._tenants.model import UsageError
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config
 from pyinterp.serve._pool import LoadError

@@ -1,6 +1,6 @@
 """PyTorch's home for `TorchDispatchMode`."""
 
-from .._modes import TorchDispatchMode
+from .._dispatch.modes import TorchDispatchMode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pyinterp._model import UsageError
+from pyinterp._tenants.model import UsageError
 from pyinterp.serve._config import read_config
 
 from .server import write_config

@@ -1,0 +1,1 @@
+"""Keys, overrides, modes, schemas and inspection: the dispatcher's Python face."""

@@ -1,0 +1,1 @@
+"""Interpreters, their pools and threads, and what crosses between them."""

@@ -1,0 +1,54 @@
+"""Pickles for crossing between interpreters. The tensors and programs in them stay shared."""
+
+import io
+import pickle
+
+from .. import _C
+from .crossing import from_numpy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _reduce_subclass(item: Any) -> tuple[Any, ...] | None:
+    """Shares the data of a subclass instance, which its usual pickle would copy."""
+    if not isinstance(item, _C.Tensor) or item._is_wrapper:
+        return None
+    if type(item).__reduce_ex__ is not _C.Tensor.__reduce_ex__:
+        return None
+    return _C.make_subclass, (type(item), item.as_subclass(_C.Tensor), False), item.__getstate__()
+
+
+def dumps(value: object) -> tuple[object, ...]:
+    """The pickle's bytes, and then the shared objects that it refers to."""
+    # It carries the functions and classes of scripts, which no other interpreter can import.
+    import cloudpickle
+
+    shared: list[object] = []
+
+    def persistent_id(item: object) -> int | None:
+        handle = (
+            item if type(item) is _C.Tensor or isinstance(item, _C.Object) else from_numpy(item)
+        )
+        if handle is None:
+            return None
+        shared.append(handle)
+        return len(shared)
+
+    stream = io.BytesIO()
+    pickler = cloudpickle.Pickler(stream)
+    reduce_code = pickler.reducer_override
+    pickler.persistent_id = persistent_id
+    pickler.reducer_override = lambda item: _reduce_subclass(item) or reduce_code(item)
+    try:
+        pickler.dump(value)
+    finally:
+        del pickler.reducer_override  # A cycle, which would keep the tensors alive.
+    return stream.getvalue(), *shared
+
+
+def loads(parts: tuple[Any, ...]) -> object:
+    unpickler = pickle.Unpickler(io.BytesIO(parts[0]))
+    unpickler.persistent_load = parts.__getitem__  # type: ignore[method-assign]
+    return unpickler.load()

@@ -1,0 +1,1 @@
+"""Models, tenants, weights files, and the Python half of <pyinterp/deploy.h>."""

@@ -1,0 +1,1 @@
+"""Tensor's methods, indexing, printing and conversion."""

@@ -1,0 +1,69 @@
+"""Gives dtypes, devices, layouts and memory formats their attributes."""
+
+from .. import _C
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def extends(target: type) -> Any:
+    """A class decorator that moves the attributes of the class to one of `_C`'s types."""
+
+    def extend(extension: type) -> None:
+        for name, value in vars(extension).items():
+            if callable(value) or isinstance(value, property | classmethod):
+                setattr(target, name, value)
+
+    return extend
+
+
+class _Named:
+    def __repr__(self: Any) -> str:
+        return f"pyinterp.{self._name}"
+
+    def __reduce__(self: Any) -> Any:
+        return self._name
+
+
+for _type in (_C.dtype, _C.layout, _C.memory_format):
+    extends(_type)(_Named)
+
+
+@extends(_C.dtype)
+class _DType:
+    @property
+    def itemsize(self: Any) -> int:
+        return 1 if self is _C.bool else int(self._name.lstrip("abfilnotu")) // 8
+
+    @property
+    def is_floating_point(self: Any) -> bool:
+        return "float" in self._name
+
+    @property
+    def is_signed(self: Any) -> bool:
+        return self not in (_C.bool, _C.uint8)
+
+    @property
+    def is_complex(self) -> bool:
+        return False
+
+
+@extends(_C.device)
+class _Device:
+    @property
+    def type(self: Any) -> str:
+        return str(self._name)
+
+    @property
+    def index(self) -> None:
+        return None
+
+    def __str__(self: Any) -> str:
+        return str(self._name)
+
+    def __repr__(self: Any) -> str:
+        return f"device(type={self._name!r})"
+
+    def __reduce__(self: Any) -> Any:
+        return _C.device, (self._name,)

@@ -1,0 +1,1 @@
+"""PyTorch's spellings, apart from `library` and `nn`."""
