@@ -12,7 +12,7 @@ import pytest
 
 import pyinterp as torch
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 # Each line is an expression, then " is ", then the repr of its value.
 FACTS = """

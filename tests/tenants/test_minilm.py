@@ -9,7 +9,7 @@ import pytest
 
 from pyinterp.cli import main
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "minilm"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "minilm"
 
 
 @pytest.fixture
