@@ -1,11 +1,11 @@
-"""Write docs/operators.md from the registry: `python tools/operator_table.py`."""
+"""Write docs/reference/operators.md from the registry: `python tools/operator_table.py`."""
 
 from pathlib import Path, PurePath
 
 import pyinterp
 from pyinterp import _C
 
-PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "operators.md"
 # By the folder of csrc/kernels that holds the kernel.
 FAMILIES = {
     "pointwise": "Elementwise",

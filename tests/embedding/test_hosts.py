@@ -41,7 +41,7 @@ def test_example_reports_a_missing_file():
 
 def test_manuals_project_builds_with_the_cmake_config(tmp_path):
     require_libpython()
-    page = (ROOT / "docs/embedding.md").read_text()
+    page = (ROOT / "docs/guides/embedding.md").read_text()
     for text, name in re.findall(r"```\w+\n((?:#|//) (\w+\.(?:txt|cpp))\n.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(text)
     config = run(sys.executable, "-m", "pyinterp", "config", "--cmake-dir").stdout.strip()

@@ -1,4 +1,4 @@
-"""docs/operators.md is generated, and must follow the registry."""
+"""docs/reference/operators.md is generated, and must follow the registry."""
 
 from pathlib import Path
 
