@@ -28,22 +28,27 @@ CXX_SOURCES = $(shell find . -name build -prune -o \( -name '*.cpp' -o -name '*.
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: build configure demo minilm test bench serve lint format test-ray test-pythons venv help clean
+.PHONY: build test-programs configure demo minilm test bench serve lint format stubs
+.PHONY: test-ray test-pythons venv help clean
 
 build: configure ## Compile, and put the checkout and a `pyinterp` command in the environment
 	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc)
 
-demo: build ## Run a small transformer in three tenants
+test-programs: build
+	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc) --target test_programs
+
+demo: configure ## Run a small transformer in several tenants
+	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc) --target _C _host
 	$(VENV)/bin/pyinterp demo $(ARGS)
 
 minilm: build $(VENV)/.has-minilm ## Run the MiniLM example, which downloads its model
 	$(PY) examples/minilm/similarity.py $(ARGS)
 
-test: build $(VENV)/.has-test ## Run the tests
+test: test-programs $(VENV)/.has-test ## Run the tests
 	$(PY) -m pytest -n auto $(ARGS)
 
 # PyTorch and ONNX Runtime are measured too if PYTHON has them.
-bench: build $(VENV)/.has-bench ## Measure speed and memory against the targets
+bench: test-programs $(VENV)/.has-bench ## Measure speed and memory against the targets
 	PYTHONPATH="$$($(PY) $(SITE_PACKAGES)):$$('$(BASE_PYTHON)' $(SITE_PACKAGES))" \
 	  $(PY) -m benchmarks $(ARGS)
 
@@ -59,6 +64,11 @@ lint: $(VENV)/.has-lint ## Check formatting, lint and types
 format: $(VENV)/.has-lint ## Format all code
 	$(PY) -m ruff format
 	@$(VENV)/bin/clang-format -i $(CXX_SOURCES)
+
+stubs: build ## Write the generated files again, after adding an operator or a public name
+	$(PY) tools/package_stub.py >pyinterp/__init__.pyi
+	$(PY) tools/tensor_stub.py >pyinterp/_tensor/operator_methods.pyi
+	$(PY) tools/operator_table.py
 
 test-ray: build $(VENV)/.has-test $(VENV)/.has-ray ## Test two replicas on a local Ray
 	PYINTERP_TEST_RAY=1 $(PY) -m pytest tests/serve/test_ray.py
@@ -78,8 +88,8 @@ help: ## List the targets
 clean: ## Remove everything that make has built or installed
 	rm -rf build
 
-# Targets that belong to one part of the tree: embed, stress, fuzz, sanitize.
--include $(wildcard deploy/*.mk stress/*.mk)
+# Targets that belong to one part of the tree: embed, stress, fuzz, sanitize, test-torch.
+-include $(wildcard deploy/*.mk stress/*.mk tests/*/*.mk benchmarks/*.mk)
 
 configure: $(VENV)/.has-build $(VENV)/bin/pyinterp
 	@$(VENV)/bin/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING \

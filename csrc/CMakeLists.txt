@@ -9,6 +9,11 @@ target_compile_features(pyinterp_core PUBLIC cxx_std_20)
 target_link_libraries(pyinterp_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(pyinterp_core PRIVATE -Wl,-Bsymbolic-functions -Wl,--no-undefined)
 
+# Parsing these again would be a third of each file's compile time.
+set(standard_headers <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex>
+                     <numeric> <optional> <span> <string> <unordered_map> <vector>)
+target_precompile_headers(pyinterp_core PRIVATE ${standard_headers})
+
 # Compiles inner loops for one instruction set. Baseline is linked first, so that the linker keeps
 # its copy of any inline function that the sets share.
 function(add_cpu_loops isa sources)
@@ -44,6 +49,9 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
 file(GLOB host_sources CONFIGURE_DEPENDS python/host/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 Python_add_library(_host MODULE WITH_SOABI ${host_sources})
+if(NOT PYINTERP_SANITIZE)
+  target_precompile_headers(_C PRIVATE <Python.h> ${standard_headers})
+endif()
 target_link_libraries(_host PRIVATE pybind11::headers)
 foreach(module _C _host)
   target_link_libraries(${module} PRIVATE pyinterp_runtime)

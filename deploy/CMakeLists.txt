@@ -15,9 +15,13 @@ if(SKBUILD)
   return()
 endif()
 
+# Only the tests and benchmarks need what follows, so `all` leaves it out.
+add_custom_target(test_programs)
+
 # The libraries that tests/embedding loads. The examples' own CMake projects are built in CI.
 function(add_test_library name source)
-  add_library(${name} MODULE ${source})
+  add_library(${name} MODULE EXCLUDE_FROM_ALL ${source})
+  add_dependencies(test_programs ${name})
   target_link_libraries(${name} PRIVATE pyinterp_core ${ARGN})
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden
@@ -40,7 +44,7 @@ file(REMOVE ${note})
 
 # A C++ program that embeds Python. It is built in the build tree's bin/.
 function(pyinterp_add_host name)
-  add_executable(${name} ${ARGN})
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${name} PRIVATE pyinterp_deploy Python::Python Threads::Threads)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON
                                            RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
@@ -51,3 +55,4 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
 pyinterp_add_host(deploy_tests ${test_sources})
 target_compile_options(deploy_tests PRIVATE -O0)
 pyinterp_add_host(deploy_bench bench/deploy_bench.cpp)
+add_dependencies(test_programs pyinterp_host deploy_tests deploy_bench)

@@ -14,162 +14,31 @@ if not _os.path.isdir(_os.path.join(__path__[0], "lib")):
         if _os.path.isdir(_os.path.join(entry, "pyinterp", "lib"))
     ][:1]
 
-from . import _C  # noqa: F401
-from ._C import (
-    InterpreterError,
-    OpOverload,
-    OpOverloadPacket,
-    Tensor,
-    bfloat16,
-    bool,
-    channels_last,
-    channels_last_3d,
-    contiguous_format,
-    device,
-    dtype,
-    float16,
-    float32,
-    float64,
-    from_dlpack,
-    int8,
-    int16,
-    int32,
-    int64,
-    layout,
-    manual_seed,
-    memory_format,
-    preserve_format,
-    strided,
-    uint8,
-)
-from ._ops import ops
-from ._tensor import (
-    dtypes,  # noqa: F401
-    install,  # noqa: F401
-    subclass,  # noqa: F401
-)
-from ._torch_api import names  # noqa: F401
+from . import _C, _moved, _public
+from ._dispatch import handles as _handles  # noqa: F401
+from ._tensor import dtypes as _dtypes  # noqa: F401
+from ._tensor import install as _install  # noqa: F401
+from ._tensor import subclass as _subclass  # noqa: F401
+from ._torch_api import names as _torch_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from . import library, utils
-    from ._dispatch.inspection import dispatch_table
-    from ._dispatch.keys import DispatchKey, DispatchKeySet
-    from ._dispatch.local_keys import (
-        autocast,
-        enable_grad,
-        exclude_keys,
-        get_autocast_dtype,
-        include_keys,
-        inference_mode,
-        is_autocast_enabled,
-        no_grad,
-    )
-    from ._dispatch.modes import TorchDispatchMode
-    from ._dispatch.override import override
-    from ._dispatch.registration import registrations
-    from ._dispatch.schema import parse_schema
-    from ._interpreters.errors import Interrupted
-    from ._interpreters.interpreter import Interpreter
-    from ._interpreters.pool import InterpreterPool
-    from ._program import Program, load_program, trace_program
-    from ._tenants.weights import load_weights
-    from ._torch_api.porting import Tag
-
 __version__ = "0.1.0"
 
-__all__ = [
-    "DispatchKey",
-    "DispatchKeySet",
-    "Interpreter",
-    "InterpreterError",
-    "InterpreterPool",
-    "Interrupted",
-    "OpOverload",
-    "OpOverloadPacket",
-    "Program",
-    "Tag",
-    "Tensor",
-    "TorchDispatchMode",
-    "autocast",
-    "bfloat16",
-    "bool",
-    "channels_last",
-    "channels_last_3d",
-    "contiguous_format",
-    "device",
-    "dispatch_table",
-    "dtype",
-    "enable_grad",
-    "exclude_keys",
-    "float16",
-    "float32",
-    "float64",
-    "from_dlpack",
-    "get_autocast_dtype",
-    "include_keys",
-    "inference_mode",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_autocast_enabled",
-    "layout",
-    "library",
-    "load_program",
-    "load_weights",
-    "manual_seed",
-    "memory_format",
-    "no_grad",
-    "ops",
-    "override",
-    "parse_schema",
-    "preserve_format",
-    "registrations",
-    "strided",
-    "trace_program",
-    "uint8",
-    "utils",
-]
+__all__ = sorted(name for name in (*_public.HOMES, *_public.PACKAGES) if not name.startswith("_"))
 
-_HOMES = {
-    "DispatchKey": "_dispatch.keys",
-    "DispatchKeySet": "_dispatch.keys",
-    "Interpreter": "_interpreters.interpreter",
-    "InterpreterPool": "_interpreters.pool",
-    "Interrupted": "_interpreters.errors",
-    "Program": "_program",
-    "Tag": "_torch_api.porting",
-    "TorchDispatchMode": "_dispatch.modes",
-    "_check": "_torch_api.porting",
-    "autocast": "_dispatch.local_keys",
-    "dispatch_table": "_dispatch.inspection",
-    "enable_grad": "_dispatch.local_keys",
-    "exclude_keys": "_dispatch.local_keys",
-    "get_autocast_dtype": "_dispatch.local_keys",
-    "include_keys": "_dispatch.local_keys",
-    "inference_mode": "_dispatch.local_keys",
-    "is_autocast_enabled": "_dispatch.local_keys",
-    "library": "library",
-    "load_program": "_program",
-    "load_weights": "_tenants.weights",
-    "no_grad": "_dispatch.local_keys",
-    "override": "_dispatch.override",
-    "parse_schema": "_dispatch.schema",
-    "registrations": "_dispatch.registration",
-    "trace_program": "_program",
-    "utils": "utils",
-}
+_sys.meta_path.append(_moved.Finder())
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        home = __import__(_HOMES[name], globals(), fromlist=["_"], level=1)
-        value = home if _HOMES[name] == name else getattr(home, name)
+    if name in _public.HOMES:
+        value = getattr(__import__(f"pyinterp.{_public.HOMES[name]}", fromlist=[name]), name)
+    elif name in _public.PACKAGES:
+        value = __import__(name, globals(), level=1)
     else:
-        value = names.lookup(name)
+        value = _torch_names.lookup(name)
     return globals().setdefault(name, value)
 
 
@@ -178,7 +47,7 @@ def _name_in_torch_c(name: str) -> Any:
         from ._torch_api import torch_c
 
         if name in torch_c.__all__:
-            return getattr(_torch_c, name)
+            return getattr(torch_c, name)
     raise AttributeError(f"module 'pyinterp._C' has no attribute {name!r}")
 
 
@@ -186,4 +55,4 @@ vars(_C)["__getattr__"] = _name_in_torch_c
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *names.names(), "__version__"]
+    return [*__all__, *_torch_names.names(), "__version__"]

@@ -1,4 +1,4 @@
-"""Prints pyinterp/_tensor/operator_methods.pyi from the schemas. Run it after adding an operator."""
+"""Prints pyinterp/_tensor/operator_methods.pyi from the schemas. `make stubs` runs it."""
 
 import keyword
 
@@ -7,7 +7,7 @@ from pyinterp._dispatch.schema import Argument
 from pyinterp._tensor.aten_names import LAZY_METHODS, method_names
 
 HEADER = """\
-# Generated: python tools/tensor_stub.py > pyinterp/_tensor/operator_methods.pyi
+# Generated from the schemas by `make stubs`.
 # ruff: noqa: E501, I001
 # fmt: off
 from collections.abc import Sequence

@@ -5,11 +5,9 @@
 namespace pyinterp::python {
 namespace {
 
-constexpr std::pair<const char*, const char*> kHelpers[] = {
-    {"pyinterp._interpreters.errors", "rebuild"},  {"pyinterp._interpreters.crossing", "simplify"},
-    {"pyinterp._interpreters.pickling", "loads"},  {"pyinterp._interpreters.inside", "resolve"},
-    {"pyinterp._dispatch.modes", "_run_rule"}, {"pyinterp._dispatch.modes", "_run_subclasses"},
-};
+// In the order of Helper.
+constexpr const char* kHelpers[] = {"rebuild_error", "simplify", "unpickle",
+                                    "resolve",       "run_rule", "run_subclasses"};
 static_assert(std::size(kHelpers) == static_cast<size_t>(Helper::Count));
 
 PyObject* exception_type(const State::Objects& objects, ErrorKind kind) {
@@ -40,8 +38,7 @@ State& State::current() {
 PyRef State::helper(Helper which) {
   const std::atomic_ref slot(objects.helpers[static_cast<int>(which)]);
   if (PyObject* known = slot.load(std::memory_order_acquire)) return PyRef::share(known);
-  const auto [module, name] = kHelpers[static_cast<int>(which)];
-  PyRef function = import_module(module).attr(name);
+  PyRef function = from_python(kHelpers[static_cast<int>(which)]);
   PyObject* empty = nullptr;
   if (slot.compare_exchange_strong(empty, function.get())) Py_INCREF(function.get());
   return function;

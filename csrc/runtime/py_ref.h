@@ -79,6 +79,11 @@ class HomeRef {
 
 inline PyRef import_module(const char* name) { return PyRef::take(PyImport_ImportModule(name)); }
 
+/// Something of the Python package, by its name in pyinterp/_from_cpp.py.
+inline PyRef from_python(const char* name) {
+  return import_module("pyinterp._from_cpp").attr(name);
+}
+
 /// Bytes that are not UTF-8, as in some file names, survive as surrogates.
 inline PyRef py_str(std::string_view text) {
   return PyRef::take(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));

@@ -54,7 +54,7 @@ RemoteError PythonError::to_data() const {
     // The first description imports modules, and an interrupt there can leave the import lock held.
     const Interpreter::Undisturbed describing(exception_->home());
     try {
-      const PyRef described = import_module("pyinterp._interpreters.errors").attr("describe")(exception());
+      const PyRef described = from_python("describe_error")(exception());
       const Value data = bridge->pack(described.get());
       return {type_, message_, std::string(data.items()[0].to_string()), data.items()[1]};
     } catch (const Error&) {

@@ -25,6 +25,6 @@ auto inside(Native& native, Body body) {
 }
 
 /// A function of pyinterp/_tenants/deploy.py.
-inline PyRef helper(const char* name) { return import_module("pyinterp._tenants.deploy").attr(name); }
+inline PyRef helper(const char* name) { return from_python("deploy_module").attr(name); }
 
 }  // namespace pyinterp::deploy::detail

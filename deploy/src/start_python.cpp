@@ -114,7 +114,7 @@ void start_python() {
         ok(PyList_Insert(path.get(), 0, entry.get()));
       }
     }
-    const PyRef module = import_module("pyinterp._interpreters.fork");
+    const PyRef module = from_python("fork_module");
     PYINTERP_CHECK_AS(Interpreter, Native::main().bridge(), "Python imported ",
                       utf8(module.attr("__file__").get()), ", but this program is linked to the ",
                       "pyinterp in ", installation.folders[0].native());

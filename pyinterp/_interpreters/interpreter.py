@@ -16,7 +16,7 @@ from .. import _C
 from .workers import StandIn, WorkQueue
 
 if _C.is_main:
-    from .. import _host  # noqa: F401
+    from .. import _host
     from . import fork  # noqa: F401
 
 CLOSE_TIMEOUT = 5.0

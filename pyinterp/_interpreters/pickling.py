@@ -4,7 +4,7 @@ import io
 import pickle
 
 from .. import _C
-from .crossing import from_numpy
+from .foreign import from_numpy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

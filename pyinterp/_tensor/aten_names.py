@@ -1,7 +1,7 @@
 """Which aten operators are functions and methods, and how those take their arguments."""
 
 from .. import _C
-from .._ops import ops
+from .._ops import extends, ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -108,15 +108,16 @@ def function(name: str) -> Any:
     return _C.function(getattr(ops.aten, name), _respell)
 
 
+@extends(_C.function)
+class _Function:
+    def __reduce__(self: Any) -> Any:
+        return function, (self.__name__,)
+
+
 def _respell(packet: _C.OpOverloadPacket, /, *args: Any, **kwargs: Any) -> Any:
     from .keywords import respell
 
     return _C.function(packet)(*args, **respell(packet, kwargs))
-
-
-def refuse_gradients(requires_grad: bool) -> None:
-    if requires_grad:
-        raise RuntimeError("requires_grad cannot be True: pyinterp has no autograd engine")
 
 
 def prefixed(prefix: str, module: dict[str, Any]) -> tuple[Any, Any]:

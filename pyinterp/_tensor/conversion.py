@@ -3,7 +3,7 @@
 from .. import _C
 from .._C import Tensor
 from .._ops import ops
-from .aten_names import refuse_gradients
+from .keywords import refuse_gradients
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,21 +1,11 @@
 """Gives dtypes, devices, layouts and memory formats their attributes."""
 
 from .. import _C
+from .._ops import extends
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-
-def extends(target: type) -> Any:
-    """A class decorator that moves the attributes of the class to one of `_C`'s types."""
-
-    def extend(extension: type) -> None:
-        for name, value in vars(extension).items():
-            if callable(value) or isinstance(value, property | classmethod):
-                setattr(target, name, value)
-
-    return extend
 
 
 class _Named:

@@ -1,7 +1,6 @@
 """The keywords that PyTorch's functions take and its schemas lack."""
 
 from .. import _C
-from .aten_names import refuse_gradients
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +10,11 @@ if TYPE_CHECKING:
 
 _SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
 _schemas: dict[_C.OpOverloadPacket, list[FunctionSchema]] = {}
+
+
+def refuse_gradients(requires_grad: bool) -> None:
+    if requires_grad:
+        raise RuntimeError("requires_grad cannot be True: pyinterp has no autograd engine")
 
 
 def respell(packet: _C.OpOverloadPacket, kwargs: dict[str, Any]) -> dict[str, Any]:

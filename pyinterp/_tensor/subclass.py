@@ -1,7 +1,7 @@
 """How subclasses of Tensor are made, with PyTorch's spellings."""
 
 from .. import _C
-from .dtypes import extends
+from .._ops import extends
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

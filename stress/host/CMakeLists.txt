@@ -5,7 +5,6 @@ if(NOT COMMAND pyinterp_add_host)
 endif()
 
 pyinterp_add_host(stress_host main.cpp dispatch.cpp embedding.cpp)
-set_target_properties(stress_host PROPERTIES EXCLUDE_FROM_ALL ON)
 target_include_directories(stress_host PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_compile_definitions(stress_host PRIVATE STRESS_DIR="${PROJECT_SOURCE_DIR}/stress")
 
@@ -30,7 +29,8 @@ endforeach()
 get_target_property(sources pyinterp_core SOURCES)
 list(FILTER sources INCLUDE REGEX "${reached}")
 set_source_files_properties(${sources} TARGET_DIRECTORY pyinterp_core
-                            PROPERTIES COMPILE_OPTIONS "${PYINTERP_SANITIZE_FLAGS};-O0")
+                            PROPERTIES COMPILE_OPTIONS "${PYINTERP_SANITIZE_FLAGS};-O0"
+                                       SKIP_PRECOMPILE_HEADERS ON)
 foreach(target pyinterp_runtime pyinterp_deploy _C _host stress_host)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()

@@ -2,12 +2,10 @@ import itertools
 import json
 from pathlib import Path
 
-import pytest
-
 import pyinterp
 from pyinterp.library import Library
 
-TABLES = Path(__file__).parents[3] / "shared/conformance/dispatch_tables.jsonl"
+TABLES = Path(__file__).with_name("conformance") / "dispatch_tables.jsonl"
 
 
 def sources():
@@ -15,9 +13,6 @@ def sources():
     return {key: entry.source for key, entry in table.items() if entry.source != "fallback"}
 
 
-@pytest.mark.skipif(
-    not TABLES.exists(), reason="PyTorch's conformance tables are not beside the checkout"
-)
 def test_every_table_is_pytorchs(blue):
     # Another interpreter's kernels on the same name must change nothing.
     blue.exec("""

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 import pyinterp
 from pyinterp import parse_schema
 
-CONFORMANCE = Path(__file__).parents[2] / "shared" / "conformance" / "aten_schemas.jsonl"
+CONFORMANCE = Path(__file__).with_name("conformance") / "aten_schemas.jsonl"
 
 
-@pytest.mark.skipif(not CONFORMANCE.exists(), reason="the conformance data is not beside the clone")
 def test_conformance_rows():
     rows = [json.loads(line) for line in CONFORMANCE.read_text().splitlines()]
     assert len(rows) > 1000

@@ -69,7 +69,8 @@ def test_operators_and_subscripts_reach_only_their_own_interpreters_overrides():
 
 
 def test_rarely_used_parts_load_on_first_use():
-    loaded = "{'pyinterp._tensor.printing', 'pyinterp._tensor.indexing', 'pyinterp._tensor.copying'} & set(sys.modules)"
+    rare = {f"pyinterp._tensor.{name}" for name in ("printing", "indexing", "copying")}
+    loaded = f"{rare} & set(sys.modules)"
     with torch.Interpreter() as fresh:
         fresh.exec("import sys, pyinterp; x = pyinterp.ones(2, 3); (x + x).view(6)")
         assert fresh.eval(f"sorted({loaded})") == []

@@ -1,4 +1,5 @@
-// Matrix products: blocking for the caches, and packing. docs/internals/kernels.md explains the scheme.
+// Matrix products: blocking for the caches, and packing. docs/internals/kernels.md explains the
+// scheme.
 #include "kernels/loops/nn/copy_block.h"
 #include "kernels/loops/nn/gemm_tile.h"
 #include "pyinterp/caller.h"

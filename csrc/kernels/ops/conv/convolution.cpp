@@ -1,9 +1,9 @@
 // convolution, and conv1d, conv2d, conv3d and their transposed forms, which call it.
 #include <cmath>
 
-#include "kernels/ops/nn_calls.h"
 #include "kernels/ops/conv/convolve.h"
 #include "kernels/ops/fused.h"
+#include "kernels/ops/nn_calls.h"
 #include "kernels/ops/norm/norm.h"
 
 namespace pyinterp::nn {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/ops/nn_common.h"
 #include "kernels/ops/conv/cubic.h"
+#include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
 namespace {

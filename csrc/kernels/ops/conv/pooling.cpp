@@ -1,8 +1,8 @@
 // Max and average pooling in two and three dimensions, with fixed or adaptive windows.
 #include <algorithm>
 
-#include "kernels/ops/nn_calls.h"
 #include "kernels/ops/conv/window.h"
+#include "kernels/ops/nn_calls.h"
 
 namespace pyinterp::nn {
 namespace {

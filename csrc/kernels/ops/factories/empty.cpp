@@ -1,8 +1,8 @@
 // Uninitialised tensors. Every other factory gets its memory from these, through the dispatcher.
 #include "kernels/builtin.h"
-#include "kernels/ops/factories/factory.h"
 #include "kernels/iterator/layout.h"
 #include "kernels/memory_format.h"
+#include "kernels/ops/factories/factory.h"
 #include "kernels/ops/shape/geometry.h"
 
 namespace pyinterp {

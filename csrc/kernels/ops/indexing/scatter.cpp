@@ -3,8 +3,8 @@
 
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
-#include "kernels/ops/indexing/selection.h"
 #include "kernels/iterator/layout.h"
+#include "kernels/ops/indexing/selection.h"
 #include "kernels/ops/shape/geometry.h"
 
 namespace pyinterp {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/ops/indexing/selection.h"
 #include "kernels/iterator/layout.h"
+#include "kernels/ops/indexing/selection.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {

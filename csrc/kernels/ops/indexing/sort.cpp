@@ -4,8 +4,8 @@
 
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
-#include "kernels/ops/indexing/keys.h"
 #include "kernels/iterator/layout.h"
+#include "kernels/ops/indexing/keys.h"
 #include "kernels/ops/shape/geometry.h"
 #include "pyinterp/caller.h"
 

@@ -1,7 +1,7 @@
 // mm, bmm, mv and dot, and the forms that add a tensor to the product.
-#include "kernels/ops/nn_common.h"
 #include "kernels/ops/fused.h"
 #include "kernels/ops/linalg/packed_weight.h"
+#include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
 namespace {

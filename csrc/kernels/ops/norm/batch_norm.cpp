@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "kernels/memory_format.h"
+#include "kernels/ops/conv/window.h"
 #include "kernels/ops/nn_calls.h"
 #include "kernels/ops/norm/norm.h"
-#include "kernels/ops/conv/window.h"
 
 namespace pyinterp::nn {
 namespace {

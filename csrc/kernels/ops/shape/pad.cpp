@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "kernels/builtin.h"
-#include "kernels/ops/indexing/selection.h"
 #include "kernels/memory_format.h"
+#include "kernels/ops/indexing/selection.h"
 #include "kernels/ops/shape/geometry.h"
 
 namespace pyinterp {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "kernels/builtin.h"
-#include "kernels/ops/indexing/selection.h"
 #include "kernels/iterator/layout.h"
+#include "kernels/ops/indexing/selection.h"
 #include "kernels/ops/shape/geometry.h"
 #include "pyinterp/caller.h"
 

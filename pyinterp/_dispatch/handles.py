@@ -1,0 +1,107 @@
+"""The attributes of operators, packets and namespaces that are written in Python."""
+
+from .. import _C
+from .._ops import extends, find_overload, find_packet, ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from .schema import FunctionSchema
+
+
+@extends(_C.OpOverload)
+class _OpOverload:
+    @property
+    def namespace(self: Any) -> str:
+        return str(self.name().partition("::")[0])
+
+    @property
+    def _opname(self: Any) -> str:
+        return str(self.__name__.partition(".")[0])
+
+    @property
+    def _overloadname(self: Any) -> str:
+        return str(self.__name__.partition(".")[2])
+
+    @property
+    def overloadpacket(self: Any) -> _C.OpOverloadPacket:
+        return find_packet(self.name().partition(".")[0])
+
+    @property
+    def _overloadpacket(self: Any) -> Any:
+        return self.overloadpacket
+
+    @property
+    def _schema(self: Any) -> FunctionSchema:
+        from .schema import parse_schema
+
+        return parse_schema(self._schema_text)
+
+    @property
+    def _name(self: Any) -> str:
+        return str(self.name())
+
+    @property
+    def is_view(self: Any) -> bool:
+        """Whether its result aliases an argument that it does not write to."""
+        aliases = [each.alias_info for each in self._schema.arguments if each.alias_info]
+        return bool(aliases) and not any(alias.is_write for alias in aliases)
+
+    def decompose(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run its CompositeImplicitAutograd kernel, or return NotImplemented if it has none."""
+        for key, source, _, _ in _C.dispatch_table(self):
+            if source == "CompositeImplicitAutograd":
+                return _C.get_kernel(self, key)(*args, **kwargs)
+        return NotImplemented
+
+    def __str__(self: Any) -> str:
+        return f"{self.namespace}.{self.__name__}"
+
+    def __repr__(self: Any) -> str:
+        return (
+            f"<OpOverload(op='{self.namespace}.{self._opname}', overload='{self._overloadname}')>"
+        )
+
+    def __reduce__(self: Any) -> Any:
+        return find_overload, (str(self),)
+
+
+@extends(_C.OpOverloadPacket)
+class _OpOverloadPacket:
+    def overloads(self: Any) -> list[str]:
+        """The names of the overloads, in the order in which a call tries them."""
+        return [overload._overloadname for overload in self._overloads]
+
+    def __iter__(self: Any) -> Iterator[str]:
+        yield from self.overloads()
+
+    def __dir__(self: Any) -> list[str]:
+        return [*object.__dir__(self), *self.overloads()]
+
+    def __str__(self: Any) -> str:
+        return str(self._qualified_op_name.replace("::", "."))
+
+    def __repr__(self: Any) -> str:
+        return f"<OpOverloadPacket(op='{self}')>"
+
+    def __reduce__(self: Any) -> Any:
+        return find_packet, (self._qualified_op_name,)
+
+
+@extends(_C.Namespace)
+class _Namespace:
+    def __dir__(self: Any) -> list[str]:
+        prefix = f"{self._name}::"
+        names = (name for name in _C.operator_names() if name.startswith(prefix))
+        return list({name[len(prefix) :].partition(".")[0]: None for name in names})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dir(self))
+
+    def __repr__(self: Any) -> str:
+        return f"<namespace 'pyinterp.ops.{self._name}'>"
+
+    def __reduce__(self: Any) -> Any:
+        return getattr, (ops, self._name)
