@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import library as library
+from . import recipes as recipes
 from . import utils as utils
 from ._C import InterpreterError as InterpreterError
 from ._C import OpOverload as OpOverload
@@ -43,6 +44,13 @@ from ._dispatch.local_keys import is_autocast_enabled as is_autocast_enabled
 from ._dispatch.local_keys import no_grad as no_grad
 from ._dispatch.modes import TorchDispatchMode as TorchDispatchMode
 from ._dispatch.override import override as override
+from ._dispatch.override import after as after
+from ._dispatch.modules import current_module as current_module
+from ._dispatch.modules import module_scope as module_scope
+from ._dispatch.module_overrides import override_module as override_module
+from ._dispatch.profiling import profile as profile
+from ._dispatch.threads import get_num_threads as get_num_threads
+from ._dispatch.threads import set_num_threads as set_num_threads
 from ._dispatch.registration import registrations as registrations
 from ._dispatch.schema import parse_schema as parse_schema
 from ._torch_api.porting import Tag as Tag
@@ -53,7 +61,13 @@ from ._interpreters.pool import InterpreterPool as InterpreterPool
 from ._program import Program as Program
 from ._program import load_program as load_program
 from ._program import trace_program as trace_program
+from ._from_torch.exporting import from_torch as from_torch
+from ._from_torch.hosting import host_torch as host_torch
+from ._tenants.current import current_tenant as current_tenant
+from ._tenants.model import Model as Model
+from ._tenants.model import load_model as load_model
 from ._tenants.weights import load_weights as load_weights
+from .text.tenant import Tenant as Tenant
 
 __version__: str
 

@@ -20,7 +20,11 @@ _NAMES = {
     is_autocast_enabled no_grad
     """,
     "_dispatch.modes": "TorchDispatchMode",
-    "_dispatch.override": "override",
+    "_dispatch.override": "override after",
+    "_dispatch.modules": "current_module module_scope",
+    "_dispatch.module_overrides": "override_module",
+    "_dispatch.profiling": "profile",
+    "_dispatch.threads": "get_num_threads set_num_threads",
     "_dispatch.registration": "registrations",
     "_dispatch.schema": "parse_schema",
     "_torch_api.porting": "Tag _check",
@@ -28,8 +32,13 @@ _NAMES = {
     "_interpreters.interpreter": "Interpreter",
     "_interpreters.pool": "InterpreterPool",
     "_program": "Program load_program trace_program",
+    "_from_torch.exporting": "from_torch",
+    "_from_torch.hosting": "host_torch",
+    "_tenants.current": "current_tenant",
+    "_tenants.model": "Model load_model",
     "_tenants.weights": "load_weights",
+    "text.tenant": "Tenant",
 }
 
 HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-PACKAGES = ("library", "utils")
+PACKAGES = ("library", "recipes", "utils")

@@ -5,8 +5,6 @@
 #include "dispatch/context.h"
 #include "pyinterp/caller.h"
 
-struct _ts;  // PyThreadState
-
 namespace pyinterp {
 
 struct alignas(64) ThreadState {
@@ -86,9 +84,8 @@ class ReadGuard {
 
 /// What the Python runtime does for the layers below it.
 struct RuntimeHooks {
-  /// Null unless this thread holds a GIL. A host's every call asks, so it is CPython's own
-  /// function.
-  ::_ts* (*attached_thread)();
+  /// Null unless this thread holds a GIL. A host's every call asks, so it must be quick.
+  void* (*attached_thread)();
   /// The context of the interpreter whose GIL this thread holds, or null.
   Context* (*attached_context)();
   /// Returns null if the thread held no GIL.

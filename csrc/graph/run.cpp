@@ -4,6 +4,7 @@
 #include "dispatch/thread_state.h"
 #include "graph/aliasing.h"
 #include "graph/graph.h"
+#include "kernels/aten.h"
 #include "kernels/ops/shape/view_strides.h"
 #include "pyinterp/caller.h"
 
@@ -91,8 +92,7 @@ class Run {
       args_.push_back(operands[i].evaluate(frame_, op.schema().arguments[i].type));
     }
     if (cannot_alias(node) && !is_written_afterwards(index)) {
-      static const Op contiguous("aten::contiguous");
-      args_[0] = contiguous(args_[0]);
+      args_[0] = aten::contiguous(args_[0]);
     }
     store(node, node.results, op.call(args_));
     args_.clear();

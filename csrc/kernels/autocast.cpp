@@ -1,11 +1,10 @@
 // The AutocastCPU layer: the matmul family runs in the thread's lower precision.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
 namespace {
-
-constinit Op to_dtype("aten::to.dtype");
 
 bool is_eligible(const Tensor& tensor) {
   return tensor.device() == Device::CPU && is_floating(tensor.dtype()) &&
@@ -20,7 +19,7 @@ Value in_lower_precision(const Operator& op, DispatchKeySet, Args args) {
   for (const Value& arg : args) {
     const bool convert =
         arg.is_tensor() && is_eligible(arg.to_tensor()) && arg.to_tensor().dtype() != lower;
-    cast.push_back(convert ? Value(to_dtype(arg.to_tensor(), lower)) : arg.borrowed());
+    cast.push_back(convert ? Value(aten::to(arg.to_tensor(), lower)) : arg.borrowed());
   }
   return op.call(cast);
 }

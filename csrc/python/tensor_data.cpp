@@ -1,13 +1,11 @@
 // Between tensors and Python numbers: tensor(), tolist() and item().
+#include "kernels/aten.h"
 #include "pyinterp/caller.h"
 #include "python/constants.h"
 #include "python/convert.h"
 
 namespace pyinterp::python {
 namespace {
-
-constinit Op to_copy("aten::_to_copy");
-constinit Op local_scalar("aten::_local_scalar_dense");
 
 // Flattens nested sequences. The first element at each depth sets that dimension's size.
 class Flattener {
@@ -103,7 +101,7 @@ PyRef nested_list(const T* data, IntSpan shape, IntSpan strides) {
 
 PyRef tolist(PyObject* self, PyArgs) {
   const Tensor cpu = tensor_in(self).device() == Device::PrivateUse1
-                         ? to_copy(tensor_in(self), std::nullopt, std::nullopt, Device::CPU)
+                         ? aten::_to_copy(tensor_in(self), std::nullopt, std::nullopt, Device::CPU)
                          : readable_tensor_in(self);
   PYINTERP_CHECK(cpu.device() == Device::CPU, "aten::_to_copy did not return a CPU tensor");
   return visit_dtype(cpu.dtype(), [&]<class T>() {
@@ -117,7 +115,7 @@ PyRef item(PyObject* self, PyArgs) {
   const Value tensor = tensor_value(State::current(), self);
   const int64_t count = tensor.to_tensor().numel();
   PYINTERP_CHECK(count == 1, "a tensor with ", count, " elements is not a single number");
-  return number_object(local_scalar.call<Scalar>(tensor));
+  return number_object(aten::_local_scalar_dense.call<Scalar>(tensor));
 }
 
 void seed(PyObject*, PyArgs args) {

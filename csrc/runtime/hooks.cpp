@@ -64,7 +64,7 @@ std::optional<UfuncLoop> find_loop(const char* name, DType dtype) {
 }
 
 constexpr RuntimeHooks kHooks = {
-    .attached_thread = PyThreadState_GetUnchecked,
+    .attached_thread = []() -> void* { return PyThreadState_GetUnchecked(); },
     .attached_context = attached_context,
     .release_gil = []() -> void* { return suspend_thread(); },
     .reacquire_gil = [](void* state) { resume_thread(static_cast<PyThreadState*>(state)); },

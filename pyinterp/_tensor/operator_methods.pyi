@@ -1,4 +1,4 @@
-# Generated: python tools/tensor_stub.py > pyinterp/_tensor/operator_methods.pyi
+# Generated from the schemas by `make stubs`.
 # ruff: noqa: E501, I001
 # fmt: off
 from collections.abc import Sequence

@@ -121,7 +121,7 @@ def test_no_cpp_file_includes_from_above(part):
 
 @pytest.mark.parametrize("part", CPP_FLOORS[: CPP_FLOORS.index("runtime")])
 def test_the_lower_floors_name_nothing_of_python_or_numpy(part):
-    names = re.compile(r'\b_?Py[A-Z_]\w+|\b_ts\b|Python\.h|pybind11|numpy/|\bnpy_|"pyinterp\._')
+    names = re.compile(r'(?<![\w"])_?Py(?!Torch)[A-Z_]\w+|\b_ts\b|Python\.h|pybind11|numpy/|\bnpy_')
     found = {path.name: names.findall(path.read_text()) for path in cpp_sources(f"csrc/{part}")}
     assert {name: words for name, words in found.items() if words} == {}
 

@@ -25,7 +25,7 @@ class Program final : public Object {
   std::vector<std::string> missing_operators() const;
 
   const Value& description() const;
-  const char* python_class() const override { return "pyinterp._program:Program"; }
+  const char* python_class() const override { return "pyinterp:Program"; }
 
  private:
   std::unique_ptr<const graph::Graph> graph_;

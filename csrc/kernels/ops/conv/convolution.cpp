@@ -1,9 +1,9 @@
 // convolution, and conv1d, conv2d, conv3d and their transposed forms, which call it.
 #include <cmath>
 
+#include "kernels/aten.h"
 #include "kernels/ops/conv/convolve.h"
 #include "kernels/ops/fused.h"
-#include "kernels/ops/nn_calls.h"
 #include "kernels/ops/norm/norm.h"
 
 namespace pyinterp::nn {
@@ -70,12 +70,12 @@ Tensor convolution(const Tensor& input, const Tensor& weight, OptionalTensor bia
 Tensor call_convolution(int64_t rank, const Tensor& input, const Tensor& weight,
                         OptionalTensor bias, IntSpan stride, IntSpan padding, IntSpan dilation,
                         bool transposed, IntSpan output_padding, int64_t groups) {
-  static const Op inner("aten::convolution");
   const bool batched = input.dim() == rank + 2;
   PYINTERP_CHECK(batched || input.dim() == rank + 1, "expected a ", rank + 1, "-D or batched ",
                  rank + 2, "-D input, got ", input.shape());
-  const Tensor result = inner(batched ? input : aten::unsqueeze(input, 0), weight, bias, stride,
-                              padding, dilation, transposed, output_padding, groups);
+  const Tensor result =
+      aten::convolution(batched ? input : aten::unsqueeze(input, 0), weight, bias, stride, padding,
+                        dilation, transposed, output_padding, groups);
   return batched ? result : aten::squeeze(result, 0);
 }
 
@@ -97,7 +97,6 @@ Tensor conv_transpose(const Tensor& input, const Tensor& weight, OptionalTensor 
 template <int Rank>
 Tensor conv_by_name(const Tensor& input, const Tensor& weight, OptionalTensor bias, IntSpan stride,
                     std::string_view padding, IntSpan dilation, int64_t groups) {
-  static const Op pad("aten::constant_pad_nd");
   if (padding == "valid") return conv<Rank>(input, weight, bias, stride, Dims{0}, dilation, groups);
   PYINTERP_CHECK(padding == "same", "padding must be \"valid\" or \"same\", got \"", padding, "\"");
   PYINTERP_CHECK(weight.dim() == Rank + 2, "expected a ", Rank + 2, "-D weight, got ",
@@ -113,7 +112,7 @@ Tensor conv_by_name(const Tensor& input, const Tensor& weight, OptionalTensor bi
     uneven |= extra[0] != 0;
     extra.insert_at(0, 0);
   }
-  return conv<Rank>(uneven ? pad(input, extra) : input, weight, bias, stride,
+  return conv<Rank>(uneven ? aten::constant_pad_nd(input, extra) : input, weight, bias, stride,
                     window.sizes(&Axis::padding), dilation, groups);
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/aten.h"
 #include "kernels/ops/conv/cubic.h"
 #include "kernels/ops/nn_common.h"
 
@@ -108,9 +109,8 @@ Tensor grid_sampler_2d(const Tensor& input, const Tensor& grid, int64_t interpol
 
 Tensor grid_sampler(const Tensor& input, const Tensor& grid, int64_t interpolation, int64_t padding,
                     bool align_corners) {
-  static const Op inner("aten::grid_sampler_2d");
   PYINTERP_CHECK_AS(NotImplemented, input.dim() != 5, "sampling a volume is not supported");
-  return inner(input, grid, interpolation, padding, align_corners);
+  return aten::grid_sampler_2d(input, grid, interpolation, padding, align_corners);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // Max and average pooling in two and three dimensions, with fixed or adaptive windows.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/ops/conv/window.h"
-#include "kernels/ops/nn_calls.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -130,8 +130,7 @@ Pooled max_pool_with_indices(const Tensor& self, IntSpan kernel, IntSpan stride,
 template <int Rank>
 Tensor max_pool(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
                 IntSpan dilation, bool ceil_mode) {
-  static const Op inner(Rank == 2 ? "aten::max_pool2d_with_indices"
-                                  : "aten::max_pool3d_with_indices");
+  const Op& inner = Rank == 2 ? aten::max_pool2d_with_indices : aten::max_pool3d_with_indices;
   if (!all_plain_float32({self}) || !inner.unobserved()) {
     return std::get<0>(inner.call<Pooled>(self, kernel, stride, padding, dilation, ceil_mode));
   }
@@ -162,9 +161,9 @@ Tensor adaptive_avg_kernel(const Tensor& self, IntSpan output_size) {
 
 template <int Rank>
 Tensor adaptive_avg_pool(const Tensor& self, IntSpan output_size) {
-  static const Op inner(Rank == 2 ? "aten::_adaptive_avg_pool2d" : "aten::_adaptive_avg_pool3d");
+  const Op& inner = Rank == 2 ? aten::_adaptive_avg_pool2d : aten::_adaptive_avg_pool3d;
   if (!same_shape(output_size, Dims(Rank, 1))) return inner(self, output_size);
-  return aten::mean(self, Rank == 2 ? Dims{-1, -2} : Dims{-1, -2, -3}, true);
+  return aten::mean_dim(self, Rank == 2 ? Dims{-1, -2} : Dims{-1, -2, -3}, true);
 }
 
 template <int Rank>

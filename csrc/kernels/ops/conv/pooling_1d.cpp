@@ -1,5 +1,5 @@
 // Pooling in one dimension, which is pooling of an image one pixel high.
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -32,10 +32,10 @@ struct Line {
 
 Pooled max_pool_with_indices(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
                              IntSpan dilation, bool ceil_mode) {
-  static const Op inner("aten::max_pool2d_with_indices");
   const Line line(kernel, stride, padding);
-  return as_lines(inner.call<Pooled>(as_image(self), line.kernel, line.stride, line.padding,
-                                     with_height(1, dilation, "dilation"), ceil_mode));
+  return as_lines(aten::max_pool2d_with_indices.call<Pooled>(
+      as_image(self), line.kernel, line.stride, line.padding, with_height(1, dilation, "dilation"),
+      ceil_mode));
 }
 
 Tensor max_pool(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
@@ -45,20 +45,20 @@ Tensor max_pool(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padd
 
 Tensor avg_pool(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding, bool ceil_mode,
                 bool counts_padding) {
-  static const Op inner("aten::avg_pool2d");
   const Line line(kernel, stride, padding);
-  return aten::squeeze(
-      inner(as_image(self), line.kernel, line.stride, line.padding, ceil_mode, counts_padding), -2);
+  return aten::squeeze(aten::avg_pool2d(as_image(self), line.kernel, line.stride, line.padding,
+                                        ceil_mode, counts_padding),
+                       -2);
 }
 
 Tensor adaptive_avg_pool(const Tensor& self, IntSpan size) {
-  static const Op inner("aten::adaptive_avg_pool2d");
-  return aten::squeeze(inner(as_image(self), with_height(1, size, "output_size")), -2);
+  return aten::squeeze(
+      aten::adaptive_avg_pool2d(as_image(self), with_height(1, size, "output_size")), -2);
 }
 
 Pooled adaptive_max_pool(const Tensor& self, IntSpan size) {
-  static const Op inner("aten::adaptive_max_pool2d");
-  return as_lines(inner.call<Pooled>(as_image(self), with_height(1, size, "output_size")));
+  return as_lines(
+      aten::adaptive_max_pool2d.call<Pooled>(as_image(self), with_height(1, size, "output_size")));
 }
 
 }  // namespace

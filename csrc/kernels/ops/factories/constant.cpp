@@ -1,4 +1,5 @@
 // Tensors filled with one value, and the identity matrix.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/factories/factory.h"
 
@@ -7,13 +8,11 @@ namespace {
 
 using OptionalFormat = std::optional<MemoryFormat>;
 
-Tensor zeros(IntSpan size, OPTIONS_PARAMS) {
-  return dispatched::zero_(dispatched::empty(size, OPTIONS));
-}
+Tensor zeros(IntSpan size, OPTIONS_PARAMS) { return aten::zero_(aten::empty(size, OPTIONS)); }
 
 Tensor full(IntSpan size, Scalar value, OPTIONS_PARAMS) {
   dtype = dtype.value_or(value.is_floating() ? DType::Float32 : value.dtype());
-  return dispatched::fill_(dispatched::empty(size, OPTIONS), value);
+  return aten::fill_scalar_(aten::empty(size, OPTIONS), value);
 }
 
 Tensor ones(IntSpan size, OPTIONS_PARAMS) { return full(size, 1.0, OPTIONS); }
@@ -24,11 +23,11 @@ Tensor scalar_tensor(Scalar value, OPTIONS_PARAMS) {
 }
 
 Tensor zeros_like(const Tensor& self, OPTIONS_PARAMS, OptionalFormat format) {
-  return dispatched::zero_(dispatched::empty_like(self, OPTIONS, format));
+  return aten::zero_(aten::empty_like(self, OPTIONS, format));
 }
 
 Tensor full_like(const Tensor& self, Scalar value, OPTIONS_PARAMS, OptionalFormat format) {
-  return dispatched::fill_(dispatched::empty_like(self, OPTIONS, format), value);
+  return aten::fill_scalar_(aten::empty_like(self, OPTIONS, format), value);
 }
 
 Tensor ones_like(const Tensor& self, OPTIONS_PARAMS, OptionalFormat format) {
@@ -36,11 +35,11 @@ Tensor ones_like(const Tensor& self, OPTIONS_PARAMS, OptionalFormat format) {
 }
 
 Tensor new_zeros(const Tensor& self, IntSpan size, OPTIONS_PARAMS) {
-  return dispatched::zero_(dispatched::new_empty(self, size, OPTIONS));
+  return aten::zero_(aten::new_empty(self, size, OPTIONS));
 }
 
 Tensor new_full(const Tensor& self, IntSpan size, Scalar value, OPTIONS_PARAMS) {
-  return dispatched::fill_(dispatched::new_empty(self, size, OPTIONS), value);
+  return aten::fill_scalar_(aten::new_empty(self, size, OPTIONS), value);
 }
 
 Tensor new_ones(const Tensor& self, IntSpan size, OPTIONS_PARAMS) {
@@ -49,7 +48,7 @@ Tensor new_ones(const Tensor& self, IntSpan size, OPTIONS_PARAMS) {
 
 Tensor eye(int64_t rows, int64_t columns, OPTIONS_PARAMS) {
   Tensor out = zeros(Dims{rows, columns}, OPTIONS);
-  dispatched::fill_(dispatched::diagonal(out), Scalar(1));
+  aten::fill_scalar_(aten::diagonal(out), Scalar(1));
   return out;
 }
 

@@ -1,4 +1,5 @@
 // Uninitialised tensors. Every other factory gets its memory from these, through the dispatcher.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/iterator/layout.h"
 #include "kernels/memory_format.h"
@@ -44,29 +45,29 @@ Tensor empty_permuted(IntSpan size, IntSpan order, OPTIONS_PARAMS) {
     physical.push_back(size[dim]);
   }
   dim_bits(order, rank);
-  const Tensor base = dispatched::empty(physical, OPTIONS);
+  const Tensor base = aten::empty(physical, OPTIONS);
   Dims strides(rank);
   for (int64_t d = 0; d < rank; ++d) strides[order[d]] = base.stride(d);
-  return dispatched::as_strided(base, size, strides);
+  return aten::as_strided(base, size, strides);
 }
 
 Tensor empty_like(const Tensor& self, OPTIONS_PARAMS, std::optional<MemoryFormat> memory_format) {
   dtype = dtype.value_or(self.dtype());
   device = device.value_or(self.device());
   if (memory_format.value_or(MemoryFormat::Preserve) == MemoryFormat::Preserve) {
-    return dispatched::empty_strided(self.shape(), preserved_strides(self), OPTIONS);
+    return aten::empty_strided(self.shape(), preserved_strides(self), OPTIONS);
   }
-  return dispatched::empty(self.shape(), OPTIONS, memory_format);
+  return aten::empty(self.shape(), OPTIONS, memory_format);
 }
 
 Tensor new_empty(const Tensor& self, IntSpan size, OPTIONS_PARAMS) {
-  return dispatched::empty(size, dtype.value_or(self.dtype()), layout,
-                           device.value_or(self.device()), pin_memory);
+  return aten::empty(size, dtype.value_or(self.dtype()), layout, device.value_or(self.device()),
+                     pin_memory);
 }
 
 Tensor new_empty_strided(const Tensor& self, IntSpan size, IntSpan stride, OPTIONS_PARAMS) {
-  return dispatched::empty_strided(size, stride, dtype.value_or(self.dtype()), layout,
-                                   device.value_or(self.device()), pin_memory);
+  return aten::empty_strided(size, stride, dtype.value_or(self.dtype()), layout,
+                             device.value_or(self.device()), pin_memory);
 }
 
 template <Device on>

@@ -1,8 +1,8 @@
 // What the factories share: their common arguments, and filling a tensor on any device.
 #pragma once
 
+#include "kernels/aten.h"
 #include "kernels/copy.h"
-#include "kernels/ops/shape_calls.h"
 #include "pyinterp/caller.h"
 
 /// The keyword arguments of every factory: in a schema, as parameters, and passed on.
@@ -29,7 +29,7 @@ const Tensor& fill_from_host(const Tensor& out, Write write) {
     write(host);
   }
   if (out.device() != Device::CPU) {
-    dispatched::copy_(out, host);
+    aten::copy_(out, host);
   } else if (!direct) {
     copy_into(out, host);
   }

@@ -1,4 +1,5 @@
 // New tensors of random values.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/factories/draws.h"
 #include "kernels/ops/factories/factory.h"
@@ -8,28 +9,22 @@ namespace {
 
 using OptionalFormat = std::optional<MemoryFormat>;
 
-const Op uniform_("aten::uniform_");
-const Op normal_("aten::normal_");
-const Op random_("aten::random_.from");
-const Op bernoulli_tensor_("aten::bernoulli_.Tensor");
-const Op bernoulli_float_("aten::bernoulli_.float");
-
 template <const Op& fill>
 Tensor sample(IntSpan size, OPTIONS_PARAMS) {
-  return fill(dispatched::empty(size, OPTIONS));
+  return fill(aten::empty(size, OPTIONS));
 }
 
 template <const Op& fill>
 Tensor sample_like(const Tensor& self, OPTIONS_PARAMS, OptionalFormat format) {
-  return fill(dispatched::empty_like(self, OPTIONS, format));
+  return fill(aten::empty_like(self, OPTIONS, format));
 }
 
 Tensor normal(double mean, double std, IntSpan size, const Value& generator, OPTIONS_PARAMS) {
-  return normal_(dispatched::empty(size, OPTIONS), mean, std, generator);
+  return aten::normal_(aten::empty(size, OPTIONS), mean, std, generator);
 }
 
 Tensor randint(int64_t low, int64_t high, IntSpan size, OPTIONS_PARAMS) {
-  return random_(dispatched::empty(size, OPTIONS), low, high);
+  return aten::random_(aten::empty(size, OPTIONS), low, high);
 }
 
 Tensor randint_below(int64_t high, IntSpan size, OPTIONS_PARAMS) {
@@ -38,7 +33,7 @@ Tensor randint_below(int64_t high, IntSpan size, OPTIONS_PARAMS) {
 
 Tensor randint_like(const Tensor& self, int64_t low, int64_t high, OPTIONS_PARAMS,
                     OptionalFormat format) {
-  return random_(dispatched::empty_like(self, OPTIONS, format), low, high);
+  return aten::random_(aten::empty_like(self, OPTIONS, format), low, high);
 }
 
 Tensor randint_like_below(const Tensor& self, int64_t high, OPTIONS_PARAMS, OptionalFormat format) {
@@ -51,7 +46,7 @@ Tensor randperm(int64_t n, OPTIONS_PARAMS) {
   PYINTERP_CHECK(
       static_cast<uint64_t>(n) <= (uint64_t{1} << exact_digits(*dtype)) + is_floating(*dtype),
       *dtype, " cannot hold every integer below ", n);
-  const Tensor out = dispatched::empty(Dims{n}, OPTIONS);
+  const Tensor out = aten::empty(Dims{n}, OPTIONS);
   const Draws draws(out, out.numel());
   return fill_from_host(out, [&](const Tensor& host) {
     visit_dtype(host.dtype(), [&]<class T>() {
@@ -66,15 +61,15 @@ Tensor randperm(int64_t n, OPTIONS_PARAMS) {
 
 Tensor empty_contiguous(const Tensor& self) {
   const Value none;
-  return dispatched::empty_like(self, none, none, none, none, MemoryFormat::Contiguous);
+  return aten::empty_like(self, none, none, none, none, MemoryFormat::Contiguous);
 }
 
 Tensor bernoulli(const Tensor& self, const Value& generator) {
-  return bernoulli_tensor_(empty_contiguous(self), self, generator);
+  return aten::bernoulli_(empty_contiguous(self), self, generator);
 }
 
 Tensor bernoulli_p(const Tensor& self, double p, const Value& generator) {
-  return bernoulli_float_(empty_contiguous(self), p, generator);
+  return aten::bernoulli_float_(empty_contiguous(self), p, generator);
 }
 
 }  // namespace
@@ -82,10 +77,10 @@ Tensor bernoulli_p(const Tensor& self, double p, const Value& generator) {
 PYINTERP_BUILTINS(m) {
 #define INT64_OPTIONS \
   "*, ScalarType? dtype=4, Layout? layout=None, Device? device=None, bool? pin_memory=None"
-  m.any_device("rand(SymInt[] size, *, " OPTIONS_SCHEMA ") -> Tensor", sample<uniform_>);
-  m.any_device("randn(SymInt[] size, *, " OPTIONS_SCHEMA ") -> Tensor", sample<normal_>);
-  m.any_device("rand_like(Tensor self, *, " LIKE_SCHEMA, sample_like<uniform_>);
-  m.any_device("randn_like(Tensor self, *, " LIKE_SCHEMA, sample_like<normal_>);
+  m.any_device("rand(SymInt[] size, *, " OPTIONS_SCHEMA ") -> Tensor", sample<aten::uniform_>);
+  m.any_device("randn(SymInt[] size, *, " OPTIONS_SCHEMA ") -> Tensor", sample<aten::normal_>);
+  m.any_device("rand_like(Tensor self, *, " LIKE_SCHEMA, sample_like<aten::uniform_>);
+  m.any_device("randn_like(Tensor self, *, " LIKE_SCHEMA, sample_like<aten::normal_>);
   m.any_device(
       "normal.float_float(float mean, float std, SymInt[] size, *, Generator? "
       "generator=None, " OPTIONS_SCHEMA ") -> Tensor",

@@ -1,6 +1,7 @@
 // Evenly spaced values.
 #include <cmath>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/factories/factory.h"
 
@@ -45,7 +46,7 @@ Tensor fill_range(const Tensor& out, Scalar start, Scalar step) {
 Tensor arange(Scalar start, Scalar end, Scalar step, OPTIONS_PARAMS) {
   const bool floating = start.is_floating() || end.is_floating() || step.is_floating();
   dtype = dtype.value_or(floating ? DType::Float32 : DType::Int64);
-  return fill_range(dispatched::empty(Dims{range_length(start, end, step, *dtype)}, OPTIONS), start,
+  return fill_range(aten::empty(Dims{range_length(start, end, step, *dtype)}, OPTIONS), start,
                     step);
 }
 
@@ -63,8 +64,8 @@ Tensor prims_arange(Scalar start, Scalar end, Scalar step, DType dtype, Device d
                     bool requires_grad) {
   check_no_grad(requires_grad);
   const Dims shape{range_length(start, end, step, dtype)};
-  return fill_range(dispatched::empty_strided(shape, Dims{1}, dtype, Layout::Strided, device),
-                    start, step);
+  return fill_range(aten::empty_strided(shape, Dims{1}, dtype, Layout::Strided, device), start,
+                    step);
 }
 
 Tensor prims_iota(int64_t length, int64_t start, int64_t step, DType dtype, Device device,
@@ -72,16 +73,15 @@ Tensor prims_iota(int64_t length, int64_t start, int64_t step, DType dtype, Devi
   check_no_grad(requires_grad);
   PYINTERP_CHECK(is_integer(dtype), "expected an integer dtype, got ", dtype);
   PYINTERP_CHECK(step != 0, "step must be nonzero");
-  return fill_range(
-      dispatched::empty_strided(Dims{length}, Dims{1}, dtype, Layout::Strided, device), start,
-      step);
+  return fill_range(aten::empty_strided(Dims{length}, Dims{1}, dtype, Layout::Strided, device),
+                    start, step);
 }
 
 Tensor linspace(Scalar start, Scalar end, int64_t steps, OPTIONS_PARAMS) {
   PYINTERP_CHECK(steps >= 0, "steps must not be negative, got ", steps);
   PYINTERP_CHECK_AS(NotImplemented, dtype != DType::Bool || steps < 2,
                     "cannot make a range of dtype bool");
-  const Tensor out = dispatched::empty(Dims{steps}, OPTIONS);
+  const Tensor out = aten::empty(Dims{steps}, OPTIONS);
   for (Scalar bound : {start, end}) bound.check_fits(out.dtype());
   return generate(out, [&]<class T>(int64_t i) -> T {
     const T first = start.to<T>(), last = end.to<T>();
@@ -96,7 +96,7 @@ Tensor logspace(Scalar start, Scalar end, int64_t steps, double base, OPTIONS_PA
   PYINTERP_CHECK(steps >= 0, "steps must not be negative, got ", steps);
   const double from = start.to<double>(),
                step = steps > 1 ? (end.to<double>() - from) / static_cast<double>(steps - 1) : 0;
-  return generate(dispatched::empty(Dims{steps}, OPTIONS), [&]<class T>(int64_t i) {
+  return generate(aten::empty(Dims{steps}, OPTIONS), [&]<class T>(int64_t i) {
     return Scalar(std::pow(base, from + step * static_cast<double>(i))).to<T>();
   });
 }

@@ -1,6 +1,7 @@
 // The coordinates of a matrix's upper or lower triangle.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/factories/factory.h"
 
@@ -26,7 +27,7 @@ Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset, OPTIONS_P
   const int64_t count = Upper ? all - below : below;
   dtype = dtype.value_or(DType::Int64);
   offset = std::clamp(offset, -rows, columns);
-  return fill_from_host(dispatched::empty(Dims{2, count}, OPTIONS), [&](const Tensor& host) {
+  return fill_from_host(aten::empty(Dims{2, count}, OPTIONS), [&](const Tensor& host) {
     const Tensor wide = Tensor::empty(Dims{2, count}, DType::Int64);
     int64_t* out = wide.mutable_data<int64_t>();
     for (int64_t i = 0, row = Upper ? 0 : std::max<int64_t>(-offset, 0); i < count; ++row) {

@@ -1,11 +1,11 @@
 // NumPy's advanced indexing, `x[i, :, mask]`, and the operators on masks.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/iterator/layout.h"
 #include "kernels/ops/indexing/selection.h"
-#include "kernels/ops/shape_calls.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
@@ -131,8 +131,7 @@ Tensor index_put_(const Tensor& self, TensorList indices, const Tensor& values, 
 }
 
 Tensor index_put(const Tensor& self, TensorList indices, const Tensor& values, bool accumulate) {
-  static const Op in_place("aten::index_put_");
-  return in_place(dispatched::clone(self, MemoryFormat::Preserve), indices, values, accumulate);
+  return aten::index_put_(aten::clone(self, MemoryFormat::Preserve), indices, values, accumulate);
 }
 
 void check_mask(const Tensor& self, const Tensor& mask) {
@@ -166,17 +165,13 @@ Tensor masked_scatter_(const Tensor& self, const Tensor& mask, const Tensor& sou
 }
 
 Tensor masked_scatter(const Tensor& self, const Tensor& mask, const Tensor& source) {
-  static const Op in_place("aten::masked_scatter_");
   const Tensor full = broadcast_view(self, broadcast_shapes(self.shape(), mask.shape()));
-  return in_place(dispatched::clone(full, MemoryFormat::Contiguous), mask, source);
+  return aten::masked_scatter_(aten::clone(full, MemoryFormat::Contiguous), mask, source);
 }
 
-const Op nonzero_op("aten::nonzero");
-
 std::vector<Tensor> nonzero_numpy(const Tensor& self) {
-  static const Op unbind("aten::unbind.int");
-  return unbind.call<std::vector<Tensor>>(
-      nonzero_op(self.dim() == 0 ? dispatched::unsqueeze(self, 0) : self), 1);
+  return aten::unbind.call<std::vector<Tensor>>(
+      aten::nonzero(self.dim() == 0 ? aten::unsqueeze(self, 0) : self), 1);
 }
 
 }  // namespace
@@ -198,7 +193,7 @@ PYINTERP_BUILTINS(m) {
   m.kernel("nonzero(Tensor self) -> Tensor", nonzero);
   m.composite("nonzero_numpy(Tensor self) -> Tensor[]", nonzero_numpy);
   m.composite("argwhere(Tensor self) -> Tensor",
-              [](const Tensor& self) { return nonzero_op(self); });
+              [](const Tensor& self) { return aten::nonzero(self); });
 }
 
 }  // namespace pyinterp

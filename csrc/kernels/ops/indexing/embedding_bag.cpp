@@ -1,4 +1,5 @@
 // embedding_bag: the sum, mean or maximum of each bag of a table's rows.
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -102,12 +103,12 @@ Bags embedding_bag_kernel(const Tensor& table, const Tensor& indices, const Tens
 Bags embedding_bag(const Tensor& table, const Tensor& indices, const Tensor& offsets, bool by_count,
                    int64_t mode, bool sparse, OptionalTensor factors, bool include_last_offset,
                    std::optional<int64_t> padding) {
-  static const Op inner("aten::_embedding_bag_forward_only");
   const int64_t rows = table.size(0);
   PYINTERP_CHECK(!padding || (padding >= -rows && padding < rows), "padding_idx ", *padding,
                  " is out of range for a table of ", rows, " rows");
-  return inner.call<Bags>(table, indices, offsets, by_count, mode, sparse, factors,
-                          include_last_offset, padding ? (*padding + rows) % rows : -1);
+  return aten::_embedding_bag_forward_only.call<Bags>(table, indices, offsets, by_count, mode,
+                                                      sparse, factors, include_last_offset,
+                                                      padding ? (*padding + rows) % rows : -1);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Reading along one dimension by index.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/ops/indexing/selection.h"
@@ -18,11 +19,10 @@ Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t /*padding_
                  bool /*scale_grad_by_freq*/, bool /*sparse*/) {
   PYINTERP_CHECK(weight.dim() == 2, "the weight must be a matrix, got shape ", weight.shape());
   check_index(weight, indices);
-  if (indices.dim() == 1) return dispatched::index_select(weight, 0, indices);
+  if (indices.dim() == 1) return aten::index_select(weight, 0, indices);
   Dims shape = indices.shape();
   shape.push_back(weight.size(1));
-  return dispatched::view(
-      dispatched::index_select(weight, 0, dispatched::reshape(indices, Dims{-1})), shape);
+  return aten::view(aten::index_select(weight, 0, aten::reshape(indices, Dims{-1})), shape);
 }
 
 Tensor gather(const Tensor& self, int64_t dim, const Tensor& index, bool /*sparse_grad*/) {
@@ -38,12 +38,10 @@ Tensor take(const Tensor& self, const Tensor& index) {
 }
 
 Tensor take_along_dim(const Tensor& self, const Tensor& indices, std::optional<int64_t> along) {
-  static const Op gather_op("aten::gather"), remainder("aten::remainder.Scalar");
   PYINTERP_CHECK(indices.dtype() == DType::Int64, "expected indices of dtype int64, got ",
                  indices.dtype());
   if (!along) {
-    return gather_op(dispatched::reshape(self, Dims{-1}), 0,
-                     dispatched::reshape(indices, Dims{-1}));
+    return aten::gather(aten::reshape(self, Dims{-1}), 0, aten::reshape(indices, Dims{-1}));
   }
   PYINTERP_CHECK(self.dim() == indices.dim(), "the indices, of shape ", indices.shape(),
                  ", must have as many dimensions as shape ", self.shape());
@@ -51,33 +49,32 @@ Tensor take_along_dim(const Tensor& self, const Tensor& indices, std::optional<i
   const auto broadcast_but_for_dim = [&](const Tensor& tensor, const Tensor& other) {
     Dims shape = other.shape();
     shape[dim] = tensor.size(dim);
-    return dispatched::expand(tensor, broadcast_shapes(shape, tensor.shape()));
+    return aten::expand(tensor, broadcast_shapes(shape, tensor.shape()));
   };
   const Tensor index = broadcast_but_for_dim(indices, self);
   const Tensor source = broadcast_but_for_dim(self, indices);
-  return gather_op(source, dim, remainder(index, Scalar(self.size(dim))));
+  return aten::gather(source, dim, aten::remainder(index, Scalar(self.size(dim))));
 }
 
 Tensor one_hot(const Tensor& self, int64_t classes) {
-  static const Op aminmax("aten::aminmax"), scatter_("aten::scatter_.value");
   PYINTERP_CHECK(self.dtype() == DType::Int64, "expected classes of dtype int64, got ",
                  self.dtype());
   const bool has_values = self.numel() > 0 && !self.is_meta();
   PYINTERP_CHECK(classes > 0 || (classes == -1 && has_values),
                  "num_classes must be positive, or -1 with values to infer it from; got ", classes);
   if (has_values) {
-    const auto [min, max] = aminmax.call<std::tuple<Tensor, Tensor>>(self);
-    const auto lowest = dispatched::item.call<Scalar>(min).to<int64_t>();
-    const auto highest = dispatched::item.call<Scalar>(max).to<int64_t>();
+    const auto [min, max] = aten::aminmax.call<std::tuple<Tensor, Tensor>>(self);
+    const auto lowest = aten::item.call<Scalar>(min).to<int64_t>();
+    const auto highest = aten::item.call<Scalar>(max).to<int64_t>();
     if (classes == -1) classes = checked_add(highest, 1);
     PYINTERP_CHECK(lowest >= 0 && highest < classes, "class ", lowest < 0 ? lowest : highest,
                    " is out of range for ", classes, " classes");
   }
   Dims shape = self.shape();
   shape.push_back(classes);
-  if (!has_values) return dispatched::empty(shape, self.dtype(), Layout::Strided, self.device());
-  const Tensor out = dispatched::zeros(shape, self.dtype(), Layout::Strided, self.device());
-  return scatter_(out, -1, dispatched::unsqueeze(self, -1), Scalar(1));
+  if (!has_values) return aten::empty(shape, self.dtype(), Layout::Strided, self.device());
+  const Tensor out = aten::zeros(shape, self.dtype(), Layout::Strided, self.device());
+  return aten::scatter_(out, -1, aten::unsqueeze(self, -1), Scalar(1));
 }
 
 }  // namespace

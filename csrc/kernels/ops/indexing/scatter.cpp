@@ -1,6 +1,7 @@
 // Writing along one dimension by index.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/iterator/layout.h"
@@ -58,7 +59,6 @@ Combine parse_reduction(std::string_view name) {
 
 Tensor scatter_reduce_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
                        std::string_view reduce, bool include_self) {
-  static const Op div_("aten::div_.Tensor_mode");
   const Combine how = parse_reduction(reduce);
   PYINTERP_CHECK(reduce != "mean" || self.dtype() != DType::Bool, "cannot take a mean of bools");
   const Selection target = scatter_target(self, dim, index);
@@ -75,7 +75,7 @@ Tensor scatter_reduce_(const Tensor& self, int64_t dim, const Tensor& index, con
   const Selection counted = scatter_target(counts, dim, index);
   if (!include_self) counted.write(scalar_like(counts, 0));
   counted.write(scalar_like(counts, 1), Combine::Sum);
-  div_(self, counts, is_floating(self.dtype()) ? Value() : Value("floor"));
+  aten::div_tensor_mode_(self, counts, is_floating(self.dtype()) ? Value() : Value("floor"));
   return self;
 }
 
@@ -96,11 +96,10 @@ Tensor index_copy_(const Tensor& self, int64_t dim, const Tensor& index, const T
 
 Tensor index_add_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                   Scalar alpha) {
-  static const Op mul("aten::mul.Tensor");
   check_alike(self, source, "the source");
   const bool scaled = alpha.to<double>() != 1;
-  return write_slices(self, dim, index, scaled ? mul(source, scalar_like(self, alpha)) : source,
-                      Combine::Sum);
+  return write_slices(self, dim, index,
+                      scaled ? aten::mul(source, scalar_like(self, alpha)) : source, Combine::Sum);
 }
 
 Tensor index_fill_(const Tensor& self, int64_t dim, const Tensor& index, Scalar value) {
@@ -118,10 +117,8 @@ Tensor index_fill_tensor_(const Tensor& self, int64_t dim, const Tensor& index,
 
 template <const Op& in_place, class Source>
 Tensor index_fill(const Tensor& self, int64_t dim, const Tensor& index, const Source& value) {
-  return in_place(dispatched::clone(self, MemoryFormat::Preserve), dim, index, value);
+  return in_place(aten::clone(self, MemoryFormat::Preserve), dim, index, value);
 }
-const Op index_fill_scalar_op("aten::index_fill_.int_Scalar");
-const Op index_fill_tensor_op("aten::index_fill_.int_Tensor");
 
 template <auto in_place, class... Params>
 constexpr auto bind_to_copy(Tensor (*)(const Tensor&, Params...)) {
@@ -151,9 +148,9 @@ PYINTERP_BUILTINS(m) {
   m.kernel(FUNCTIONAL("index_add", "Tensor source, *, Scalar alpha=1"), on_copy<index_add_>);
   m.kernel(FUNCTIONAL("index_copy", "Tensor source"), on_copy<index_copy_>);
   m.any_device(FUNCTIONAL("index_fill.int_Tensor", "Tensor value"),
-               index_fill<index_fill_tensor_op, Tensor>);
+               index_fill<aten::index_fill_int_tensor_, Tensor>);
   m.any_device(FUNCTIONAL("index_fill.int_Scalar", "Scalar value"),
-               index_fill<index_fill_scalar_op, Scalar>);
+               index_fill<aten::index_fill_int_scalar_, Scalar>);
 
   m.kernel(IN_PLACE("scatter_.src", "Tensor src"), scatter_<Tensor>);
   m.kernel(IN_PLACE("scatter_.value", "Scalar value"), scatter_<Scalar>);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/iterator/layout.h"
@@ -67,42 +68,39 @@ Sorted topk(const Tensor& self, int64_t k, int64_t dim, bool largest, bool /*sor
   return ranked(self, dim, shape, contiguous_strides(shape), largest);
 }
 
-const Op sort_op("aten::sort"), sort_stable_op("aten::sort.stable");
-
 Sorted sort(const Tensor& self, int64_t dim, bool descending) {
-  return sort_stable_op.call<Sorted>(self, false, dim, descending);
+  return aten::sort_stable.call<Sorted>(self, false, dim, descending);
 }
 
 Tensor argsort(const Tensor& self, int64_t dim, bool descending) {
-  return std::get<1>(sort_op.call<Sorted>(self, dim, descending));
+  return std::get<1>(aten::sort.call<Sorted>(self, dim, descending));
 }
 
 Tensor argsort_stable(const Tensor& self, bool stable, int64_t dim, bool descending) {
-  return std::get<1>(sort_stable_op.call<Sorted>(self, stable, dim, descending));
+  return std::get<1>(aten::sort_stable.call<Sorted>(self, stable, dim, descending));
 }
 
 /// The lower of the two middle elements, or the first NaN.
 Sorted median_along(const Tensor& self, int64_t dim, bool keepdim) {
-  static const Op narrow("aten::narrow"), max("aten::max.dim"), isnan("aten::isnan"),
-      where("aten::where.self"), squeeze("aten::squeeze.dim");
   dim = wrap_dim(dim, self.dim());
   PYINTERP_CHECK_AS(Index, size_or_one(self, dim) > 0, "dimension ", dim, " of shape ",
                     self.shape(), " is empty");
   const auto [values, indices] = sort(self, dim, false);
   if (self.dim() == 0) return {values, indices};
-  const auto [largest, position] = max.call<Sorted>(self, dim, true);
-  const Tensor has_nan = isnan(largest);
+  const auto [largest, position] = aten::max.call<Sorted>(self, dim, true);
+  const Tensor has_nan = aten::isnan(largest);
   const auto pick = [&](const Tensor& if_nan, const Tensor& sorted) {
-    const Tensor chosen = where(has_nan, if_nan, narrow(sorted, dim, (self.size(dim) - 1) / 2, 1));
-    return keepdim ? chosen : squeeze(chosen, dim);
+    const Tensor chosen =
+        aten::where(has_nan, if_nan, aten::narrow(sorted, dim, (self.size(dim) - 1) / 2, 1));
+    return keepdim ? chosen : aten::squeeze(chosen, dim);
   };
   return {pick(largest, values), pick(position, indices)};
 }
 
 Tensor median(const Tensor& self) {
-  static const Op flatten("aten::flatten.using_ints"), new_full("aten::new_full");
-  if (self.numel() == 0 && is_floating(self.dtype())) return new_full(self, Dims{}, double{NAN});
-  return std::get<0>(median_along(flatten(self), 0, false));
+  if (self.numel() == 0 && is_floating(self.dtype()))
+    return aten::new_full(self, Dims{}, double{NAN});
+  return std::get<0>(median_along(aten::flatten(self), 0, false));
 }
 
 }  // namespace

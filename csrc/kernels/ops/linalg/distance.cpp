@@ -1,7 +1,7 @@
 // Distances and norms of vectors: cdist, pdist, cosine_similarity and _weight_norm.
 #include <cmath>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 #include "pyinterp/tensor_iterator.h"
 
@@ -57,10 +57,10 @@ Tensor cdist_forward(const Tensor& x1, const Tensor& x2, double p, std::optional
 }
 
 Tensor cdist(const Tensor& x1, const Tensor& x2, double p, std::optional<int64_t> mode) {
-  static const Op forward("aten::_cdist_forward"), euclidean("aten::_euclidean_dist");
   const bool many = x1.dim() >= 2 && x2.dim() >= 2 && std::max(x1.size(-2), x2.size(-2)) > 25;
-  if (p == 2 && (mode == 1 || (mode.value_or(0) == 0 && many))) return euclidean(x1, x2);
-  return forward(x1, x2, p, mode);
+  if (p == 2 && (mode == 1 || (mode.value_or(0) == 0 && many)))
+    return aten::_euclidean_dist(x1, x2);
+  return aten::_cdist_forward(x1, x2, p, mode);
 }
 
 Tensor pdist_forward(const Tensor& self, double p) {
@@ -82,29 +82,25 @@ Tensor pdist_forward(const Tensor& self, double p) {
 }
 
 Tensor pdist(const Tensor& self, double p) {
-  static const Op forward("aten::_pdist_forward");
-  return forward(aten::contiguous(self), p);
+  return aten::_pdist_forward(aten::contiguous(self), p);
 }
 
-const Op vector_norm("aten::linalg_vector_norm");
-
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, int64_t dim, double eps) {
-  static const Op clamp_min("aten::clamp_min_.Tensor");
   const Tensor* operands[] = {&x1, &x2};
   const DType dtype = result_type(operands);
   PYINTERP_CHECK(is_floating(dtype), "expected a floating-point operand, got ", dtype);
   const Dims shape = broadcast_shapes(x1.shape(), x2.shape());
   const auto prepared = [&](const Tensor& x) {
-    const Tensor real = is_floating(x.dtype()) ? x : aten::to_dtype(x, dtype);
+    const Tensor real = is_floating(x.dtype()) ? x : aten::to(x, dtype);
     return same_shape(x1.shape(), x2.shape()) ? real : aten::expand(real, shape);
   };
   const Tensor a = prepared(x1), b = prepared(x2);
-  const Tensor a_norm = vector_norm(a, 2, Dims{dim}, true);
-  const Tensor b_norm = vector_norm(b, 2, Dims{dim}, true);
+  const Tensor a_norm = aten::linalg_vector_norm(a, 2, Dims{dim}, true);
+  const Tensor b_norm = aten::linalg_vector_norm(b, 2, Dims{dim}, true);
   const Tensor least = aten::scalar_tensor(eps, dtype, std::nullopt, a.device());
-  clamp_min(a_norm, least), clamp_min(b_norm, least);
+  aten::clamp_min_(a_norm, least), aten::clamp_min_(b_norm, least);
   const Tensor a_unit = aten::div(a, a_norm), b_unit = aten::div(b, b_norm);
-  return aten::sum(aten::mul(a_unit, b_unit), Dims{dim});
+  return aten::sum_dim_intlist(aten::mul(a_unit, b_unit), Dims{dim});
 }
 
 /// Scales each slice of `v` along `dim` to the length in `g`, and returns the old lengths too.
@@ -143,15 +139,14 @@ std::tuple<Tensor, Tensor> weight_norm_interface(const Tensor& v, const Tensor& 
 }
 
 Tensor weight_norm(const Tensor& v, const Tensor& g, int64_t dim) {
-  static const Op interface("aten::_weight_norm_interface");
   if ((dim == 0 || dim == v.dim() - 1) && v.dtype() != DType::Float16) {
-    return std::get<0>(interface.call<std::tuple<Tensor, Tensor>>(v, g, dim));
+    return std::get<0>(aten::_weight_norm_interface.call<std::tuple<Tensor, Tensor>>(v, g, dim));
   }
   Dims others;  // -1 asks for the norm of the whole tensor.
   for (int64_t i = 0; i < v.dim(); ++i) {
     if (dim == -1 || i != wrap_dim(dim, v.dim())) others.push_back(i);
   }
-  return aten::mul(v, aten::div(g, vector_norm(v, 2, others, true)));
+  return aten::mul(v, aten::div(g, aten::linalg_vector_norm(v, 2, others, true)));
 }
 
 }  // namespace

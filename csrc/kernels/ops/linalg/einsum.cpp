@@ -2,7 +2,7 @@
 // they are contracted from left to right with bmm.
 #include <algorithm>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -82,13 +82,12 @@ Equation parse(std::string_view equation, TensorList operands) {
 
 /// Gives `operand` a dimension for each label of `order`, of size 1 where it has none.
 Tensor align(Tensor operand, Labels labels, const Labels& order) {
-  static const Op diagonal("aten::diagonal");
   for (int64_t i = 1; i < std::ssize(labels); ++i) {
     const int64_t first = std::ranges::find(labels, labels[i]) - labels.begin();
     if (first == i) continue;
     PYINTERP_CHECK(operand.size(first) == operand.size(i), "a repeated subscript has sizes ",
                    operand.size(first), " and ", operand.size(i));
-    operand = diagonal(operand, 0, first, i);
+    operand = aten::diagonal(operand, 0, first, i);
     labels.push_back(labels[i]);
     labels.erase(labels.begin() + i);
     labels.erase(labels.begin() + first);
@@ -114,8 +113,8 @@ Tensor contract(Tensor a, Tensor b, const std::vector<bool>& summed) {
     const int kept = in_a && in_b ? kBatch : in_a && !summed[dim] ? kRows : kColumns;
     groups[summed[dim] && in_a && in_b ? kInner : kept].push_back(dim);
   }
-  if (!only_a.empty()) a = aten::sum(a, only_a, true);
-  if (!only_b.empty()) b = aten::sum(b, only_b, true);
+  if (!only_a.empty()) a = aten::sum_dim_intlist(a, only_a, true);
+  if (!only_b.empty()) b = aten::sum_dim_intlist(b, only_b, true);
   if (groups[kInner].empty()) return aten::mul(a, b);
 
   // One order serves both, since each has size 1 in the group that is the other's alone.
@@ -165,7 +164,7 @@ Tensor einsum(std::string_view text, TensorList tensors, std::optional<IntSpan>)
   if (operands.size() > 1) return aten::view(result, result.shape().first(equation.output_rank));
   Dims rest;
   for (size_t dim = equation.output_rank; dim < rank; ++dim) rest.push_back(dim);
-  return aten::sum(result, rest);
+  return aten::sum_dim_intlist(result, rest);
 }
 
 }  // namespace

@@ -1,13 +1,11 @@
 // matmul, linear, tensordot and outer, which choose among the plain products as PyTorch does.
 #include <algorithm>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
 namespace {
-
-const Op dot("aten::dot"), mv("aten::mv");
 
 IntSpan without_last(IntSpan shape, size_t count) {
   return shape.first(shape.size() > count ? shape.size() - count : 0);
@@ -32,8 +30,8 @@ bool folds(const Tensor& a, const Tensor& b) {
 Tensor folded_product(const Tensor& batch, const Tensor& other) {
   const IntSpan leading = without_last(batch.shape(), 1);
   const Tensor rows = aten::reshape(batch, Dims{product(leading), batch.size(-1)});
-  return aten::unsafe_view(other.dim() == 2 ? aten::mm(rows, other) : mv(rows, other),
-                           joined(leading, other.shape().subspan(1)));
+  return aten::_unsafe_view(other.dim() == 2 ? aten::mm(rows, other) : aten::mv(rows, other),
+                            joined(leading, other.shape().subspan(1)));
 }
 
 Tensor batched_product(const Tensor& a, const Tensor& b) {
@@ -47,10 +45,10 @@ Tensor batched_product(const Tensor& a, const Tensor& b) {
   if (a.dim() > 1) shape.push_back(a.size(-2));
   if (b.dim() == 1) {
     const Tensor columns = aten::unsqueeze(flattened(b, b.shape()), 2);
-    return aten::unsafe_view(aten::squeeze(aten::bmm(left, columns), -1), shape);
+    return aten::_unsafe_view(aten::squeeze(aten::bmm(left, columns), -1), shape);
   }
   shape.push_back(b.size(-1));
-  return aten::unsafe_view(aten::bmm(left, flattened(b, b.shape().last(2))), shape);
+  return aten::_unsafe_view(aten::bmm(left, flattened(b, b.shape().last(2))), shape);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
@@ -63,7 +61,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     if (!folds(a, b)) return batched_product(a, b);
     return a.dim() > b.dim() ? folded_product(a, b) : folded_product(aten::transpose(b, -2, -1), a);
   }
-  if (b.dim() == 1) return a.dim() == 1 ? dot(a, b) : mv(a, b);
+  if (b.dim() == 1) return a.dim() == 1 ? aten::dot(a, b) : aten::mv(a, b);
   return a.dim() == 2 ? aten::mm(a, b) : aten::squeeze(aten::mm(aten::unsqueeze(a, 0), b), 0);
 }
 
@@ -119,8 +117,8 @@ Tensor tensordot(const Tensor& self, const Tensor& other, IntSpan a_dims, IntSpa
     const int64_t m = a.size(a_dims[i]), n = b.size(b_dims[i]);
     PYINTERP_CHECK(m == n || m == 1 || n == 1, "cannot contract dimensions ", a_dims, " of ",
                    self.shape(), " with ", b_dims, " of ", other.shape(), ": ", m, " != ", n);
-    if (n == 1 && m != 1) a = aten::sum(a, Dims{a_dims[i]}, true, a.dtype());
-    if (m == 1 && n != 1) b = aten::sum(b, Dims{b_dims[i]}, true, b.dtype());
+    if (n == 1 && m != 1) a = aten::sum_dim_intlist(a, Dims{a_dims[i]}, true, a.dtype());
+    if (m == 1 && n != 1) b = aten::sum_dim_intlist(b, Dims{b_dims[i]}, true, b.dtype());
   }
   Dims shape;
   const Tensor left = as_matrix(a, a_dims, false, shape), right = as_matrix(b, b_dims, true, shape);
@@ -134,9 +132,8 @@ Tensor as_column(const Tensor& a, const Tensor& b) {
 }
 
 Tensor copy_out(const Tensor& out, const Tensor& result) {
-  static const Op copy("aten::copy_");
   check_out(out, result);
-  return copy(out, result);
+  return aten::copy_(out, result);
 }
 
 }  // namespace
@@ -145,8 +142,7 @@ PYINTERP_BUILTINS(m) {
   m.composite("matmul(Tensor self, Tensor other) -> Tensor", matmul);
   m.composite("matmul.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)",
               [](const Tensor& a, const Tensor& b, const Tensor& out) {
-                static const Op mm_out("aten::mm.out");
-                return a.dim() == 2 && b.dim() == 2 ? mm_out(a, b, out)
+                return a.dim() == 2 && b.dim() == 2 ? aten::mm_out(a, b, out)
                                                     : copy_out(out, matmul(a, b));
               });
   m.composite("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
@@ -161,8 +157,7 @@ PYINTERP_BUILTINS(m) {
               [](const Tensor& a, const Tensor& b) { return aten::mul(as_column(a, b), b); });
   m.composite("outer.out(Tensor self, Tensor vec2, *, Tensor(a!) out) -> Tensor(a!)",
               [](const Tensor& a, const Tensor& b, const Tensor& out) {
-                static const Op mul_out("aten::mul.out");
-                return mul_out(as_column(a, b), b, out);
+                return aten::mul_out(as_column(a, b), b, out);
               });
 }
 

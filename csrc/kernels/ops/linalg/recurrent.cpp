@@ -1,15 +1,11 @@
 // Recurrent layers: lstm, gru, rnn_tanh and rnn_relu, spelled out as PyTorch's own CPU path does.
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-
-const Op add_("aten::add_.Tensor"), mul_("aten::mul_.Tensor"), sub("aten::sub.Tensor");
-const Op sigmoid_("aten::sigmoid_"), tanh_("aten::tanh_"), tanh("aten::tanh"), relu("aten::relu");
-const Op linear("aten::linear"), stack("aten::stack"), cat("aten::cat");
 
 /// One direction of one layer. The biases and the projection may be undefined.
 struct Weights {
@@ -20,54 +16,52 @@ struct Weights {
 /// linear layer.
 using Cell = Tensors (*)(const Tensor& x, const Tensors& state, const Weights& weights);
 
-Tensors slices(const Tensor& tensor) {
-  static const Op unbind("aten::unbind.int");
-  return unbind.call<Tensors>(tensor);
-}
+Tensors slices(const Tensor& tensor) { return aten::unbind.call<Tensors>(tensor); }
 
 Tensors gates(const Tensor& all, size_t count) {
-  static const Op chunk("aten::chunk");
-  const Tensors parts = chunk.call<Tensors>(all, count, -1);
+  const Tensors parts = aten::chunk.call<Tensors>(all, count, -1);
   PYINTERP_CHECK(parts.size() == count && all.size(-1) % count == 0, "cannot divide ", all.shape(),
                  " into ", count, " gates");
   return parts;
 }
 
 Tensor from_hidden(const Tensors& state, const Weights& weights) {
-  return linear(state[0], weights.hidden, weights.hidden_bias);
+  return aten::linear(state[0], weights.hidden, weights.hidden_bias);
 }
 
 Tensors lstm_step(const Tensor& x, const Tensors& state, const Weights& weights) {
-  const Tensors parts = gates(add_(from_hidden(state, weights), x), 4);
-  const Tensor admit = sigmoid_(parts[0]), keep = sigmoid_(parts[1]);
-  const Tensor candidate = tanh_(parts[2]), show = sigmoid_(parts[3]);
+  const Tensors parts = gates(aten::add_(from_hidden(state, weights), x), 4);
+  const Tensor admit = aten::sigmoid_(parts[0]), keep = aten::sigmoid_(parts[1]);
+  const Tensor candidate = aten::tanh_(parts[2]), show = aten::sigmoid_(parts[3]);
   const Tensor kept = aten::mul(keep, state[1]);
-  const Tensor cell = add_(kept, aten::mul(admit, candidate)), h = aten::mul(show, tanh(cell));
-  return {weights.projection.defined() ? linear(h, weights.projection) : h, cell};
+  const Tensor cell = aten::add_(kept, aten::mul(admit, candidate)),
+               h = aten::mul(show, aten::tanh(cell));
+  return {weights.projection.defined() ? aten::linear(h, weights.projection) : h, cell};
 }
 
 Tensors gru_step(const Tensor& x, const Tensors& state, const Weights& weights) {
   const Tensors xs = gates(x, 3), hs = gates(from_hidden(state, weights), 3);
-  const Tensor reset = sigmoid_(add_(hs[0], xs[0])), keep = sigmoid_(add_(hs[1], xs[1]));
-  const Tensor candidate = tanh_(aten::add(xs[2], mul_(hs[2], reset)));
-  return {add_(mul_(sub(state[0], candidate), keep), candidate)};
+  const Tensor reset = aten::sigmoid_(aten::add_(hs[0], xs[0])),
+               keep = aten::sigmoid_(aten::add_(hs[1], xs[1]));
+  const Tensor candidate = aten::tanh_(aten::add(xs[2], aten::mul_(hs[2], reset)));
+  return {aten::add_(aten::mul_(aten::sub(state[0], candidate), keep), candidate)};
 }
 
 template <const Op& Activation>
 Tensors plain_step(const Tensor& x, const Tensors& state, const Weights& weights) {
-  return {Activation(add_(from_hidden(state, weights), x))};
+  return {Activation(aten::add_(from_hidden(state, weights), x))};
 }
 
 /// Runs a cell over (steps, batch, features). Returns its outputs, and leaves its last state.
 Tensor scan(Cell cell, const Tensor& input, const Weights& weights, bool backwards,
             Tensors& state) {
-  Tensors steps = slices(linear(input, weights.input, weights.input_bias));
+  Tensors steps = slices(aten::linear(input, weights.input, weights.input_bias));
   for (size_t i = 0; i < steps.size(); ++i) {
     Tensor& step = steps[backwards ? steps.size() - 1 - i : i];
     state = cell(step, state, weights);
     step = state[0];
   }
-  return stack(steps);
+  return aten::stack(steps);
 }
 
 struct Options {
@@ -111,10 +105,10 @@ Tensors run(Cell cell, const Tensor& input, const Tensors& initial, TensorList p
       outputs.push_back(scan(cell, x, weights, i % directions == 1, state));
       for (size_t j = 0; j < state.size(); ++j) states[j][i] = state[j];
     }
-    x = options.bidirectional ? cat(outputs, -1) : outputs[0];
+    x = options.bidirectional ? aten::cat(outputs, -1) : outputs[0];
   }
   Tensors results{options.batch_first ? aten::transpose(x, 0, 1) : x};
-  for (const Tensors& part : states) results.push_back(stack(part));
+  for (const Tensors& part : states) results.push_back(aten::stack(part));
   return results;
 }
 
@@ -142,7 +136,7 @@ std::tuple<Tensor, Tensor> with_one_state(const Tensor& input, const Tensor& sta
 
 Tensors step_once(Cell cell, const Tensor& input, const Tensors& state, const Tensor& w_ih,
                   const Tensor& w_hh, OptionalTensor b_ih, OptionalTensor b_hh) {
-  return cell(linear(input, w_ih, b_ih), state, {w_ih, w_hh, {}, b_hh ? *b_hh : Tensor()});
+  return cell(aten::linear(input, w_ih, b_ih), state, {w_ih, w_hh, {}, b_hh ? *b_hh : Tensor()});
 }
 
 template <Cell Step>
@@ -159,8 +153,8 @@ PYINTERP_BUILTINS(m) {
       "bidirectional, bool batch_first) -> (Tensor, Tensor";
   m.composite(concat("lstm.input(Tensor input, Tensor[]", layers, ", Tensor)").c_str(), lstm);
   for (const auto& [name, kernel] : {std::pair{"gru", &with_one_state<gru_step>},
-                                     {"rnn_tanh", &with_one_state<plain_step<tanh>>},
-                                     {"rnn_relu", &with_one_state<plain_step<relu>>}}) {
+                                     {"rnn_tanh", &with_one_state<plain_step<aten::tanh>>},
+                                     {"rnn_relu", &with_one_state<plain_step<aten::relu>>}}) {
     m.composite(concat(name, ".input(Tensor input, Tensor", layers, ")").c_str(), kernel);
   }
   const char* cell = " hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> ";
@@ -172,8 +166,8 @@ PYINTERP_BUILTINS(m) {
                 return std::tuple{next[0], next[1]};
               });
   for (const auto& [name, kernel] : {std::pair{"gru", &cell_with_one_state<gru_step>},
-                                     {"rnn_tanh", &cell_with_one_state<plain_step<tanh>>},
-                                     {"rnn_relu", &cell_with_one_state<plain_step<relu>>}}) {
+                                     {"rnn_tanh", &cell_with_one_state<plain_step<aten::tanh>>},
+                                     {"rnn_relu", &cell_with_one_state<plain_step<aten::relu>>}}) {
     m.composite(concat(name, "_cell(Tensor input, Tensor", cell, "Tensor").c_str(), kernel);
   }
 }

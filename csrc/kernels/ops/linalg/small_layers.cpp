@@ -2,13 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
 namespace {
-
-const Op vector_norm("aten::linalg_vector_norm");
 
 Tensor bilinear(const Tensor& x1, const Tensor& x2, const Tensor& weight, OptionalTensor bias) {
   PYINTERP_CHECK(x1.dim() > 0 && x1.dim() == x2.dim() &&
@@ -25,7 +23,7 @@ Tensor bilinear(const Tensor& x1, const Tensor& x2, const Tensor& weight, Option
   const int64_t rows = product(x1.shape().first(x1.dim() - 1));
   const Tensor left = aten::matmul(aten::reshape(x1, Dims{rows, x1.size(-1)}), weight);
   const Tensor sums =
-      aten::sum(aten::mul(left, aten::reshape(x2, Dims{rows, x2.size(-1)})), Dims{2});
+      aten::sum_dim_intlist(aten::mul(left, aten::reshape(x2, Dims{rows, x2.size(-1)})), Dims{2});
   const Tensor result = aten::contiguous(aten::reshape(aten::t(sums), shape));
   return bias ? aten::add(result, *bias) : result;
 }
@@ -33,7 +31,6 @@ Tensor bilinear(const Tensor& x1, const Tensor& x2, const Tensor& weight, Option
 /// What bilinear decomposes to. Each operand lacks the dimensions in its `expand` list.
 Tensor trilinear(const Tensor& a, const Tensor& b, const Tensor& c, IntSpan expand_a,
                  IntSpan expand_b, IntSpan expand_c, IntSpan summed, int64_t /*unroll_dim*/) {
-  static const Op einsum("aten::einsum");
   const int64_t rank = a.dim() + std::ssize(expand_a);
   PYINTERP_CHECK(rank <= 26, "expected at most 26 dimensions, got ", rank);
   const auto letters_without = [&](IntSpan dims) {
@@ -44,7 +41,7 @@ Tensor trilinear(const Tensor& a, const Tensor& b, const Tensor& c, IntSpan expa
   const std::string equation =
       concat(letters_without(expand_a), ",", letters_without(expand_b), ",",
              letters_without(expand_c), "->", letters_without(summed));
-  return aten::contiguous(einsum(std::string_view(equation), std::vector<Tensor>{a, b, c}));
+  return aten::contiguous(aten::einsum(std::string_view(equation), std::vector<Tensor>{a, b, c}));
 }
 
 Tensor channel_shuffle(const Tensor& self, int64_t groups) {
@@ -57,18 +54,16 @@ Tensor channel_shuffle(const Tensor& self, int64_t groups) {
 }
 
 Tensor pairwise_distance(const Tensor& x1, const Tensor& x2, double p, double eps, bool keepdim) {
-  static const Op subtract("aten::sub.Tensor"), add("aten::add.Scalar");
-  return vector_norm(add(subtract(x1, x2), eps), p, Dims{-1}, keepdim);
+  return aten::linalg_vector_norm(aten::add_scalar(aten::sub(x1, x2), eps), p, Dims{-1}, keepdim);
 }
 
 Tensor linalg_norm(const Tensor& self, std::optional<Scalar> ord, std::optional<IntSpan> dim,
                    bool keepdim, std::optional<DType> dtype) {
-  static const Op amax("aten::amax"), amin("aten::amin");
   const int64_t rank = dim ? std::ssize(*dim) : self.dim();
   PYINTERP_CHECK(rank == 1 || rank == 2 || !(dim || ord), "a norm is over 1 or 2 dimensions, not ",
                  rank);
   const double order = ord ? ord->to<double>() : 2;
-  if (!ord || rank == 1) return vector_norm(self, order, dim, keepdim, dtype);
+  if (!ord || rank == 1) return aten::linalg_vector_norm(self, order, dim, keepdim, dtype);
 
   PYINTERP_CHECK_AS(NotImplemented, std::abs(order) != 2, "a matrix norm of order ", order,
                     " needs singular values");
@@ -77,31 +72,30 @@ Tensor linalg_norm(const Tensor& self, std::optional<Scalar> ord, std::optional<
           compared = dim ? wrap_dim((*dim)[1], self.dim()) : 1;
   PYINTERP_CHECK(summed != compared, "the two dimensions must differ, got ", summed, " twice");
   if (std::isinf(order)) std::swap(summed, compared);
-  const Tensor sums = vector_norm(self, 1, Dims{summed}, keepdim, dtype);
-  return (order > 0 ? amax : amin)(sums, Dims{compared - (!keepdim && summed < compared)}, keepdim);
+  const Tensor sums = aten::linalg_vector_norm(self, 1, Dims{summed}, keepdim, dtype);
+  return (order > 0 ? aten::amax : aten::amin)(
+      sums, Dims{compared - (!keepdim && summed < compared)}, keepdim);
 }
 
 Tensor linalg_cross(const Tensor& self, const Tensor& other, int64_t dim) {
-  static const Op roll("aten::roll"), subtract("aten::sub.Tensor");
   check_alike(self, other, "other");
   PYINTERP_CHECK(self.dim() == other.dim() && self.size(dim) == 3 && other.size(dim) == 3,
                  "dimension ", dim, " must have size 3 in inputs of one rank, got ", self.shape(),
                  " and ", other.shape());
   const auto term = [&](int64_t shift) {
-    return aten::mul(roll(self, Dims{-shift}, Dims{dim}), roll(other, Dims{shift}, Dims{dim}));
+    return aten::mul(aten::roll(self, Dims{-shift}, Dims{dim}),
+                     aten::roll(other, Dims{shift}, Dims{dim}));
   };
-  return subtract(term(1), term(-1));
+  return aten::sub(term(1), term(-1));
 }
 
 Tensor cross(const Tensor& self, const Tensor& other, std::optional<int64_t> dim) {
-  static const Op inner("aten::linalg_cross");
   const int64_t first = std::ranges::find(self.shape(), 3) - self.shape().begin();
   PYINTERP_CHECK(dim || first < self.dim(), "no dimension of ", self.shape(), " has size 3");
-  return inner(self, other, dim.value_or(first));
+  return aten::linalg_cross(self, other, dim.value_or(first));
 }
 
 Tensor affine_grid(const Tensor& theta, IntSpan size, bool align_corners) {
-  static const Op linspace("aten::linspace"), new_ones("aten::new_ones"), stack("aten::stack");
   check_floating(theta, "theta");
   const int64_t rank = std::ssize(size) - 2;
   PYINTERP_CHECK(
@@ -114,11 +108,12 @@ Tensor affine_grid(const Tensor& theta, IntSpan size, bool align_corners) {
     const double edge = steps <= 1 ? 0 : align_corners ? 1 : 1 - 1 / static_cast<double>(steps);
     Dims shape{steps};
     shape.resize(rank - dim, 1);
-    const Tensor axis = linspace(-edge, edge, steps, theta.dtype(), std::nullopt, theta.device());
+    const Tensor axis =
+        aten::linspace(-edge, edge, steps, theta.dtype(), std::nullopt, theta.device());
     coordinates.push_back(aten::expand(aten::view(axis, shape), space));
   }
-  coordinates.push_back(new_ones(theta, space));
-  const Tensor points = aten::view(stack(coordinates, -1), Dims{product(space), rank + 1});
+  coordinates.push_back(aten::new_ones(theta, space));
+  const Tensor points = aten::view(aten::stack(coordinates, -1), Dims{product(space), rank + 1});
   Dims shape{size[0]};
   for (int64_t steps : space) shape.push_back(steps);
   shape.push_back(rank);

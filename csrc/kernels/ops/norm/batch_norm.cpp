@@ -1,9 +1,9 @@
 // batch_norm, instance_norm and group_norm, which scale and shift each channel.
 #include <cmath>
 
+#include "kernels/aten.h"
 #include "kernels/memory_format.h"
 #include "kernels/ops/conv/window.h"
-#include "kernels/ops/nn_calls.h"
 #include "kernels/ops/norm/norm.h"
 
 namespace pyinterp::nn {
@@ -88,31 +88,33 @@ Normalised native_batch_norm(const Tensor& input, OptionalTensor weight, Optiona
 Tensor batch_norm(const Tensor& input, OptionalTensor weight, OptionalTensor bias,
                   OptionalTensor mean, OptionalTensor variance, bool training, double momentum,
                   double eps, bool) {
-  static const Op native("aten::native_batch_norm");
   check_channels(input);
   if (input.numel() == 0) return aten::clone(input);
-  return std::get<0>(
-      native.call<Normalised>(input, weight, bias, mean, variance, training, momentum, eps));
+  return std::get<0>(aten::native_batch_norm.call<Normalised>(input, weight, bias, mean, variance,
+                                                              training, momentum, eps));
 }
 
 /// Batch normalisation of one image that has the channels of all.
 Tensor instance_norm(const Tensor& input, OptionalTensor weight, OptionalTensor bias,
                      OptionalTensor mean, OptionalTensor variance, bool use_input_stats,
                      double momentum, double eps, bool cudnn) {
-  static const Op repeat("aten::repeat"), copy("aten::copy_"), inner("aten::batch_norm");
   check_channels(input);
   const Dims sizes = input.shape().first(2);
-  const auto repeated = [&](OptionalTensor t) { return t ? repeat(*t, Dims{sizes[0]}) : Tensor(); };
+  const auto repeated = [&](OptionalTensor t) {
+    return t ? aten::repeat(*t, Dims{sizes[0]}) : Tensor();
+  };
   const Tensor weights = repeated(weight), biases = repeated(bias);
   const Tensor means = repeated(mean), variances = repeated(variance);
   Dims shape = input.shape();
   shape[0] = 1;
   shape[1] = product(sizes);
-  const Tensor result = inner(aten::view(aten::contiguous(input), shape), weights, biases, means,
-                              variances, use_input_stats, momentum, eps, cudnn);
-  if (use_input_stats && mean) copy(*mean, aten::mean(aten::view(means, sizes), Dims{0}));
+  const Tensor result =
+      aten::batch_norm(aten::view(aten::contiguous(input), shape), weights, biases, means,
+                       variances, use_input_stats, momentum, eps, cudnn);
+  if (use_input_stats && mean)
+    aten::copy_(*mean, aten::mean_dim(aten::view(means, sizes), Dims{0}));
   if (use_input_stats && variance)
-    copy(*variance, aten::mean(aten::view(variances, sizes), Dims{0}));
+    aten::copy_(*variance, aten::mean_dim(aten::view(variances, sizes), Dims{0}));
   return aten::view(result, input.shape());
 }
 
@@ -157,11 +159,10 @@ Normalised native_group_norm(const Tensor& input, OptionalTensor weight, Optiona
 
 Tensor group_norm(const Tensor& input, int64_t groups, OptionalTensor weight, OptionalTensor bias,
                   double eps, bool) {
-  static const Op native("aten::native_group_norm");
   check_channels(input);
-  return std::get<0>(native.call<Normalised>(aten::contiguous(input), weight, bias, input.size(0),
-                                             input.size(1), product(input.shape().subspan(2)),
-                                             groups, eps));
+  return std::get<0>(aten::native_group_norm.call<Normalised>(
+      aten::contiguous(input), weight, bias, input.size(0), input.size(1),
+      product(input.shape().subspan(2)), groups, eps));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // layer_norm and rms_norm, which normalise over the last dimensions.
 #include <limits>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/norm/norm.h"
 
 namespace pyinterp::nn {
@@ -37,23 +37,22 @@ Normalised native_layer_norm(const Tensor& input, IntSpan shape, OptionalTensor 
 
 Tensor layer_norm(const Tensor& input, IntSpan shape, OptionalTensor weight, OptionalTensor bias,
                   double eps, bool) {
-  static const Op native("aten::native_layer_norm");
-  return std::get<0>(native.call<Normalised>(input, shape, weight, bias, eps));
+  return std::get<0>(aten::native_layer_norm.call<Normalised>(input, shape, weight, bias, eps));
 }
 
 Tensor rms_norm(const Tensor& input, IntSpan shape, OptionalTensor weight,
                 std::optional<double> eps) {
-  static const Op pow("aten::pow.Tensor_Scalar"), add_("aten::add_.Scalar"), rsqrt("aten::rsqrt");
   Dims dims;
   for (int64_t dim = check_trailing(input, shape); dim < input.dim(); ++dim) dims.push_back(dim);
   PYINTERP_CHECK(!weight || same_shape(weight->shape(), shape), "expected weight to have shape ",
                  shape, ", got ", weight->shape());
-  const Tensor x = aten::to_dtype(input, real_dtype(input.dtype()));
+  const Tensor x = aten::to(input, real_dtype(input.dtype()));
   const double epsilon = x.dtype() == DType::Float32 ? std::numeric_limits<float>::epsilon()
                                                      : std::numeric_limits<double>::epsilon();
-  const Tensor power = add_(aten::mean(pow(x, 2), dims, true), eps.value_or(epsilon));
-  const Tensor y = aten::mul(x, rsqrt(power));
-  return aten::to_dtype(weight ? aten::mul(y, *weight) : y, input.dtype());
+  const Tensor power = aten::add_scalar_(aten::mean_dim(aten::pow_tensor_scalar(x, 2), dims, true),
+                                         eps.value_or(epsilon));
+  const Tensor y = aten::mul(x, aten::rsqrt(power));
+  return aten::to(weight ? aten::mul(y, *weight) : y, input.dtype());
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // softmax and log_softmax.
 #include <algorithm>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -33,24 +33,22 @@ Tensor softmax_kernel(const Tensor& self, int64_t dim, bool half_to_float) {
   return softmax_along(Kind, self, dim);
 }
 
-const Op plain_softmax("aten::_softmax"), log_softmax("aten::_log_softmax");
-
 template <const Op& Inner>
 Tensor softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
-  return Inner(dtype ? aten::to_dtype(self, *dtype) : self, dim, false);
+  return Inner(dtype ? aten::to(self, *dtype) : self, dim, false);
 }
 
 /// Softmax with zeros for a row that is all -inf.
 Tensor safe_softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
-  static const Op outer("aten::softmax.int"), hidden("aten::isneginf"), all("aten::all.dim"),
-      where("aten::where.self");
-  const std::array inner{&outer, &plain_softmax, &hidden, &all, &aten::scalar_tensor, &where};
+  const std::array inner{&aten::softmax, &aten::_softmax,      &aten::isneginf,
+                         &aten::all_dim, &aten::scalar_tensor, &aten::where};
   if (!dtype && all_plain_float32({self}) && std::ranges::all_of(inner, &Op::unobserved)) {
     return softmax_along(Softmax::Kind::Safe, self, dim);
   }
-  const Tensor result = outer(self, dim, dtype), empty_rows = all(hidden(self), dim, true);
-  return where(empty_rows, aten::scalar_tensor(0.0, result.dtype(), std::nullopt, result.device()),
-               result);
+  const Tensor result = aten::softmax(self, dim, dtype),
+               empty_rows = aten::all_dim(aten::isneginf(self), dim, true);
+  return aten::where(
+      empty_rows, aten::scalar_tensor(0.0, result.dtype(), std::nullopt, result.device()), result);
 }
 
 }  // namespace
@@ -63,9 +61,9 @@ PYINTERP_BUILTINS(m) {
   m.any_device("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
                safe_softmax);
   m.composite("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-              softmax<plain_softmax>);
+              softmax<aten::_softmax>);
   m.composite("log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-              softmax<log_softmax>);
+              softmax<aten::_log_softmax>);
 }
 
 }  // namespace pyinterp::nn

@@ -1,4 +1,5 @@
 // Activation functions, apart from those that have kernels under nn/.
+#include "kernels/aten.h"
 #include "kernels/ops/pointwise/variants.h"
 
 namespace pyinterp {
@@ -21,29 +22,27 @@ void check_softshrink(const TensorIterator& iter) {
   PYINTERP_CHECK(lambda >= 0, "lambd must not be negative, but is ", lambda);
 }
 
-const Op elu("aten::elu"), elu_("aten::elu_"), elu_out("aten::elu.out");
 constexpr double kSeluAlpha = 1.6732632423543772, kSeluScale = 1.0507009873554805;
 
 Tensor celu(const Tensor* out, Args args) {
   const double alpha = args[1].to_double();
   PYINTERP_CHECK(alpha != 0, "alpha must not be 0");
-  if (!out) return elu(args[0], alpha, 1.0, 1 / alpha);
-  if (out->is_same(args[0].to_tensor())) return elu_(*out, alpha, 1.0, 1 / alpha);
-  return elu_out(args[0], alpha, 1.0, 1 / alpha, *out);
+  if (!out) return aten::elu(args[0], alpha, 1.0, 1 / alpha);
+  if (out->is_same(args[0].to_tensor())) return aten::elu_(*out, alpha, 1.0, 1 / alpha);
+  return aten::elu_out(args[0], alpha, 1.0, 1 / alpha, *out);
 }
 
 Tensor prelu(const Tensor& self, const Tensor& weight) {
-  static const Op reshape("aten::reshape"), kernel("aten::_prelu_kernel");
   PYINTERP_CHECK(self.dtype() == weight.dtype(), "expected one dtype, but got ", self.dtype(),
                  " and ", weight.dtype());
   PYINTERP_CHECK(weight.dim() <= 1, "expected a 0-d or 1-d weight, but got shape ", weight.shape());
   const int64_t channels = self.dim() > 1 ? self.size(1) : 1;
   PYINTERP_CHECK(weight.numel() == 1 || weight.numel() == channels, "expected 1 or ", channels,
                  " weights, one for each channel, but got ", weight.numel());
-  if (self.dim() == weight.dim()) return kernel(self, weight);
+  if (self.dim() == weight.dim()) return aten::_prelu_kernel(self, weight);
   Dims shape(self.dim(), 1);
   if (self.dim() > 1) shape[1] = weight.numel();
-  return kernel(self, reshape(weight, shape));
+  return aten::_prelu_kernel(self, aten::reshape(weight, shape));
 }
 
 Tensor glu(const Tensor* out, Args args) {
@@ -72,8 +71,7 @@ std::tuple<Tensor, Tensor> log_sigmoid_forward(const Value& self) {
 }
 
 Tensor log_sigmoid(const Tensor& self) {
-  static const Op forward("aten::log_sigmoid_forward");
-  return std::get<0>(forward.call<std::tuple<Tensor, Tensor>>(self));
+  return std::get<0>(aten::log_sigmoid_forward.call<std::tuple<Tensor, Tensor>>(self));
 }
 
 }  // namespace
@@ -105,14 +103,14 @@ PYINTERP_BUILTINS(m) {
                log_sigmoid_forward);
   m.composite("log_sigmoid(Tensor self) -> Tensor", log_sigmoid);
 
-  static const Op hardtanh("aten::hardtanh"), hardtanh_("aten::hardtanh_");
-  m.composite("relu6(Tensor self) -> Tensor", [](const Tensor& x) { return hardtanh(x, 0, 6); });
+  m.composite("relu6(Tensor self) -> Tensor",
+              [](const Tensor& x) { return aten::hardtanh(x, 0, 6); });
   m.composite("relu6_(Tensor(a!) self) -> Tensor(a!)",
-              [](const Tensor& x) { return hardtanh_(x, 0, 6); });
+              [](const Tensor& x) { return aten::hardtanh_(x, 0, 6); });
   m.composite("selu(Tensor self) -> Tensor",
-              [](const Tensor& x) { return elu(x, kSeluAlpha, kSeluScale); });
+              [](const Tensor& x) { return aten::elu(x, kSeluAlpha, kSeluScale); });
   m.composite("selu_(Tensor(a!) self) -> Tensor(a!)",
-              [](const Tensor& x) { return elu_(x, kSeluAlpha, kSeluScale); });
+              [](const Tensor& x) { return aten::elu_(x, kSeluAlpha, kSeluScale); });
 }
 
 }  // namespace pyinterp

@@ -1,4 +1,5 @@
 // Arithmetic on two or three operands.
+#include "kernels/aten.h"
 #include "kernels/ops/pointwise/variants.h"
 
 namespace pyinterp {
@@ -26,8 +27,8 @@ void check_sub(const TensorIterator& iter) {
 }
 
 Tensor rsub(const Tensor* out, Args args) {
-  static const Op sub("aten::sub.Tensor"), sub_out("aten::sub.out");
-  return out ? sub_out(args[1], args[0], args[2], *out) : sub(args[1], args[0], args[2]);
+  return out ? aten::sub_out(args[1], args[0], args[2], *out)
+             : aten::sub(args[1], args[0], args[2]);
 }
 
 const Elementwise true_division{div_true_stub, 2, Floating};

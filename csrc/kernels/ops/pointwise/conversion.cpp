@@ -1,8 +1,8 @@
 // Copies, casts, fills, and reading a tensor as a number.
+#include "kernels/aten.h"
 #include "kernels/copy.h"
 #include "kernels/memory_format.h"
 #include "kernels/ops/pointwise/variants.h"
-#include "kernels/ops/shape_calls.h"
 
 namespace pyinterp {
 namespace {
@@ -15,14 +15,14 @@ Tensor copy_(const Tensor& self, const Tensor& src, bool) {
 }
 
 Tensor copy(const Tensor& self, const Tensor& src, bool non_blocking) {
-  return dispatched::copy_(dispatched::empty_like(self), src, non_blocking);
+  return aten::copy_(aten::empty_like(self), src, non_blocking);
 }
 
 Tensor to_copy(const Tensor& self, optional<DType> dtype, optional<Layout> layout,
                optional<Device> device, optional<bool> pin_memory, bool non_blocking,
                optional<MemoryFormat> format) {
-  return dispatched::copy_(dispatched::empty_like(self, dtype, layout, device, pin_memory, format),
-                           self, non_blocking);
+  return aten::copy_(aten::empty_like(self, dtype, layout, device, pin_memory, format), self,
+                     non_blocking);
 }
 
 Tensor clone(const Tensor& self, optional<MemoryFormat> format) {
@@ -32,19 +32,18 @@ Tensor clone(const Tensor& self, optional<MemoryFormat> format) {
 Tensor contiguous_in(const Tensor& self, MemoryFormat format) {
   if (is_contiguous(self, format)) return self;
   PYINTERP_CHECK(format != MemoryFormat::Preserve, "preserve_format is not supported");
-  return dispatched::clone(self, format);
+  return aten::clone(self, format);
 }
 
 Tensor to(const Tensor& self, optional<DType> dtype, optional<Layout> layout,
           optional<Device> device, optional<bool> pin_memory, bool non_blocking, bool copy,
           optional<MemoryFormat> format) {
-  static const Op to_copy("aten::_to_copy");
   const bool same_format = format.value_or(MemoryFormat::Preserve) == MemoryFormat::Preserve ||
                            suggested_format(self) == format;
   if (!copy && same_format && dtype.value_or(self.dtype()) == self.dtype() &&
       device.value_or(self.device()) == self.device())
     return self;
-  return to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+  return aten::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
 }
 
 Tensor to_device(const Tensor& self, Device device, DType dtype, bool non_blocking, bool copy,
@@ -63,8 +62,7 @@ Tensor to_other(const Tensor& self, const Tensor& other, bool non_blocking, bool
 }
 
 Tensor type_as(const Tensor& self, const Tensor& other) {
-  static const Op to("aten::to.dtype_layout");
-  return to(self, other.dtype(), Layout::Strided, other.device());
+  return aten::to_dtype_layout(self, other.dtype(), Layout::Strided, other.device());
 }
 
 Scalar local_scalar(const Tensor& self) {
@@ -77,16 +75,15 @@ Scalar local_scalar(const Tensor& self) {
 }
 
 Scalar item(const Tensor& self) {
-  static const Op read("aten::_local_scalar_dense");
   PYINTERP_CHECK(self.numel() == 1, "a tensor with ", self.numel(),
                  " elements cannot be converted to a number");
-  return read.call<Scalar>(self);
+  return aten::_local_scalar_dense.call<Scalar>(self);
 }
 
 bool is_nonzero(const Tensor& self) {
   PYINTERP_CHECK(self.numel() == 1, "the truth of a tensor with ", self.numel(),
                  " elements is ambiguous; use any() or all()");
-  return dispatched::item.call<Scalar>(self).to<bool>();
+  return aten::item.call<Scalar>(self).to<bool>();
 }
 
 Tensor fill_with_number(const Tensor& self, Scalar value) {
@@ -104,8 +101,7 @@ Tensor fill_with_tensor(const Tensor& self, const Tensor& value) {
 }
 
 Tensor filled(const Tensor& self, const Value& value) {
-  static const Op fill_tensor("aten::fill_.Tensor");
-  return (value.is_tensor() ? fill_tensor : dispatched::fill_)(dispatched::empty_like(self), value);
+  return (value.is_tensor() ? aten::fill_ : aten::fill_scalar_)(aten::empty_like(self), value);
 }
 
 DType result_type_of(const Value& a, const Value& b) {

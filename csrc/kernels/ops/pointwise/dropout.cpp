@@ -1,7 +1,7 @@
 // Dropout. Outside training it returns its input.
 #include <cmath>
 
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -14,21 +14,16 @@ bool drops(const Tensor& input, double p, bool train) {
 
 /// Ones with probability 1 - p, and otherwise zeros: one for each element, or for each channel.
 Tensor survivors(const Tensor& input, double p, bool whole_channels) {
-  static const Op empty_like("aten::empty_like"), new_empty("aten::new_empty"),
-      bernoulli("aten::bernoulli_.float");
-  if (!whole_channels) return bernoulli(empty_like(input), 1 - p);
+  if (!whole_channels) return aten::bernoulli_float_(aten::empty_like(input), 1 - p);
   PYINTERP_CHECK(input.dim() >= 2, "expected (batch, channels, ...), got ", input.shape());
   Dims shape = input.shape().first(2);
   shape.resize(input.dim(), 1);
-  return bernoulli(new_empty(input, shape), 1 - p);
+  return aten::bernoulli_float_(aten::new_empty(input, shape), 1 - p);
 }
 
 Tensor rescaled(const Tensor& survivors, double p) {
-  static const Op divide("aten::div_.Scalar");
-  return p < 1 ? divide(survivors, 1 - p) : survivors;
+  return p < 1 ? aten::div_scalar_(survivors, 1 - p) : survivors;
 }
-
-const Op multiply_in_place("aten::mul_.Tensor");
 
 template <const Op& Multiply, bool WholeChannels>
 Tensor dropout(const Tensor& input, double p, bool train) {
@@ -39,23 +34,21 @@ Tensor dropout(const Tensor& input, double p, bool train) {
 /// Drops to SELU's lower limit, then restores a mean of 0 and a variance of 1.
 template <const Op& Multiply, bool WholeChannels>
 Tensor alpha_dropout(const Tensor& input, double p, bool train) {
-  static const Op scale("aten::mul.Scalar"), shift("aten::add.Scalar"), add("aten::add_.Tensor");
   if (!drops(input, p, train)) return input;
   constexpr double kLimit = 1.7580993408473766;
   const double gain = p < 1 ? 1 / std::sqrt((1 - p) * (1 + p * kLimit * kLimit)) : 0;
   const Tensor kept = survivors(input, p, WholeChannels);
-  const Tensor offset = scale(shift(kept, p - 1), kLimit * gain);
-  return add(Multiply(input, scale(kept, gain)), offset);
+  const Tensor offset = aten::mul_scalar(aten::add_scalar(kept, p - 1), kLimit * gain);
+  return aten::add_(Multiply(input, aten::mul_scalar(kept, gain)), offset);
 }
 
 std::tuple<Tensor, Tensor> native_dropout(const Tensor& input, double p,
                                           std::optional<bool> train) {
-  static const Op ones_like("aten::ones_like");
   if (!drops(input, p, train.value_or(true))) {
-    return {aten::clone(input), ones_like(input, DType::Bool)};
+    return {aten::clone(input), aten::ones_like(input, DType::Bool)};
   }
   const Tensor factors = rescaled(survivors(input, p, false), p);
-  return {aten::mul(input, factors), aten::to_dtype(factors, DType::Bool)};
+  return {aten::mul(input, factors), aten::to(factors, DType::Bool)};
 }
 
 }  // namespace
@@ -67,11 +60,10 @@ PYINTERP_BUILTINS(m) {
     m.composite(concat(name, "_(Tensor(a!) self, float p, bool train) -> Tensor(a!)").c_str(),
                 in_place);
   };
-  define("dropout", dropout<aten::mul, false>, dropout<multiply_in_place, false>);
-  define("feature_dropout", dropout<aten::mul, true>, dropout<multiply_in_place, true>);
-  define("alpha_dropout", alpha_dropout<aten::mul, false>, alpha_dropout<multiply_in_place, false>);
-  define("feature_alpha_dropout", alpha_dropout<aten::mul, true>,
-         alpha_dropout<multiply_in_place, true>);
+  define("dropout", dropout<aten::mul, false>, dropout<aten::mul_, false>);
+  define("feature_dropout", dropout<aten::mul, true>, dropout<aten::mul_, true>);
+  define("alpha_dropout", alpha_dropout<aten::mul, false>, alpha_dropout<aten::mul_, false>);
+  define("feature_alpha_dropout", alpha_dropout<aten::mul, true>, alpha_dropout<aten::mul_, true>);
   m.any_device("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
                native_dropout);
 }

@@ -1,6 +1,7 @@
 // Comparisons, and logical and bitwise operators.
 #include <cstring>
 
+#include "kernels/aten.h"
 #include "kernels/copy.h"
 #include "kernels/ops/pointwise/variants.h"
 
@@ -11,29 +12,26 @@ using enum Promotion;
 using enum Accepts;
 
 Tensor isclose(const Tensor& self, const Tensor& other, double rtol, double atol, bool equal_nan) {
-  static const Op eq("aten::eq.Tensor"), le("aten::le.Tensor"), isnan("aten::isnan"),
-      isfinite("aten::isfinite"), either("aten::__ior__.Tensor"), both("aten::__iand__.Tensor"),
-      both_anew("aten::bitwise_and.Tensor"), to("aten::to.dtype"), abs("aten::abs"),
-      sub("aten::sub.Tensor"), add("aten::add.Scalar"), mul("aten::mul.Scalar");
   PYINTERP_CHECK(self.dtype() == other.dtype(), "expected one dtype, but got ", self.dtype(),
                  " and ", other.dtype());
   PYINTERP_CHECK(rtol >= 0 && atol >= 0, "rtol and atol must not be negative, but are ", rtol,
                  " and ", atol);
-  const Tensor close = eq(self, other);
+  const Tensor close = aten::eq(self, other);
   const bool floating = is_floating(self.dtype());
-  if (floating && equal_nan) either(close, both_anew(isnan(self), isnan(other)));
+  if (floating && equal_nan)
+    aten::__ior__(close, aten::bitwise_and(aten::isnan(self), aten::isnan(other)));
   if (rtol == 0 && atol == 0) return close;
-  const Tensor left = self.dtype() == DType::Bool ? to(self, DType::Float32) : self;
-  const Tensor right = floating ? other : to(other, DType::Float32);
-  const Tensor allowed = add(abs(mul(right, rtol)), atol);
-  const Tensor error = abs(sub(left, right));
-  const Tensor finite = isfinite(error);
-  return either(close, both(finite, le(error, allowed)));
+  const Tensor left = self.dtype() == DType::Bool ? aten::to(self, DType::Float32) : self;
+  const Tensor right = floating ? other : aten::to(other, DType::Float32);
+  const Tensor allowed = aten::add_scalar(aten::abs(aten::mul_scalar(right, rtol)), atol);
+  const Tensor error = aten::abs(aten::sub(left, right));
+  const Tensor finite = aten::isfinite(error);
+  return aten::__ior__(close, aten::__iand__(finite, aten::le(error, allowed)));
 }
 
 bool allclose(const Tensor& self, const Tensor& other, double rtol, double atol, bool equal_nan) {
-  static const Op close("aten::isclose"), all("aten::all"), item("aten::item");
-  return item.call<Scalar>(all(close(self, other, rtol, atol, equal_nan))).to<bool>();
+  return aten::item.call<Scalar>(aten::all(aten::isclose(self, other, rtol, atol, equal_nan)))
+      .to<bool>();
 }
 
 /// As in PyTorch it calls no other operator, so an override of eq does not change it.

@@ -1,4 +1,5 @@
 // Operators that pick one of their operands: where, masked_fill, clamp, maximum and minimum.
+#include "kernels/aten.h"
 #include "kernels/copy.h"
 #include "kernels/ops/pointwise/variants.h"
 
@@ -18,7 +19,6 @@ void check_where(const TensorIterator& iter) {
 const Elementwise where{where_stub, 3, Common, Accepts::Any, check_where};
 
 Tensor where_with_numbers(const Tensor& condition, const Value& a, const Value& b) {
-  static const Op scalar_tensor("aten::scalar_tensor"), where_self("aten::where.self");
   Tensor choices[] = {as_operand(a), as_operand(b)};
   const Tensor* operands[] = {&choices[0], &choices[1]};
   const DType dtype = result_type(operands);
@@ -26,14 +26,13 @@ Tensor where_with_numbers(const Tensor& condition, const Value& a, const Value& 
                          : b.is_tensor() ? choices[1]
                                          : condition)
                             .device();
-  if (!b.is_tensor()) choices[1] = scalar_tensor(b, dtype, Layout::Strided, device);
-  if (!a.is_tensor()) choices[0] = scalar_tensor(a, dtype, Layout::Strided, device);
-  return where_self(condition, choices[0], choices[1]);
+  if (!b.is_tensor()) choices[1] = aten::scalar_tensor(b, dtype, Layout::Strided, device);
+  if (!a.is_tensor()) choices[0] = aten::scalar_tensor(a, dtype, Layout::Strided, device);
+  return aten::where(condition, choices[0], choices[1]);
 }
 
 std::vector<Tensor> where_true(const Tensor& condition) {
-  static const Op nonzero("aten::nonzero_numpy");
-  return nonzero.call<std::vector<Tensor>>(condition);
+  return aten::nonzero_numpy.call<std::vector<Tensor>>(condition);
 }
 
 Tensor masked_fill(const Tensor* out, Args args) {

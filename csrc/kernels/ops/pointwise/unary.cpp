@@ -2,6 +2,7 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/aten.h"
 #include "kernels/ops/pointwise/variants.h"
 
 namespace pyinterp {
@@ -46,19 +47,16 @@ Tensor nan_to_num(const Tensor* out, Args args) {
 }
 
 Tensor scale(const Tensor* out, const Value& self, double factor) {
-  static const Op mul("aten::mul.Tensor"), mul_out("aten::mul.out");
   const Tensor number = Tensor::wrap_number(factor);
-  return out ? mul_out(self, number, *out) : mul(self, number);
+  return out ? aten::mul_out(self, number, *out) : aten::mul(self, number);
 }
 Tensor deg2rad(const Tensor* out, Args args) { return scale(out, args[0], std::numbers::pi / 180); }
 Tensor rad2deg(const Tensor* out, Args args) { return scale(out, args[0], 180 / std::numbers::pi); }
 
 Tensor isfinite(const Tensor& self) {
-  static const Op ones_like("aten::ones_like"), eq("aten::eq.Tensor"), ne("aten::ne.Scalar"),
-      abs("aten::abs"), mul("aten::mul.Tensor");
-  if (!is_floating(self.dtype())) return ones_like(self, DType::Bool);
-  const Tensor bounded = ne(abs(self), std::numeric_limits<double>::infinity());
-  return mul(eq(self, self), bounded);
+  if (!is_floating(self.dtype())) return aten::ones_like(self, DType::Bool);
+  const Tensor bounded = aten::ne(aten::abs(self), std::numeric_limits<double>::infinity());
+  return aten::mul(aten::eq(self, self), bounded);
 }
 
 Tensor positive(const Tensor& self) {
@@ -112,18 +110,13 @@ PYINTERP_BUILTINS(m) {
            nan_to_num);
 
   m.composite("positive(Tensor(a) self) -> Tensor(a)", positive);
-  m.composite("square(Tensor self) -> Tensor", [](const Tensor& self) {
-    static const Op pow("aten::pow.Tensor_Scalar");
-    return pow(self, 2);
-  });
-  m.composite("square_(Tensor(a!) self) -> Tensor(a!)", [](const Tensor& self) {
-    static const Op pow("aten::pow_.Scalar");
-    return pow(self, 2);
-  });
+  m.composite("square(Tensor self) -> Tensor",
+              [](const Tensor& self) { return aten::pow_tensor_scalar(self, 2); });
+  m.composite("square_(Tensor(a!) self) -> Tensor(a!)",
+              [](const Tensor& self) { return aten::pow_(self, 2); });
   m.composite("square.out(Tensor self, *, Tensor(a!) out) -> Tensor(a!)",
               [](const Tensor& self, const Tensor& out) {
-                static const Op pow("aten::pow.Tensor_Scalar_out");
-                return pow(self, 2, out);
+                return aten::pow_tensor_scalar_out(self, 2, out);
               });
 
   v.alias("absolute", "abs", unary);

@@ -1,5 +1,5 @@
 // The losses that a model computes when it is exported with labels.
-#include "kernels/ops/nn_calls.h"
+#include "kernels/aten.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -7,31 +7,24 @@ namespace {
 
 enum Reduction : int64_t { kNone, kMean, kSum };
 
-const Op total("aten::sum"), scale("aten::mul.Scalar");
-
 Tensor reduce(const Tensor& losses, int64_t reduction) {
-  static const Op mean("aten::mean");
   PYINTERP_CHECK(reduction >= kNone && reduction <= kSum,
                  "reduction must be 0 (none), 1 (mean) or 2 (sum), got ", reduction);
-  return reduction == kNone ? losses : (reduction == kMean ? mean : total)(losses);
+  return reduction == kNone ? losses : (reduction == kMean ? aten::mean : aten::sum)(losses);
 }
 
 Tensor mse_loss(const Tensor& self, const Tensor& target, int64_t reduction) {
-  static const Op subtract("aten::sub.Tensor");
-  const Tensor error = subtract(self, target);
+  const Tensor error = aten::sub(self, target);
   check_floating(error);
   return reduce(aten::mul(error, error), reduction);
 }
 
 Tensor cross_entropy(const Tensor& self, const Tensor& target, OptionalTensor weight,
                      int64_t reduction, int64_t ignore_index, double smoothing) {
-  static const Op log_softmax("aten::log_softmax.int"), negate("aten::neg"),
-      equal("aten::eq.Scalar"), masked_fill("aten::masked_fill.Scalar"), gather("aten::gather"),
-      take("aten::take"), ones_like("aten::ones_like");
   PYINTERP_CHECK(self.dim() > 0, "the input needs a dimension of classes");
   PYINTERP_CHECK(smoothing <= 1, "label_smoothing must be between 0 and 1, got ", smoothing);
   const int64_t dim = self.dim() > 1, classes = self.size(dim);
-  Tensor costs = negate(log_softmax(self, dim));
+  Tensor costs = aten::neg(aten::log_softmax(self, dim));
   if (weight) {
     PYINTERP_CHECK(same_shape(weight->shape(), Dims{classes}), "expected a weight for each of ",
                    classes, " classes, got ", weight->shape());
@@ -42,11 +35,12 @@ Tensor cross_entropy(const Tensor& self, const Tensor& target, OptionalTensor we
   }
   const auto smoothed = [&](const Tensor& losses) {
     if (smoothing <= 0) return losses;
-    return aten::add(scale(losses, 1 - smoothing), aten::mean(costs, Dims{dim}), smoothing);
+    return aten::add(aten::mul_scalar(losses, 1 - smoothing), aten::mean_dim(costs, Dims{dim}),
+                     smoothing);
   };
   if (same_shape(self.shape(), target.shape()) && is_floating(target.dtype())) {
     PYINTERP_CHECK(ignore_index < 0, "ignore_index does not apply to probabilities");
-    return reduce(smoothed(aten::sum(aten::mul(costs, target), Dims{dim})), reduction);
+    return reduce(smoothed(aten::sum_dim_intlist(aten::mul(costs, target), Dims{dim})), reduction);
   }
 
   Dims expected;
@@ -56,14 +50,16 @@ Tensor cross_entropy(const Tensor& self, const Tensor& target, OptionalTensor we
   PYINTERP_CHECK(target.dtype() == DType::Int64 && same_shape(target.shape(), expected),
                  "expected int64 labels of ", expected, " or probabilities of ", self.shape(),
                  ", got ", target.dtype(), " of ", target.shape());
-  const Tensor ignored = equal(target, ignore_index), labels = masked_fill(target, ignored, 0);
-  const Tensor chosen = aten::squeeze(gather(costs, dim, aten::unsqueeze(labels, dim)), dim);
-  const Tensor losses = masked_fill(smoothed(chosen), ignored, 0);
+  const Tensor ignored = aten::eq_scalar(target, ignore_index),
+               labels = aten::masked_fill(target, ignored, 0);
+  const Tensor chosen = aten::squeeze(aten::gather(costs, dim, aten::unsqueeze(labels, dim)), dim);
+  const Tensor losses = aten::masked_fill(smoothed(chosen), ignored, 0);
   if (reduction != kMean) return reduce(losses, reduction);
-  const Tensor shares = masked_fill(weight ? take(*weight, labels) : ones_like(losses), ignored, 0);
+  const Tensor shares =
+      aten::masked_fill(weight ? aten::take(*weight, labels) : aten::ones_like(losses), ignored, 0);
   // A half type would overflow in the sums long before it does in their ratio.
   const DType wide = real_dtype(self.dtype());
-  return aten::to_dtype(aten::div(total(losses, wide), total(shares, wide)), self.dtype());
+  return aten::to(aten::div(aten::sum(losses, wide), aten::sum(shares, wide)), self.dtype());
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Variances, norms and logsumexp.
 #include <cmath>
 
+#include "kernels/aten.h"
 #include "kernels/copy.h"
 #include "kernels/ops/reduce/reduction.h"
 
@@ -86,20 +87,19 @@ Tensor norm(const Tensor* out, Args args) {
 }
 
 Tensor logsumexp(const Tensor* out, Args args) {
-  static const Op amax("aten::amax"), nan_to_num("aten::nan_to_num"), sub("aten::sub.Tensor"),
-      exp("aten::exp"), sum("aten::sum.dim_IntList"), log("aten::log"), add("aten::add.Tensor"),
-      view("aten::view");
   const Tensor& self = args[0].to_tensor();
   const DType dtype = out                         ? out->dtype()
                       : is_floating(self.dtype()) ? self.dtype()
                                                   : DType::Float32;
   check_floating(dtype);
   const Tensor x = self.dtype() == DType::Float64 ? self : cast(self, DType::Float32);
-  if (x.numel() == 0) return deliver(out, log(sum(x, args[1], args[2])), dtype);
+  if (x.numel() == 0)
+    return deliver(out, aten::log(aten::sum_dim_intlist(x, args[1], args[2])), dtype);
   // Subtracting an infinite maximum would give NaN.
-  const Tensor shift = nan_to_num(amax(x, args[1], true), 0.0, 0.0, 0.0);
-  const Tensor rest = log(sum(exp(sub(x, shift)), args[1], args[2]));
-  return deliver(out, add(rest, view(shift, rest.shape())), dtype);
+  const Tensor shift = aten::nan_to_num(aten::amax(x, args[1], true), 0.0, 0.0, 0.0);
+  const Tensor rest =
+      aten::log(aten::sum_dim_intlist(aten::exp(aten::sub(x, shift)), args[1], args[2]));
+  return deliver(out, aten::add(rest, aten::view(shift, rest.shape())), dtype);
 }
 
 template <bool kRoot>

@@ -1,4 +1,5 @@
 // Sums, products, means, counts, any and all.
+#include "kernels/aten.h"
 #include "kernels/copy.h"
 #include "kernels/ops/reduce/reduction.h"
 
@@ -24,15 +25,13 @@ Tensor mean(const Tensor* out, Args args) {
 }
 
 Tensor sum_all(const Tensor* out, Args args) {
-  static const Op sum("aten::sum.dim_IntList"), sum_out("aten::sum.IntList_out");
-  return out ? sum_out(args[0], IntSpan(), false, args[1], *out)
-             : sum(args[0], IntSpan(), false, args[1]);
+  return out ? aten::sum_intlist_out(args[0], IntSpan(), false, args[1], *out)
+             : aten::sum_dim_intlist(args[0], IntSpan(), false, args[1]);
 }
 
 Tensor mean_all(const Tensor* out, Args args) {
-  static const Op mean("aten::mean.dim"), mean_out("aten::mean.out");
-  return out ? mean_out(args[0], IntSpan(), false, args[1], *out)
-             : mean(args[0], IntSpan(), false, args[1]);
+  return out ? aten::mean_out(args[0], IntSpan(), false, args[1], *out)
+             : aten::mean_dim(args[0], IntSpan(), false, args[1]);
 }
 
 Tensor count_nonzero(const Tensor* out, Args args) {

@@ -1,7 +1,7 @@
 // Arithmetic on sizes, strides and dimensions that come from the user.
 #pragma once
 
-#include "kernels/ops/shape_calls.h"
+#include "kernels/aten.h"
 
 namespace pyinterp {
 
@@ -48,10 +48,10 @@ struct Geometry {
   }
   /// Views `self` so. As in PyTorch, that is a call of as_strided, for a caller who can tell.
   Tensor apply(const Tensor& self) const {
-    if (self.device() == Device::CPU && !self.subclass() && dispatched::as_strided.unobserved()) {
+    if (self.device() == Device::CPU && !self.subclass() && aten::as_strided.unobserved()) {
       return self.as_strided(shape, strides, offset);
     }
-    return dispatched::as_strided(self, shape, strides, offset);
+    return aten::as_strided(self, shape, strides, offset);
   }
 
   Dims shape;

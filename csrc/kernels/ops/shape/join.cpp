@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/memory_format.h"
@@ -76,7 +77,7 @@ Tensor cat(TensorList tensors, int64_t dim) {
   return out;
 }
 
-Tensor concatenate(TensorList tensors, int64_t dim) { return dispatched::cat(tensors, dim); }
+Tensor concatenate(TensorList tensors, int64_t dim) { return aten::cat(tensors, dim); }
 
 void check_not_empty(TensorList tensors) {
   PYINTERP_CHECK(!tensors.empty(), "expected at least one tensor");
@@ -92,39 +93,35 @@ Tensor stack(TensorList tensors, int64_t dim) {
   }
   if (dim < tensors[0].dim()) {
     shape.insert_at(dim, std::ssize(tensors));
-    return dispatched::reshape(dispatched::cat(tensors, dim), shape);
+    return aten::reshape(aten::cat(tensors, dim), shape);
   }
   std::vector<Tensor> columns;
-  for (const Tensor& tensor : tensors) columns.push_back(dispatched::unsqueeze(tensor, dim));
-  return dispatched::cat(columns, dim);
+  for (const Tensor& tensor : tensors) columns.push_back(aten::unsqueeze(tensor, dim));
+  return aten::cat(columns, dim);
 }
 
 Tensor hstack(TensorList tensors) {
-  static const Op atleast_1d("aten::atleast_1d.Sequence");
   check_not_empty(tensors);
-  const auto parts = atleast_1d.call<std::vector<Tensor>>(tensors);
-  return dispatched::cat(parts, parts.at(0).dim() == 1 ? 0 : 1);
+  const auto parts = aten::atleast_1d.call<std::vector<Tensor>>(tensors);
+  return aten::cat(parts, parts.at(0).dim() == 1 ? 0 : 1);
 }
 
 Tensor vstack(TensorList tensors) {
-  static const Op atleast_2d("aten::atleast_2d.Sequence");
   check_not_empty(tensors);
-  return dispatched::cat(atleast_2d.call<Value>(tensors), 0);
+  return aten::cat(aten::atleast_2d.call<Value>(tensors), 0);
 }
 
 Tensor diff(const Tensor& self, int64_t n, int64_t dim, OptionalTensor prepend,
             OptionalTensor append) {
-  static const Op sub("aten::sub.Tensor"), logical_xor("aten::logical_xor");
-  static const Op zeros_like("aten::zeros_like");
   PYINTERP_CHECK(self.dim() > 0, "expected at least one dimension");
   PYINTERP_CHECK(n >= 0, "n must not be negative, got ", n);
-  if (n == 0) return dispatched::copy_(zeros_like(self), self);
+  if (n == 0) return aten::copy_(aten::zeros_like(self), self);
   std::vector<Tensor> parts;
   for (OptionalTensor part : {prepend, OptionalTensor(self), append}) {
     if (part) parts.push_back(*part);
   }
-  Tensor result = parts.size() == 1 ? self : dispatched::cat(parts, dim);
-  const Op& subtract = result.dtype() == DType::Bool ? logical_xor : sub;
+  Tensor result = parts.size() == 1 ? self : aten::cat(parts, dim);
+  const Op& subtract = result.dtype() == DType::Bool ? aten::logical_xor : aten::sub;
   int64_t length = result.size(dim);
   for (n = std::min(n, length); n > 0;) {
     check_interrupt();
@@ -132,8 +129,8 @@ Tensor diff(const Tensor& self, int64_t n, int64_t dim, OptionalTensor prepend,
     const int64_t steps = result.is_meta() || result.numel() == 0 ? n : 1;
     n -= steps;
     length -= steps;
-    const Tensor earlier = dispatched::narrow(result, dim, 0, length);
-    result = subtract(dispatched::narrow(result, dim, steps, length), earlier);
+    const Tensor earlier = aten::narrow(result, dim, 0, length);
+    result = subtract(aten::narrow(result, dim, steps, length), earlier);
   }
   return result;
 }

@@ -1,7 +1,7 @@
 // Reading and restating a tensor's layout, and the assertions that exported graphs make.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/memory_format.h"
-#include "kernels/ops/shape_calls.h"
 
 namespace pyinterp {
 namespace {
@@ -18,9 +18,7 @@ Tensor alias(const Tensor& self) {
 
 Tensor itself(const Tensor& self) { return self; }
 
-Tensor lift_fresh_copy(const Tensor& self) {
-  return dispatched::clone(self, MemoryFormat::Contiguous);
-}
+Tensor lift_fresh_copy(const Tensor& self) { return aten::clone(self, MemoryFormat::Contiguous); }
 
 void assert_metadata(const Tensor& a, std::optional<IntSpan> size, std::optional<IntSpan> stride,
                      std::optional<DType> dtype, std::optional<Device> device,

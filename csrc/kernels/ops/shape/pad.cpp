@@ -1,6 +1,7 @@
 // Padding. `pad` holds a (before, after) pair for each of the last dimensions, the very last first.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/memory_format.h"
 #include "kernels/ops/indexing/selection.h"
@@ -37,7 +38,7 @@ Tensor trim(const Tensor& self, int64_t dim, int64_t before, int64_t after) {
   after = std::max<int64_t>(after, 0);
   PYINTERP_CHECK(before <= self.size(dim) - after, "cannot crop ", before, " and ", after,
                  " elements from a dimension of size ", self.size(dim));
-  return dispatched::slice(self, dim, before, self.size(dim) - after);
+  return aten::slice(self, dim, before, self.size(dim) - after);
 }
 
 Tensor crop(const Tensor& self, const Side& side) {
@@ -50,12 +51,12 @@ Tensor constant_pad(const Tensor& self, IntSpan pad, Scalar value) {
   for (const Side& side : padding.sides) {
     if (side.before < 0 || side.after < 0) kept = crop(kept, side);
   }
-  if (std::ranges::all_of(pad, [](int64_t n) { return n <= 0; })) return dispatched::clone(kept);
-  Tensor out = dispatched::empty(padding.shape, self.dtype(), Layout::Strided, self.device(),
-                                 std::nullopt, suggested_format(self));
-  Tensor middle = dispatched::fill_(out, value);
+  if (std::ranges::all_of(pad, [](int64_t n) { return n <= 0; })) return aten::clone(kept);
+  Tensor out = aten::empty(padding.shape, self.dtype(), Layout::Strided, self.device(),
+                           std::nullopt, suggested_format(self));
+  Tensor middle = aten::fill_scalar_(out, value);
   for (const Side& side : padding.sides) middle = trim(middle, side.dim, side.before, side.after);
-  dispatched::copy_(middle, kept);
+  aten::copy_(middle, kept);
   return out;
 }
 
@@ -69,8 +70,7 @@ void check_batched(const Tensor& self, IntSpan pad, int64_t rank, ErrorKind kind
 Tensor circular_pad(const Tensor& self, IntSpan pad) {
   check_batched(self, pad, std::ssize(pad) / 2, ErrorKind::Runtime);
   const Padding padding(self, pad);
-  Tensor out =
-      dispatched::new_empty(self, padding.shape, self.dtype(), Layout::Strided, self.device());
+  Tensor out = aten::new_empty(self, padding.shape, self.dtype(), Layout::Strided, self.device());
   Tensor middle = out, kept = self;
   for (const Side& side : padding.sides) {
     middle = trim(middle, side.dim, side.before, side.after);
@@ -78,11 +78,11 @@ Tensor circular_pad(const Tensor& self, IntSpan pad) {
     PYINTERP_CHECK(std::max(side.before, side.after) <= kept.size(side.dim), "padding ", pad,
                    " wraps around shape ", self.shape(), " more than once");
   }
-  dispatched::copy_(middle, kept);
+  aten::copy_(middle, kept);
   for (const Side& side : padding.sides) {
     const auto copy = [&](int64_t to, int64_t from, int64_t count) {
-      const Tensor target = dispatched::slice(out, side.dim, to, to + count);
-      dispatched::copy_(target, dispatched::slice(out, side.dim, from, from + count));
+      const Tensor target = aten::slice(out, side.dim, to, to + count);
+      aten::copy_(target, aten::slice(out, side.dim, from, from + count));
     };
     const int64_t start = std::max<int64_t>(side.before, 0);
     const int64_t end = side.padded - std::max<int64_t>(side.after, 0);
@@ -130,18 +130,18 @@ Tensor edge_pad_of_rank(const Tensor& self, IntSpan pad) {
 }
 
 Tensor pad(const Tensor& self, IntSpan pad, std::string_view mode, std::optional<double> value) {
-  static const Op constant("aten::constant_pad_nd"), circular("aten::_pad_circular");
-  static const Op edges[2][3] = {
-      {Op("aten::replication_pad1d"), Op("aten::replication_pad2d"), Op("aten::replication_pad3d")},
-      {Op("aten::reflection_pad1d"), Op("aten::reflection_pad2d"), Op("aten::reflection_pad3d")}};
-  if (mode == "constant") return constant(self, pad, Scalar(value.value_or(0)));
+  static const Op* const edges[2][3] = {
+      {&aten::replication_pad1d, &aten::replication_pad2d, &aten::replication_pad3d},
+      {&aten::reflection_pad1d, &aten::reflection_pad2d, &aten::reflection_pad3d}};
+  if (mode == "constant") return aten::constant_pad_nd(self, pad, Scalar(value.value_or(0)));
   PYINTERP_CHECK_AS(NotImplemented, mode == "reflect" || mode == "replicate" || mode == "circular",
                     "mode must be 'constant', 'reflect', 'replicate' or 'circular', got '", mode,
                     "'");
   PYINTERP_CHECK(value.value_or(0) == 0, "mode '", mode, "' takes no value");
   const int64_t rank = std::clamp<int64_t>(std::ssize(pad) / 2, 1, 3);
   check_batched(self, pad, rank, ErrorKind::NotImplemented);
-  return (mode == "circular" ? circular : edges[mode == "reflect"][rank - 1])(self, pad);
+  return (mode == "circular" ? aten::_pad_circular : *edges[mode == "reflect"][rank - 1])(self,
+                                                                                          pad);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Views that reorder or broadcast dimensions.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/shape/geometry.h"
 
@@ -26,10 +27,10 @@ Tensor expand(const Tensor& self, IntSpan size, bool /*implicit*/) {
   return view.apply(self);
 }
 
-Tensor broadcast_to(const Tensor& self, IntSpan size) { return dispatched::expand(self, size); }
+Tensor broadcast_to(const Tensor& self, IntSpan size) { return aten::expand(self, size); }
 
 Tensor expand_as(const Tensor& self, const Tensor& other) {
-  return dispatched::expand(self, other.shape());
+  return aten::expand(self, other.shape());
 }
 
 std::vector<Tensor> broadcast_tensors(TensorList tensors) {
@@ -37,8 +38,7 @@ std::vector<Tensor> broadcast_tensors(TensorList tensors) {
   for (const Tensor& tensor : tensors) shape = broadcast_shapes(shape, tensor.shape());
   std::vector<Tensor> results;
   for (const Tensor& tensor : tensors) {
-    results.push_back(same_shape(tensor.shape(), shape) ? tensor
-                                                        : dispatched::expand(tensor, shape));
+    results.push_back(same_shape(tensor.shape(), shape) ? tensor : aten::expand(tensor, shape));
   }
   return results;
 }
@@ -58,7 +58,7 @@ Tensor permute(const Tensor& self, IntSpan dims) {
 Tensor transpose(const Tensor& self, int64_t dim0, int64_t dim1) {
   dim0 = wrap_dim(dim0, self.dim());
   dim1 = wrap_dim(dim1, self.dim());
-  if (dim0 == dim1) return dispatched::alias(self);
+  if (dim0 == dim1) return aten::alias(self);
   Geometry view(self);
   std::swap(view.shape[dim0], view.shape[dim1]);
   std::swap(view.strides[dim0], view.strides[dim1]);
@@ -66,23 +66,23 @@ Tensor transpose(const Tensor& self, int64_t dim0, int64_t dim1) {
 }
 
 Tensor swapaxes(const Tensor& self, int64_t axis0, int64_t axis1) {
-  return dispatched::transpose(self, axis0, axis1);
+  return aten::transpose(self, axis0, axis1);
 }
 
 Tensor t(const Tensor& self) {
   PYINTERP_CHECK(self.dim() <= 2, "expected at most 2 dimensions, got shape ", self.shape());
-  return dispatched::transpose(self, 0, self.dim() < 2 ? 0 : 1);
+  return aten::transpose(self, 0, self.dim() < 2 ? 0 : 1);
 }
 
 Tensor matrix_transpose(const Tensor& self) {
   PYINTERP_CHECK(self.dim() != 1, "expected a matrix or a batch of them, got shape ", self.shape());
-  return self.dim() == 0 ? self : dispatched::transpose(self, -2, -1);
+  return self.dim() == 0 ? self : aten::transpose(self, -2, -1);
 }
 
 Tensor reverse_dims(const Tensor& self) {
   Dims order;
   for (int64_t d = self.dim(); d-- > 0;) order.push_back(d);
-  return dispatched::permute(self, order);
+  return aten::permute(self, order);
 }
 
 Tensor move_dims(const Tensor& self, IntSpan source, IntSpan destination) {
@@ -90,7 +90,7 @@ Tensor move_dims(const Tensor& self, IntSpan source, IntSpan destination) {
                  destination, " must have the same length");
   const int64_t rank = self.dim();
   const uint64_t moved = dim_bits(source, rank), taken = dim_bits(destination, rank);
-  if (rank == 0) return dispatched::alias(self);
+  if (rank == 0) return aten::alias(self);
   Dims order(rank);
   for (size_t i = 0; i < source.size(); ++i) {
     order[wrap_dim(destination[i], rank)] = wrap_dim(source[i], rank);
@@ -100,7 +100,7 @@ Tensor move_dims(const Tensor& self, IntSpan source, IntSpan destination) {
     while (moved >> from & 1) ++from;
     order[to] = from++;
   }
-  return dispatched::permute(self, order);
+  return aten::permute(self, order);
 }
 
 Tensor move_dim(const Tensor& self, int64_t source, int64_t destination) {

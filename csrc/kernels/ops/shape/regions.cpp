@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/iterator/layout.h"
@@ -17,11 +18,11 @@ using OptionalInt = std::optional<int64_t>;
 /// A copy of `self` with `src` in the region that `view` shows.
 template <const Op& view, class... Params>
 Tensor replace_region(const Tensor& self, const Tensor& src, Params... params) {
-  Tensor out = dispatched::clone(self);
+  Tensor out = aten::clone(self);
   const Tensor region = view(out, params...);
   PYINTERP_CHECK(same_shape(region.shape(), src.shape()), "expected a source of shape ",
                  region.shape(), ", got ", src.shape());
-  dispatched::copy_(region, src);
+  aten::copy_(region, src);
   return out;
 }
 
@@ -32,16 +33,15 @@ Tensor diag_embed(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2
   Dims shape = self.shape().first(self.dim() - 1);
   shape.insert_at(std::min(rows, columns), side);
   shape.insert_at(std::max(rows, columns), side);
-  Tensor out = dispatched::zeros(shape, self.dtype(), Layout::Strided, self.device());
-  dispatched::copy_(dispatched::diagonal(out, offset, rows, columns), self);
+  Tensor out = aten::zeros(shape, self.dtype(), Layout::Strided, self.device());
+  aten::copy_(aten::diagonal(out, offset, rows, columns), self);
   return out;
 }
 
 Tensor diag(const Tensor& self, int64_t offset) {
-  static const Op embed("aten::diag_embed"), extract("aten::diagonal_copy");
   PYINTERP_CHECK(self.dim() == 1 || self.dim() == 2, "expected a vector or a matrix, got shape ",
                  self.shape());
-  return (self.dim() == 1 ? embed : extract)(self, offset);
+  return (self.dim() == 1 ? aten::diag_embed : aten::diagonal_copy)(self, offset);
 }
 
 /// Zeroes what lies outside the upper or lower triangle of each matrix.
@@ -73,14 +73,14 @@ Tensor keep_triangle(const Tensor& self, int64_t diagonal) {
 
 PYINTERP_BUILTINS(m) {
   m.any_device("select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
-               replace_region<dispatched::select, int64_t, int64_t>);
+               replace_region<aten::select, int64_t, int64_t>);
   m.any_device(
       "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
       "SymInt step=1) -> Tensor",
-      replace_region<dispatched::slice, int64_t, OptionalInt, OptionalInt, int64_t>);
+      replace_region<aten::slice, int64_t, OptionalInt, OptionalInt, int64_t>);
   m.any_device(
       "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor",
-      replace_region<dispatched::diagonal, int64_t, int64_t, int64_t>);
+      replace_region<aten::diagonal, int64_t, int64_t, int64_t>);
   m.any_device("diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
                diag_embed);
   m.composite("diag(Tensor self, int diagonal=0) -> Tensor", diag);

@@ -1,6 +1,7 @@
 // Repeating, reversing and rotating elements.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/iterator/layout.h"
 #include "kernels/ops/indexing/selection.h"
@@ -28,17 +29,15 @@ Tensor repeat(const Tensor& self, IntSpan repeats) {
       tile.push_back(inner);
     }
   }
-  Tensor out = dispatched::empty(shape, self.dtype(), Layout::Strided, self.device());
-  if (out.numel() > 0)
-    dispatched::copy_(dispatched::view(out, tiled), dispatched::view(self, tile));
+  Tensor out = aten::empty(shape, self.dtype(), Layout::Strided, self.device());
+  if (out.numel() > 0) aten::copy_(aten::view(out, tiled), aten::view(self, tile));
   return out;
 }
 
 Tensor tile(const Tensor& self, IntSpan dims) {
-  static const Op repeat_op("aten::repeat");
   Dims repeats = dims;
   while (std::ssize(repeats) < self.dim()) repeats.insert_at(0, 1);
-  return repeat_op(self, repeats);
+  return aten::repeat(self, repeats);
 }
 
 void check_output_size(OptionalInt given, int64_t actual) {
@@ -71,27 +70,25 @@ Tensor repeated_indices(const Tensor& repeats, OptionalInt output_size) {
 
 Tensor repeat_each_by(const Tensor& self, const Tensor& repeats, OptionalInt along,
                       OptionalInt output_size) {
-  static const Op indices("aten::repeat_interleave.Tensor");
-  const Tensor input = along ? self : dispatched::flatten(self);
+  const Tensor input = along ? self : aten::flatten(self);
   const int64_t dim = along.value_or(0), size = input.size(dim);
   PYINTERP_CHECK(repeats.dim() <= 1 && (repeats.numel() == 1 || repeats.numel() == size),
                  "expected 1 or ", size, " repeats, got shape ", repeats.shape());
-  const Tensor counts = repeats.numel() != 1
-                            ? repeats
-                            : dispatched::expand(dispatched::reshape(repeats, Dims{1}), Dims{size});
-  return dispatched::index_select(input, dim, indices(counts, output_size));
+  const Tensor counts =
+      repeats.numel() != 1 ? repeats : aten::expand(aten::reshape(repeats, Dims{1}), Dims{size});
+  return aten::index_select(input, dim, aten::repeat_interleave(counts, output_size));
 }
 
 Tensor repeat_each(const Tensor& self, int64_t repeats, OptionalInt along,
                    OptionalInt output_size) {
   PYINTERP_CHECK(repeats >= 0, "repeats must not be negative, got ", repeats);
-  const Tensor input = along ? self : dispatched::flatten(self);
+  const Tensor input = along ? self : aten::flatten(self);
   const int64_t dim = wrap_dim(along.value_or(0), input.dim());
   check_output_size(output_size, checked_mul(input.size(dim), repeats));
   Dims shape = input.shape();
   shape.insert_at(dim + 1, repeats);
-  const Tensor copies = dispatched::expand(dispatched::unsqueeze(input, dim + 1), shape);
-  return dispatched::flatten(dispatched::clone(copies, MemoryFormat::Contiguous), dim, dim + 1);
+  const Tensor copies = aten::expand(aten::unsqueeze(input, dim + 1), shape);
+  return aten::flatten(aten::clone(copies, MemoryFormat::Contiguous), dim, dim + 1);
 }
 
 Tensor flip(const Tensor& self, IntSpan dims) {
@@ -107,18 +104,18 @@ Tensor flip(const Tensor& self, IntSpan dims) {
 
 Tensor roll(const Tensor& self, IntSpan shifts, IntSpan dims) {
   if (dims.empty() && shifts.size() == 1) {
-    return dispatched::view(roll(dispatched::flatten(self), shifts, Dims{0}), self.shape());
+    return aten::view(roll(aten::flatten(self), shifts, Dims{0}), self.shape());
   }
   PYINTERP_CHECK(!shifts.empty() && shifts.size() == dims.size(), "expected one of shifts ", shifts,
                  " for each of dims ", dims);
-  if (self.numel() == 0) return dispatched::clone(self);
+  if (self.numel() == 0) return aten::clone(self);
   Tensor result = self;
   for (size_t i = 0; i < dims.size(); ++i) {
     const int64_t dim = dims[i], size = self.size(dim), shift = shifts[i] % size;
     const int64_t start = shift > 0 ? size - shift : -shift;
-    result = dispatched::cat(std::vector{dispatched::narrow(result, dim, start, size - start),
-                                         dispatched::narrow(result, dim, 0, start)},
-                             dim);
+    result = aten::cat(std::vector{aten::narrow(result, dim, start, size - start),
+                                   aten::narrow(result, dim, 0, start)},
+                       dim);
   }
   return result;
 }
@@ -140,8 +137,7 @@ std::vector<Tensor> meshgrid(TensorList tensors, std::string_view indexing) {
   for (size_t axis = 0; axis < tensors.size(); ++axis) {
     Dims line(tensors.size(), 1);
     line[axis] = -1;
-    grids[axis_of(axis)] =
-        dispatched::expand(dispatched::view(tensors[axis_of(axis)], line), shape);
+    grids[axis_of(axis)] = aten::expand(aten::view(tensors[axis_of(axis)], line), shape);
   }
   return grids;
 }

@@ -1,4 +1,5 @@
 // Views that regroup dimensions and keep the order of the elements.
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/shape/geometry.h"
 #include "kernels/ops/shape/view_strides.h"
@@ -34,34 +35,31 @@ Tensor view_dtype(const Tensor& self, DType dtype) {
 }
 
 Tensor reshape(const Tensor& self, IntSpan size) {
-  static const Op unsafe_view("aten::_unsafe_view");
-  if (self.is_contiguous()) return dispatched::view(self, size);
+  if (self.is_contiguous()) return aten::view(self, size);
   const Dims shape = infer_shape(size, self.numel());
-  if (view_strides(self, shape)) return dispatched::view(self, shape);
-  return unsafe_view(dispatched::clone(self, MemoryFormat::Contiguous), shape);
+  if (view_strides(self, shape)) return aten::view(self, shape);
+  return aten::_unsafe_view(aten::clone(self, MemoryFormat::Contiguous), shape);
 }
 
-Tensor view_as(const Tensor& self, const Tensor& other) {
-  return dispatched::view(self, other.shape());
-}
+Tensor view_as(const Tensor& self, const Tensor& other) { return aten::view(self, other.shape()); }
 
 Tensor reshape_as(const Tensor& self, const Tensor& other) {
-  return dispatched::reshape(self, other.shape());
+  return aten::reshape(self, other.shape());
 }
 
 Tensor flatten(const Tensor& self, int64_t start_dim, int64_t end_dim) {
   const int64_t first = wrap_dim(start_dim, self.dim()), last = wrap_dim(end_dim, self.dim());
   PYINTERP_CHECK(first <= last, "start_dim ", start_dim, " comes after end_dim ", end_dim);
-  if (self.dim() == 0) return dispatched::reshape(self, Dims{1});
+  if (self.dim() == 0) return aten::reshape(self, Dims{1});
   if (first == last) return self;
   Dims shape(self.shape().first(first));
   shape.push_back(checked_numel(self.shape().subspan(first, last - first + 1)));
   for (int64_t size : self.shape().subspan(last + 1)) shape.push_back(size);
-  return dispatched::reshape(self, shape);
+  return aten::reshape(self, shape);
 }
 
 Tensor ravel(const Tensor& self) {
-  return dispatched::view(self.is_contiguous() ? self : dispatched::contiguous(self), Dims{-1});
+  return aten::view(self.is_contiguous() ? self : aten::contiguous(self), Dims{-1});
 }
 
 Tensor unflatten(const Tensor& self, int64_t dim, IntSpan sizes) {
@@ -71,7 +69,7 @@ Tensor unflatten(const Tensor& self, int64_t dim, IntSpan sizes) {
   Dims shape(self.shape().first(dim));
   for (int64_t size : inner) shape.push_back(size);
   for (int64_t size : self.shape().subspan(dim + 1)) shape.push_back(size);
-  return dispatched::view(self, shape);
+  return aten::view(self, shape);
 }
 
 Tensor squeeze_where(const Tensor& self, uint64_t dims) {
@@ -100,12 +98,12 @@ Tensor unsqueeze(const Tensor& self, int64_t dim) {
 }
 
 Tensor atleast_1d(const Tensor& self) {
-  return self.dim() == 0 ? dispatched::reshape(self, Dims{1}) : self;
+  return self.dim() == 0 ? aten::reshape(self, Dims{1}) : self;
 }
 
 Tensor atleast_2d(const Tensor& self) {
-  if (self.dim() == 0) return dispatched::reshape(self, Dims{1, 1});
-  return self.dim() == 1 ? dispatched::unsqueeze(self, 0) : self;
+  if (self.dim() == 0) return aten::reshape(self, Dims{1, 1});
+  return self.dim() == 1 ? aten::unsqueeze(self, 0) : self;
 }
 
 template <Tensor (*fn)(const Tensor&)>

@@ -1,6 +1,7 @@
 // Views of part of a tensor.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/shape/geometry.h"
 
@@ -52,14 +53,14 @@ Tensor narrow(const Tensor& self, int64_t dim, int64_t start, int64_t length) {
   if (start < 0) start += size;
   PYINTERP_CHECK(start <= size - length, "start ", start, " + length ", length,
                  " exceeds the dimension's size, ", size);
-  return dispatched::slice(self, dim, start, start + length);
+  return aten::slice(self, dim, start, start + length);
 }
 
 Tensor narrow_from_tensor(const Tensor& self, int64_t dim, const Tensor& start, int64_t length) {
   PYINTERP_CHECK(start.dim() == 0 && is_integer(start.dtype()),
                  "start must be a 0-d integer tensor, got ", start.dtype(), " of shape ",
                  start.shape());
-  return dispatched::narrow(self, dim, dispatched::item.call<Scalar>(start).to<int64_t>(), length);
+  return aten::narrow(self, dim, aten::item.call<Scalar>(start).to<int64_t>(), length);
 }
 
 Tensor diagonal(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) {
@@ -77,8 +78,7 @@ Tensor diagonal(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) 
 }
 
 Tensor diagonal_copy(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) {
-  return dispatched::clone(dispatched::diagonal(self, offset, dim1, dim2),
-                           MemoryFormat::Contiguous);
+  return aten::clone(aten::diagonal(self, offset, dim1, dim2), MemoryFormat::Contiguous);
 }
 
 Tensor unfold(const Tensor& self, int64_t dim, int64_t size, int64_t step) {

@@ -1,6 +1,7 @@
 // Cutting a tensor into a list of views.
 #include <algorithm>
 
+#include "kernels/aten.h"
 #include "kernels/builtin.h"
 #include "kernels/ops/shape/geometry.h"
 
@@ -8,10 +9,6 @@ namespace pyinterp {
 namespace {
 
 using Pieces = std::vector<Tensor>;
-
-const Op split_op("aten::split.Tensor");
-const Op split_with_sizes_op("aten::split_with_sizes");
-const Op unbind_op("aten::unbind.int");
 
 /// An empty, expanded or Meta tensor can be cut into more pieces than memory could list.
 constexpr int64_t kMaxPieces = 1 << 24;
@@ -34,7 +31,7 @@ Pieces split(const Tensor& self, int64_t split_size, int64_t dim) {
   Pieces pieces(checked_count(size == 0 ? 1 : (size - 1) / split_size + 1));
   for (int64_t i = 0; i < std::ssize(pieces); ++i) {
     const int64_t start = i * split_size;
-    pieces[i] = dispatched::narrow(self, dim, start, std::min(split_size, size - start));
+    pieces[i] = aten::narrow(self, dim, start, std::min(split_size, size - start));
   }
   return pieces;
 }
@@ -60,14 +57,14 @@ Pieces split_with_sizes(const Tensor& self, IntSpan sizes, int64_t dim) {
 }
 
 Pieces split_sizes(const Tensor& self, IntSpan sizes, int64_t dim) {
-  return split_with_sizes_op.call<Pieces>(self, sizes, dim);
+  return aten::split_with_sizes.call<Pieces>(self, sizes, dim);
 }
 
 Pieces chunk(const Tensor& self, int64_t chunks, int64_t dim) {
   const int64_t size = size_to_split(self, dim);
   PYINTERP_CHECK(chunks > 0, "chunks must be positive, got ", chunks);
   if (size == 0) return split_sizes(self, Dims(checked_count(chunks)), dim);
-  return split_op.call<Pieces>(self, (size - 1) / chunks + 1, dim);
+  return aten::split.call<Pieces>(self, (size - 1) / chunks + 1, dim);
 }
 
 Pieces tensor_split_at(const Tensor& self, IntSpan indices, int64_t dim) {
@@ -75,8 +72,8 @@ Pieces tensor_split_at(const Tensor& self, IntSpan indices, int64_t dim) {
   dim = wrap_dim(dim, self.dim());
   Pieces pieces;
   for (size_t i = 0; i <= indices.size(); ++i) {
-    pieces.push_back(dispatched::slice(self, dim, i == 0 ? 0 : indices[i - 1],
-                                       i == indices.size() ? size : indices[i]));
+    pieces.push_back(aten::slice(self, dim, i == 0 ? 0 : indices[i - 1],
+                                 i == indices.size() ? size : indices[i]));
   }
   return pieces;
 }
@@ -91,9 +88,7 @@ Pieces tensor_split_sections(const Tensor& self, int64_t sections, int64_t dim) 
   return tensor_split_at(self, indices, dim);
 }
 
-int64_t integer_in(const Tensor& number) {
-  return dispatched::item.call<Scalar>(number).to<int64_t>();
-}
+int64_t integer_in(const Tensor& number) { return aten::item.call<Scalar>(number).to<int64_t>(); }
 
 Pieces tensor_split_by_tensor(const Tensor& self, const Tensor& where, int64_t dim) {
   PYINTERP_CHECK(where.device() == Device::CPU && where.dtype() == DType::Int64 && where.dim() <= 1,
@@ -101,14 +96,14 @@ Pieces tensor_split_by_tensor(const Tensor& self, const Tensor& where, int64_t d
                  where.dtype(), " of shape ", where.shape(), " on ", where.device());
   if (where.dim() == 0) return tensor_split_sections(self, integer_in(where), dim);
   Dims indices;
-  for (const Tensor& index : unbind_op.call<Pieces>(where)) indices.push_back(integer_in(index));
+  for (const Tensor& index : aten::unbind.call<Pieces>(where)) indices.push_back(integer_in(index));
   return tensor_split_at(self, indices, dim);
 }
 
 Pieces unbind(const Tensor& self, int64_t dim) {
   dim = wrap_dim(dim, self.dim());
   Pieces pieces(checked_count(self.size(dim)));
-  for (int64_t i = 0; i < std::ssize(pieces); ++i) pieces[i] = dispatched::select(self, dim, i);
+  for (int64_t i = 0; i < std::ssize(pieces); ++i) pieces[i] = aten::select(self, dim, i);
   return pieces;
 }
 

@@ -1,0 +1,1 @@
+"""The only code that imports PyTorch: exporting, and lending its operators."""

@@ -1,0 +1,1 @@
+"""Tokenising and the generation loop, in the main interpreter."""
