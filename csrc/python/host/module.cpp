@@ -6,6 +6,7 @@
 #include "pyinterp/library.h"
 #include "pyinterp/pybind11.h"
 #include "python/crossing.h"
+#include "python/host/json_bindings.h"
 
 namespace py = pybind11;
 using namespace pyinterp;
@@ -19,6 +20,7 @@ PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
     }
   });
   py::module_::import("pyinterp._C");
+  json::add_functions(module);
 
   py::class_<Interpreter, std::shared_ptr<Interpreter>>(module, "Interpreter", py::module_local())
       .def(py::init(&Interpreter::create))
