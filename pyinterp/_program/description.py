@@ -3,6 +3,21 @@
 In arguments and results, `bytes` name a value of the graph and b"@name" a weight. Lists, tuples
 and dicts nest, and anything else is a literal. A condition is such a name, a number, or a tuple of
 a function in csrc/graph/arithmetic.cpp and its arguments.
+
+A weight that a node writes to is state: each instance of the program has its own copy. C++ finds
+the writes of the operators that are defined when the program is built, and `state` names any more.
+
+A node of control flow has `bodies`, and its `results` are a list:
+
+    target        args                      bodies: what each takes -> gives
+    "cond"        [predicate, operands]     true, false: operands -> results
+    "while_loop"  [carried, extra]          test: carried + extra -> [flag]; step: same -> carried
+    "scan"        [carried, xs, extra]      carried + a row of each x + extra -> carried + ys
+    "map"         [xs, extra]               a row of each x + extra -> ys
+
+The results of the last two have each y stacked. A body sees its own parameters and the weights,
+and no other value from outside. It should name a weight as b"@name" and not take it as an operand,
+or the weight counts as an input of the module that reads it.
 """
 
 from keyword import iskeyword
@@ -12,7 +27,7 @@ MAX_NESTING = 32
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any, TypedDict
+    from typing import Any, NotRequired, TypedDict
 
     from pyinterp import Tensor, dtype
 
@@ -31,6 +46,22 @@ if TYPE_CHECKING:
         kwargs: dict[str, Any]
         results: Any
         autocast: dtype | bool | None  # False turns it off, and None leaves it as the caller has it
+        module: NotRequired[int | None]  # the innermost one, as an index into `modules`
+        bodies: NotRequired[list[Body]]
+
+    class Body(TypedDict):
+        """A subgraph. A node in it with no module is in that of the node that owns the body."""
+
+        parameters: list[bytes]
+        nodes: list[Node]
+        result: list[Any]
+
+    class ModuleCall(TypedDict):
+        """One call of a module. A module that is called twice has two, with the same path."""
+
+        path: str  # in full, such as "layers.0.mlp", and "" for the model itself
+        type: str  # its class, perhaps qualified
+        parent: int | None  # an earlier index into `modules`
 
     class Check(TypedDict):
         condition: Any
@@ -44,6 +75,8 @@ if TYPE_CHECKING:
         nodes: list[Node]
         result: Any
         outputs: list[Port]
+        modules: NotRequired[list[ModuleCall]]
+        state: NotRequired[list[str]]  # names of weights
 
 
 class Names:
