@@ -1,6 +1,7 @@
 #include "core/large_blocks.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,10 +9,13 @@
 #include <cstdint>
 #include <thread>
 
+#include "core/machine.h"
+
 namespace pyinterp {
 namespace {
 
 constexpr size_t kHugePage = 2 << 20;
+constexpr size_t kFewestToGiveBack = 128 << 10;  // Two pages, where they are largest.
 
 struct Block {
   void* address;
@@ -69,8 +73,9 @@ class Pool {
   }
 
   static constexpr size_t kCapacity = 512;
-  // Enough for a model such as ResNet-50 on every core.
-  const size_t limit_ = std::max(4u, std::thread::hardware_concurrency()) * (size_t{8} << 20);
+  // Enough for a model such as ResNet-50 on every core, unless memory is short.
+  const size_t limit_ =
+      std::min(std::max(4, usable_cores()) * (int64_t{8} << 20), usable_memory() / 16);
   std::atomic_flag busy_;
   size_t count_ = 0, bytes_ = 0;
   Block blocks_[kCapacity];
@@ -80,6 +85,8 @@ Pool& pool() {
   static Pool instance;
   return instance;
 }
+// A child forked while another thread was making the pool would wait for it for ever.
+[[maybe_unused]] const Pool& made_at_load = pool();
 
 // Four sizes to each doubling. The excess is address space only, until something touches it.
 size_t rounded(size_t nbytes) {
@@ -116,6 +123,24 @@ void free_large(void* address, size_t nbytes) noexcept {
     munmap(spare.address, spare.size);
     if (spare.address == address) break;
   }
+}
+
+std::span<char> give_back_pages(std::span<char> memory) noexcept {
+  if (memory.size() < kFewestToGiveBack) return memory.first(0);
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t skipped = -reinterpret_cast<uintptr_t>(memory.data()) % page;
+  const std::span<char> pages = memory.subspan(skipped, (memory.size() - skipped) / page * page);
+#if defined(MADV_NOHUGEPAGE) && defined(MADV_COLD)
+  // A huge page that is partly given back is freed only once it is split, which MADV_COLD does.
+  // Without MADV_NOHUGEPAGE, the system would later fill it in again.
+  if (memory.size() >= kHugePage) {
+    madvise(pages.data(), pages.size(), MADV_NOHUGEPAGE);
+    madvise(pages.data(), page, MADV_COLD);
+    madvise(&pages[pages.size() - page], page, MADV_COLD);
+  }
+#endif
+  const bool given_back = madvise(pages.data(), pages.size(), MADV_DONTNEED) == 0;
+  return given_back ? pages : memory.first(0);
 }
 
 }  // namespace pyinterp

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 namespace pyinterp {
 
@@ -18,5 +19,9 @@ inline constexpr size_t kLargeBlock = 128 << 10;
 /// Null if the system has no more. Neither of these ever waits for another thread.
 void* allocate_large(size_t nbytes);
 void free_large(void* block, size_t nbytes) noexcept;
+
+/// Gives the whole pages within some private memory back to the system. Returns the part that was
+/// given back, which reads as zeros and takes memory again when it is written.
+std::span<char> give_back_pages(std::span<char> memory) noexcept;
 
 }  // namespace pyinterp

@@ -1,10 +1,11 @@
 #include "pyinterp/storage.h"
 
-#include <unistd.h>
-
 #include <cstdlib>
+#include <cstring>
 
 #include "core/large_blocks.h"
+#include "core/locked_elements.h"
+#include "core/machine.h"
 
 namespace pyinterp {
 namespace {
@@ -14,9 +15,8 @@ constexpr size_t kHeaderBytes = sizeof(Storage) + kAlignment;
 
 // The kernel would grant more than this, and kill the process when the pages are touched.
 void check_machine_has(int64_t nbytes) {
-  static const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  PYINTERP_CHECK_AS(Memory, nbytes <= physical, "cannot allocate ", nbytes,
-                    " bytes: the machine has ", physical);
+  PYINTERP_CHECK_AS(Memory, nbytes <= usable_memory(), "cannot allocate ", nbytes,
+                    " bytes: the machine has ", usable_memory(), " for this process");
 }
 
 void* allocate_block(size_t nbytes) {
@@ -51,6 +51,15 @@ Ref<Storage> Storage::allocate(int64_t nbytes, Device device) {
   return storage;
 }
 
+Ref<Storage> Storage::allocate_zeroed(int64_t nbytes) {
+  Ref<Storage> storage = allocate(nbytes, Device::CPU);
+  const std::span all(static_cast<char*>(storage->data_), nbytes);
+  const std::span<char> zeroed = give_back_pages(all);
+  std::memset(all.data(), 0, zeroed.begin() - all.begin());
+  std::memset(zeroed.data() + zeroed.size(), 0, all.end() - zeroed.end());
+  return storage;
+}
+
 Ref<Storage> Storage::borrow(void* data, int64_t nbytes, Device device, Deleter deleter,
                              void* context, bool outlives_lender) {
   auto* storage = new (allocate_block(sizeof(Storage))) Storage(data, nbytes, device);
@@ -73,16 +82,34 @@ void Storage::destroy(Storage* storage) {
   }
 }
 
-// Freezing and exporting race for the untouched state, and the first one wins.
+// Freezing races with exporting and with writing, and whichever changes the state first wins.
 bool Storage::try_freeze() {
-  uint8_t state = 0;
-  return state_.compare_exchange_strong(state, kReadOnly) || state == kReadOnly;
+  uint32_t state = state_.load();
+  while (!(state & (kReadOnly | kEscaped))) {
+    if (state_.compare_exchange_weak(state, state | kReadOnly)) return true;
+  }
+  return !(state & kEscaped);
 }
 
 bool Storage::mark_exported() {
-  uint8_t state = state_.load();
-  if (state == 0 && state_.compare_exchange_strong(state, kEscaped)) return true;
+  uint32_t state = state_.load();
+  while (!(state & (kReadOnly | kEscaped))) {
+    if (state_.compare_exchange_weak(state, state | kEscaped)) return true;
+  }
   return !(state & kReadOnly);
+}
+
+bool Storage::begin_write() {
+  uint32_t state = state_.load(std::memory_order_relaxed);
+  while (!(state & kReadOnly)) {
+    if (state_.compare_exchange_weak(state, state + kWriter)) return true;
+  }
+  return false;
+}
+
+void Storage::mark_read() const noexcept {
+  const LockedElements restored(*this, {0, nbytes_});
+  state_.fetch_and(~kUnread, std::memory_order_release);
 }
 
 const Derived* Storage::add_derived(std::unique_ptr<Derived> item) {
