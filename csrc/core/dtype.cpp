@@ -5,15 +5,16 @@
 namespace pyinterp {
 
 std::string_view name_of(DType dtype) {
-  constexpr std::string_view names[] = {"bool",  "uint8",   "int8",     "int16",   "int32",
-                                        "int64", "float16", "bfloat16", "float32", "float64"};
+  constexpr std::string_view names[] = {"bool",    "uint8",   "int8",     "int16",
+                                        "int32",   "int64",   "float16",  "bfloat16",
+                                        "float32", "float64", "complex64"};
   return names[static_cast<int>(dtype)];
 }
 
 void append(std::string& out, DType dtype) { out += name_of(dtype); }
 
 std::optional<DType> dtype_from_aten_code(int64_t code) {
-  constexpr int64_t codes[] = {11, 0, 1, 2, 3, 4, 5, 15, 6, 7};
+  constexpr int64_t codes[] = {11, 0, 1, 2, 3, 4, 5, 15, 6, 7, 9};
   const auto* found = std::ranges::find(codes, code);
   if (found == std::end(codes)) return std::nullopt;
   return static_cast<DType>(found - codes);
@@ -24,8 +25,13 @@ DType promote_types(DType a, DType b) {
   // The enum is in promotion order, but for two pairs where neither type holds the other.
   if (a == DType::UInt8 && b == DType::Int8) return DType::Int16;
   if (a == DType::Float16 && b == DType::BFloat16) return DType::Float32;
+  PYINTERP_CHECK_AS(NotImplemented, a != DType::Float64 || !is_complex(b),
+                    "float64 with complex64 would give complex128, which is not supported; ",
+                    "convert the float64 tensor with float() first");
   return b;
 }
+
+void refuse_complex() { fail(ErrorKind::NotImplemented, "not implemented for complex64"); }
 
 Half::Half(float value) {
   const auto wide = std::bit_cast<uint32_t>(value);

@@ -6,7 +6,8 @@
 namespace pyinterp {
 
 void Scalar::check_fits(DType dtype) const {
-  const bool fits = visit_dtype(dtype, [&]<class T>() {
+  const DType part = is_complex(dtype) ? DType::Float32 : dtype;
+  const bool fits = visit_dtype(part, [&]<class T>() {
     using Limits = std::numeric_limits<T>;
     const double real = to<double>();
     if constexpr (std::same_as<T, bool>) {

@@ -123,6 +123,13 @@ Tensor Tensor::wrap_number(Scalar number) {
   return tensor;
 }
 
+Tensor Tensor::wrap_complex(Complex64 number) {
+  Tensor tensor = empty({}, DType::Complex64);
+  *tensor.mutable_data<Complex64>() = number;
+  tensor.impl_->wrapped_number = true;
+  return tensor;
+}
+
 Scalar Tensor::item() const {
   PYINTERP_CHECK(numel() == 1, "a tensor with ", numel(), " elements is not a single number");
   PYINTERP_CHECK(device() == Device::CPU, "cannot read a value on the device ", device());

@@ -9,13 +9,13 @@ namespace {
 static_assert(sizeof(Py_ssize_t) == sizeof(int64_t) && sizeof(long) == sizeof(int64_t));
 
 // In the order of DType. The struct module has no letter for bfloat16.
-constexpr const char* kFormats[] = {"?", "B", "b", "h", "i", "l", "e", nullptr, "f", "d"};
+constexpr const char* kFormats[] = {"?", "B", "b", "h", "i", "l", "e", nullptr, "f", "d", "Zf"};
 
 DType dtype_of_buffer(const Py_buffer& view) {
   const std::string_view whole = view.format ? view.format : "B";
   std::string_view format = whole;
   const char native = std::endian::native == std::endian::little ? '<' : '>';
-  if (format.size() == 2 && (format[0] == '@' || format[0] == '=' || format[0] == native)) {
+  if (format.size() > 1 && (format[0] == '@' || format[0] == '=' || format[0] == native)) {
     format.remove_prefix(1);
   }
   if (format == "l" || format == "q" || format == "n") format = view.itemsize == 4 ? "i" : "l";

@@ -6,8 +6,8 @@ namespace {
 
 constexpr int32_t kCpu = 1, kExtensionDevice = 12;
 constexpr uint64_t kReadOnly = 1, kCopied = 2;
-// In the order of DType: 0 is signed, 1 unsigned, 2 float, 4 bfloat, 6 bool.
-constexpr uint8_t kTypeCodes[] = {6, 1, 0, 0, 0, 0, 2, 4, 2, 2};
+// In the order of DType: 0 is signed, 1 unsigned, 2 float, 4 bfloat, 5 complex, 6 bool.
+constexpr uint8_t kTypeCodes[] = {6, 1, 0, 0, 0, 0, 2, 4, 2, 2, 5};
 
 struct Description {
   void* data;

@@ -19,16 +19,30 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  Complex64,
 };
-inline constexpr int kNumDTypes = 10;
+inline constexpr int kNumDTypes = 11;
+
+/// An element of a complex64 tensor, laid out as `std::complex<float>` is.
+struct Complex64 {
+  float real, imag;
+};
 
 constexpr int64_t item_size(DType dtype) {
-  constexpr int8_t sizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+  constexpr int8_t sizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8};
   return sizes[static_cast<int>(dtype)];
 }
-constexpr bool is_floating(DType dtype) { return dtype >= DType::Float16; }
+/// True for the real floating-point types, and false for complex64.
+constexpr bool is_floating(DType dtype) {
+  return dtype >= DType::Float16 && dtype <= DType::Float64;
+}
 /// True for the integer types, and false for bool.
-constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_floating(dtype); }
+constexpr bool is_integer(DType dtype) { return dtype >= DType::UInt8 && dtype <= DType::Int64; }
+constexpr bool is_complex(DType dtype) { return dtype == DType::Complex64; }
+/// 0 for bool, 1 for the integers, 2 for the floats and 3 for complex64.
+constexpr int category_of(DType dtype) {
+  return is_complex(dtype) ? 3 : is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0;
+}
 
 /// "float32" and so on.
 std::string_view name_of(DType dtype);
@@ -37,12 +51,12 @@ void append(std::string& out, DType dtype);
 /// The dtype with this value of ATen's ScalarType, which is how schemas spell their defaults.
 std::optional<DType> dtype_from_aten_code(int64_t code);
 
-/// ATen's promotion of two dtypes of equal rank.
+/// ATen's promotion of two dtypes of equal rank. Throws where the answer would be complex128.
 DType promote_types(DType a, DType b);
-/// Whether a result may be written to an output: never float to integer, nor number to bool.
-constexpr bool can_cast(DType from, DType to) {
-  return !(is_floating(from) && !is_floating(to)) && !(from != DType::Bool && to == DType::Bool);
-}
+/// Whether a result may be written to an output: never to one of a lower category.
+constexpr bool can_cast(DType from, DType to) { return category_of(from) <= category_of(to); }
+/// Throws the NotImplemented error of an operator that has no loop for complex64.
+[[noreturn]] void refuse_complex();
 
 template <class T>
 inline constexpr DType dtype_of = T::is_not_an_element_type;
@@ -57,8 +71,10 @@ template <> inline constexpr DType dtype_of<Half> = DType::Float16;
 template <> inline constexpr DType dtype_of<BFloat16> = DType::BFloat16;
 template <> inline constexpr DType dtype_of<float> = DType::Float32;
 template <> inline constexpr DType dtype_of<double> = DType::Float64;
+template <> inline constexpr DType dtype_of<Complex64> = DType::Complex64;
 
 /// Calls `fn.operator()<T>()` with the element type: `visit_dtype(d, [&]<class T>() { ... })`.
+/// It throws for complex64, so `fn` need only compile for the real types.
 template <class Fn>
 decltype(auto) visit_dtype(DType dtype, Fn&& fn) {
   switch (dtype) {
@@ -72,6 +88,7 @@ decltype(auto) visit_dtype(DType dtype, Fn&& fn) {
     case DType::BFloat16: return fn.template operator()<BFloat16>();
     case DType::Float32: return fn.template operator()<float>();
     case DType::Float64: break;
+    case DType::Complex64: refuse_complex();
   }
   return fn.template operator()<double>();
 }

@@ -49,6 +49,8 @@ class Tensor {
                              int64_t offset = 0);
   /// A 0-d CPU tensor that ranks lowest in type promotion, and is a number again in Python.
   static Tensor wrap_number(Scalar number);
+  /// The same for a complex number, which a Scalar cannot hold.
+  static Tensor wrap_complex(Complex64 number);
 
   bool defined() const { return static_cast<bool>(impl_); }
   DType dtype() const { return impl_->dtype; }
@@ -80,7 +82,7 @@ class Tensor {
                    "clone() it first");
     return reinterpret_cast<T*>(impl_->data);
   }
-  /// The value of a CPU tensor with one element.
+  /// The value of a real CPU tensor with one element.
   Scalar item() const;
 
   /// Another view of the storage, checked against its bounds. `offset` is from its start.

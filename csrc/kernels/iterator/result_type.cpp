@@ -5,12 +5,11 @@ namespace {
 
 using MaybeDType = std::optional<DType>;
 
-int category(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype); }
-
 /// A lower rank counts only if it brings a higher category: integer over bool, float over both.
 MaybeDType combine_ranks(MaybeDType higher, MaybeDType lower) {
   if (!higher || !lower) return higher ? higher : lower;
-  return category(*lower) > category(*higher) ? lower : higher;
+  if (is_floating(*higher) && is_complex(*lower)) return promote_types(*higher, *lower);
+  return category_of(*lower) > category_of(*higher) ? lower : higher;
 }
 
 }  // namespace

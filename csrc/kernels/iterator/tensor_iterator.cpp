@@ -101,7 +101,8 @@ DType TensorIterator::choose_dtypes(Promotion promotion) {
     return common_ = dtype(0);
   }
   common_ = result_type({tensors_ + 1, tensors_ + count_});
-  if (promotion == Promotion::Floating && !is_floating(common_)) common_ = DType::Float32;
+  if (promotion == Promotion::Floating && !can_cast(DType::Float32, common_))
+    common_ = DType::Float32;
   return promotion == Promotion::Predicate ? DType::Bool : common_;
 }
 

@@ -100,7 +100,36 @@ void convert_erased(void* to, const void* from, int64_t count) {
   }
 }
 
+void convert_elements(void* to, DType to_dtype, const void* from, DType from_dtype, int64_t count);
+
+void convert_to_complex(Complex64* to, const void* from, DType from_dtype, int64_t count) {
+  constexpr int64_t kChunk = 256;
+  for (int64_t at = 0; at < count; at += kChunk) {
+    const int64_t length = count - at < kChunk ? count - at : kChunk;
+    const char* source = static_cast<const char*>(from) + at * item_size(from_dtype);
+    float reals[kChunk];
+    convert_elements(reals, DType::Float32, source, from_dtype, length);
+    for (int64_t i = 0; i < length; ++i) to[at + i] = {reals[i], 0};
+  }
+}
+
+/// Nothing here drops an imaginary part. A kernel that was written for real numbers converts its
+/// input to the type that it computes in, and so refuses complex64 without a check of its own.
+void convert_from_complex(void* to, DType to_dtype, const Complex64* from, int64_t count) {
+  if (is_complex(to_dtype)) {
+    std::memmove(to, from, count * sizeof(Complex64));
+    return;
+  }
+  if (to_dtype != DType::Bool) refuse_complex();
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<bool*>(to)[i] = from[i].real != 0 || from[i].imag != 0;
+}
+
 void convert_elements(void* to, DType to_dtype, const void* from, DType from_dtype, int64_t count) {
+  if (is_complex(from_dtype))
+    return convert_from_complex(to, to_dtype, static_cast<const Complex64*>(from), count);
+  if (is_complex(to_dtype))
+    return convert_to_complex(static_cast<Complex64*>(to), from, from_dtype, count);
   visit_dtype(to_dtype, [&]<class To>() {
     return visit_dtype(from_dtype, []<class From>() { return &convert_erased<To, From>; });
   })(to, from, count);
