@@ -19,6 +19,18 @@ void append(std::string& out, IntSpan shape) {
 
 void append(std::string& out, const Site& site) { out += concat(site.file, ':', site.line); }
 
+std::string_view name_of(ErrorOrigin origin) {
+  constexpr std::string_view kNames[] = {"", "input", "kernel", "override"};
+  return kNames[static_cast<int>(origin)];
+}
+
+ErrorOrigin parse_error_origin(std::string_view name) {
+  for (ErrorOrigin origin : {ErrorOrigin::Input, ErrorOrigin::Kernel, ErrorOrigin::Override}) {
+    if (name == name_of(origin)) return origin;
+  }
+  return ErrorOrigin::Unknown;
+}
+
 void Error::attribute_to(std::string_view name) {
   if (!attributed_) message_ = concat(name, ": ", message_);
   attributed_ = true;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "dispatch/recorder.h"
 #include "dispatch/registry.h"
 #include "dispatch/registry_state.h"
 #include "dispatch/thread_state.h"
@@ -34,16 +35,7 @@ Context::~Context() {
     registry->contexts.erase(this);
     for (const auto& thread : threads) thread->home = nullptr;
   }
-  for (auto& chunk : chunks_) delete chunk.load();
-}
-
-const Table* Context::exchange_table(const OperatorEntry& entry, const Table* table) {
-  auto& chunk = chunks_[entry.index / kChunkSize];
-  if (!chunk.load()) {
-    if (!table) return nullptr;
-    chunk = new Chunk{};
-  }
-  return (*chunk.load())[entry.index % kChunkSize].exchange(table);
+  delete recorder.load();
 }
 
 Context& base_context() {

@@ -8,6 +8,7 @@
 
 namespace pyinterp {
 
+class Recorder;
 struct ThreadState;
 
 struct RandomState {
@@ -18,8 +19,7 @@ struct RandomState {
 
 class Context {
  public:
-  static constexpr size_t kChunkSize = 512, kChunks = 1024;
-  static constexpr size_t kMaxOperators = kChunkSize * kChunks;
+  static constexpr size_t kMaxOperators = SparseArray<const Table>::kSize;
 
   /// Makes an interpreter's context.
   explicit Context(std::string name);
@@ -28,10 +28,7 @@ class Context {
 
   bool is_base() const { return id == 0; }
   /// This interpreter's table for the operator, or null if the base's serves. Takes no lock.
-  const Table* own_table(const OperatorEntry& entry) const {
-    const Chunk* chunk = chunks_[entry.index / kChunkSize].load();
-    return chunk ? (*chunk)[entry.index % kChunkSize].load() : nullptr;
-  }
+  const Table* own_table(const OperatorEntry& entry) const { return tables_.get(entry.index); }
   const Table& table(const OperatorEntry& entry) const {
     const Table* own = own_table(entry);
     return own ? *own : *entry.base.load();
@@ -43,12 +40,18 @@ class Context {
   std::atomic<uint64_t> definitions_stamp{0};
   /// Runs modes and tensor subclasses. The bindings set it, once.
   std::atomic<const Kernel*> python_dispatch{nullptr};
+  /// Does the work of `leave_scopes`. The bindings set it, once.
+  std::atomic<void (*)(ThreadState&, size_t keep) noexcept> leave_scopes{nullptr};
+  /// Made by its first profile, and destroyed with it.
+  std::atomic<Recorder*> recorder{nullptr};
   alignas(64) RandomState random;
 
   // The rest is guarded by the registry's lock.
 
   /// Publishes a table, and returns the one that it replaces.
-  const Table* exchange_table(const OperatorEntry& entry, const Table* table);
+  const Table* exchange_table(const OperatorEntry& entry, const Table* table) {
+    return tables_.exchange(entry.index, table);
+  }
 
   /// A replaced table, and the calls that were under way when it was replaced.
   struct Retired {
@@ -59,13 +62,13 @@ class Context {
   std::unordered_set<std::shared_ptr<ThreadState>> threads;
   std::unordered_set<OperatorEntry*> entries;  ///< Those in which it has a share.
   Registrations fallbacks;
+  bool profiled = false;
   bool closed = false;
 
  private:
   friend Context& base_context();
   Context() : id(0), name("base") {}
-  using Chunk = std::array<std::atomic<const Table*>, kChunkSize>;
-  std::atomic<Chunk*> chunks_[kChunks] = {};
+  SparseArray<const Table> tables_;
 };
 
 /// Holds the registrations that every interpreter sees, and serves threads outside any.

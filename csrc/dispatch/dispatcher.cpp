@@ -1,5 +1,6 @@
 #include "dispatch/dispatcher.h"
 
+#include "dispatch/hooks.h"
 #include "dispatch/registry.h"
 #include "dispatch/registry_state.h"
 
@@ -9,18 +10,11 @@ namespace {
 class Trampoline final : public Kernel {
   // Or the compiler guesses that every kernel is this one, and copies it into each call path.
   [[gnu::noinline]] Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
-    const Table& table = table_for(*calling_thread().context, op);
+    const Table& table = table_for(calling_thread(), op);
     keys = keys & table.live;
     return table.top[static_cast<int>(keys.highest())]->call(op, keys, args);
   }
 };
-
-void check_count(const Operator& op, size_t count) {
-  const Schema& schema = op.schema();
-  const size_t expected = schema.arguments.size();
-  PYINTERP_CHECK_AS(Argument, count == expected || (schema.is_vararg && count > expected),
-                    op.name(), ": takes ", expected, " arguments, got ", count);
-}
 
 [[gnu::noinline]] Value dispatch_with_defaults(ThreadState& thread, const Operator& op, Args args) {
   const std::vector<Argument>& formals = op.schema().arguments;
@@ -52,13 +46,25 @@ std::string explain_undefined(Context& context, std::string_view name) {
 }
 
 void throw_undefined(Context& context, std::string_view name) {
-  Error error(
-      ErrorKind::Runtime,
+  throw_attributed(
+      ErrorKind::Runtime, ErrorOrigin::Unknown,
       find_operator(name)
           ? concat(name, ": this handle is to a definition that is gone; look the name up again")
           : explain_undefined(context, name));
+}
+
+void throw_attributed(ErrorKind kind, ErrorOrigin origin, std::string message) {
+  Error error(kind, std::move(message));
   error.mark_attributed();
+  error.blame(origin);
   throw error;
+}
+
+void check_argument_count(const Operator& op, size_t count) {
+  const Schema& schema = op.schema();
+  const size_t expected = schema.arguments.size();
+  PYINTERP_CHECK_AS(Argument, count == expected || (schema.is_vararg && count > expected),
+                    op.name(), ": takes ", expected, " arguments, got ", count);
 }
 
 Value call_beneath(const Registration& registration, const Operator& op, DispatchKeySet keys,
@@ -66,7 +72,7 @@ Value call_beneath(const Registration& registration, const Operator& op, Dispatc
   ThreadState& thread = calling_thread();
   const ReadGuard guard(thread);
   const DispatchKey key = keys.highest();
-  const auto* next = table_for(*thread.context, op).below(key, rank_on(key, registration));
+  const auto* next = table_for(thread, op).below(key, rank_on(key, registration));
   return (next ? next->registration->kernel.get() : missing_kernel())->call(op, keys, args);
 }
 
@@ -80,7 +86,7 @@ Operator::Operator(Schema schema, Site site, OperatorEntry& entry, int64_t owner
 Value Operator::call(Args args) const {
   ThreadState& thread = calling_thread();
   check_visible(thread, *this);
-  check_count(*this, args.size());
+  check_argument_count(*this, args.size());
   const CallingScope scope(thread);
   const ReadGuard guard(thread);
   return dispatch(thread, *this, args);
@@ -89,10 +95,10 @@ Value Operator::call(Args args) const {
 Value Operator::redispatch(DispatchKeySet keys, Args args) const {
   ThreadState& thread = calling_thread();
   check_visible(thread, *this);
-  check_count(*this, args.size());
+  check_argument_count(*this, args.size());
   const CallingScope scope(thread);
   const ReadGuard guard(thread);
-  return run_shared("redispatch", thread, *this, entry_, keys, args);
+  return run_shared(Verb::Redispatch, thread, *this, entry_, keys, args);
 }
 
 OperatorEntry& Op::entry() const {
@@ -115,17 +121,35 @@ Value Op::call_boxed(Args args) const {
     throw_undefined(*thread.context, name_);
   if (args.size() != op->schema().arguments.size())
     return dispatch_with_defaults(thread, *op, args);
-  return run_shared("call", thread, *op, named, keys, args);
+  return run_shared(Verb::Call, thread, *op, named, keys, args);
 }
 
-bool Op::unobserved() const {
+Observation Op::observation() const {
   ThreadState& thread = calling_thread();
   constexpr LocalKeys usual;
   constexpr DispatchKeySet cpu = tensor_keys(Device::CPU);
   const DispatchKeySet keys = (cpu | thread.keys.included) - thread.keys.excluded;
-  if (show_dispatch_trace || keys != (cpu | usual.included) - usual.excluded) return false;
+  if (show_dispatch_trace || keys != (cpu | usual.included) - usual.excluded) return {};
   const ReadGuard guard(thread);
-  return thread.context->table(entry()).pristine;
+  Observation observation = thread.context->table(entry()).at(thread.place.module).plain_call;
+  if (thread.in_hook) observation.has_hooks = false;
+  return observation;
+}
+
+bool Op::unobserved() const {
+  const Observation found = observation();
+  return !found.observed && !found.variant && !found.has_hooks;
+}
+
+Value Op::run_after_hooks(Args args, Value result) const {
+  ThreadState& thread = calling_thread();
+  const CallingScope scope(thread);
+  const ReadGuard guard(thread);
+  const Table& table = thread.context->table(entry()).at(thread.place.module);
+  if (!table.op) throw_undefined(*thread.context, name_);
+  check_argument_count(*table.op, args.size());
+  pyinterp::run_after_hooks(thread, table, args, result);
+  return result;
 }
 
 }  // namespace pyinterp

@@ -11,8 +11,19 @@ extern const bool show_dispatch_trace;
 /// Says why the caller cannot use the operator of this name.
 std::string explain_undefined(Context& context, std::string_view name);
 [[noreturn]] void throw_undefined(Context& context, std::string_view name);
-Value call_with_trace(const char* verb, ThreadState& thread, const Operator& op,
-                      DispatchKeySet keys, Args args);
+/// Throws an error whose message already names its operator.
+[[noreturn]] void throw_attributed(ErrorKind kind, ErrorOrigin origin, std::string message);
+void check_argument_count(const Operator& op, size_t count);
+
+/// The address below which this thread has less than `reserve` bytes of stack, or half of it.
+uintptr_t find_stack_floor(size_t reserve);
+/// Throws a RecursionError if kernels have called each other nearly to the end of the stack.
+void check_stack(const ThreadState& thread);
+
+enum class Verb : uint8_t { Call, Redispatch };
+/// Traces or times a call, for a thread that is `watched`.
+Value call_watched(Verb verb, ThreadState& thread, const Operator& op, DispatchKeySet keys,
+                   Args args);
 
 DispatchKeySet keys_of_items(Args items);
 
@@ -40,13 +51,19 @@ inline void check_visible(const ThreadState& thread, const Operator& op) {
 
 /// Runs the shared table's entry for the highest of `keys`. The caller holds a ReadGuard.
 /// `entry` is the operator's: a caller that has it already saves a chain of dependent loads.
-[[gnu::always_inline]] inline Value run_shared(const char* verb, ThreadState& thread,
-                                               const Operator& op, const OperatorEntry& entry,
-                                               DispatchKeySet keys, Args args) {
-  if (show_dispatch_trace) [[unlikely]]
-    return call_with_trace(verb, thread, op, keys, args);
+[[gnu::always_inline]] inline Value run_entry(const Operator& op, const OperatorEntry& entry,
+                                              DispatchKeySet keys, Args args) {
   keys = keys & entry.live.load();
   return entry.kernels[static_cast<int>(keys.highest())].load()->call(op, keys, args);
+}
+
+/// The same, after giving a trace or a profile its turn.
+[[gnu::always_inline]] inline Value run_shared(Verb verb, ThreadState& thread, const Operator& op,
+                                               const OperatorEntry& entry, DispatchKeySet keys,
+                                               Args args) {
+  if (thread.watched.load(std::memory_order_relaxed)) [[unlikely]]
+    return call_watched(verb, thread, op, keys, args);
+  return run_entry(op, entry, keys, args);
 }
 
 inline DispatchKeySet keys_of_call(const ThreadState& thread, Args args) {
@@ -55,16 +72,16 @@ inline DispatchKeySet keys_of_call(const ThreadState& thread, Args args) {
 
 /// A whole call, for a caller that holds a ReadGuard and has one value for each argument.
 inline Value dispatch(ThreadState& thread, const Operator& op, Args args) {
-  return run_shared("call", thread, op, op.entry(), keys_of_call(thread, args), args);
+  return run_shared(Verb::Call, thread, op, op.entry(), keys_of_call(thread, args), args);
 }
 
-/// The table through which `context` calls `op`. The caller holds a ReadGuard.
-inline const Table& table_for(Context& context, const Operator& op) {
-  const Table* table = context.own_table(op.entry());
+/// The table through which `thread` calls `op` where it is now. The caller holds a ReadGuard.
+inline const Table& table_for(const ThreadState& thread, const Operator& op) {
+  const Table* table = thread.context->own_table(op.entry());
   if (!table || table->op.get() != &op) table = op.entry().base.load();
   if (table->op.get() != &op) [[unlikely]]
-    throw_undefined(context, op.name());
-  return *table;
+    throw_undefined(*thread.context, op.name());
+  return table->at(thread.place.module);
 }
 
 /// Runs what the highest of `keys` would run if `registration` and all above it were gone.

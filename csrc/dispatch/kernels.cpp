@@ -25,8 +25,9 @@ std::string what_is_missing(const Table& table, DispatchKey key, Args args) {
 }
 
 Value report_missing(const Operator& op, DispatchKeySet keys, Args args) {
-  Context& context = *calling_thread().context;
-  const Table& table = context.table(op.entry());
+  const ThreadState& thread = calling_thread();
+  Context& context = *thread.context;
+  const Table& table = context.table(op.entry()).at(thread.place.module);
   std::string message = concat(what_is_missing(table, keys.highest(), args), " in ", context);
   std::string others;
   for (const Table::Candidate& candidate : table.candidates) {
@@ -70,6 +71,7 @@ Value naming_errors(const Operator& op, Body body) {
     return body();
   } catch (Error& error) {
     error.attribute_to(op.name());
+    error.blame(ErrorOrigin::Kernel);
     throw;
   }
 }

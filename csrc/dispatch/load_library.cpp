@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "pyinterp/library.h"
+#include "dispatch/native.h"
 
 namespace pyinterp {
 namespace {
@@ -21,10 +21,15 @@ struct Block {
 // An exception must not unwind through dlopen, so blocks wait here until it has returned.
 thread_local std::vector<Block>* deferred = nullptr;
 
+struct OpenLibrary {
+  std::vector<Block> blocks;
+  bool in_base = false;
+};
+
 struct Loader {
   std::recursive_mutex mutex;
-  /// The blocks of each opened library that have not been applied, because they failed.
-  std::map<void*, std::vector<Block>> pending;
+  /// By dlopen's handle. Static initialisers run only once, so the blocks are kept for later loads.
+  std::map<void*, OpenLibrary> libraries;
 };
 
 Loader& loader() {
@@ -53,6 +58,21 @@ std::string as_file(const std::string& path) {
   return path.find('/') == path.npos ? "./" + path : path;
 }
 
+// The caller holds the loader's lock. A library is never closed, since tables and tensors may
+// point into it.
+OpenLibrary& open_library(const std::string& path) {
+  PYINTERP_CHECK_AS(FileNotFound, access(path.c_str(), F_OK) == 0, "cannot load the library ", path,
+                    ": no such file");
+  std::vector<Block> found;
+  std::vector<Block>* outer = std::exchange(deferred, &found);
+  void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NODELETE);
+  deferred = outer;
+  PYINTERP_CHECK_AS(OS, handle, "cannot load the library ", path, ": ", dlerror());
+  OpenLibrary& library = loader().libraries[handle];
+  library.blocks.insert(library.blocks.end(), found.begin(), found.end());
+  return library;
+}
+
 }  // namespace
 
 bool detail::register_static(const char* ns, DispatchKey key, void (*body)(Library&)) {
@@ -67,24 +87,32 @@ extern "C" bool pyinterp_once_loaded(void (*step)()) {
 }
 
 void load_library(const std::string& path) {
-  PYINTERP_CHECK_AS(FileNotFound, access(path.c_str(), F_OK) == 0, "cannot load the library ", path,
-                    ": no such file");
   const std::lock_guard lock(loader().mutex);
-  std::vector<Block> found;
-  std::vector<Block>* outer = std::exchange(deferred, &found);
-  void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NODELETE);
-  deferred = outer;
-  PYINTERP_CHECK_AS(OS, handle, "cannot load the library ", path, ": ", dlerror());
-  std::vector<Block>& blocks = loader().pending[handle];
-  blocks.insert(blocks.end(), found.begin(), found.end());
-  if (!blocks.empty()) apply(blocks);
-  blocks.clear();
+  OpenLibrary& library = open_library(path);
+  if (!library.in_base) apply(library.blocks);
+  library.in_base = true;
 }
 
 bool is_library_loaded(const std::string& path) {
   const std::lock_guard lock(loader().mutex);
   void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NOLOAD);
-  return handle && loader().pending[handle].empty();
+  if (!handle) return false;
+  // One that we did not open was linked in, and its blocks were applied as it started.
+  const auto found = loader().libraries.find(handle);
+  return found == loader().libraries.end() || found->second.in_base;
+}
+
+std::vector<NativeRequest> read_library(const std::string& path) {
+  const std::lock_guard lock(loader().mutex);
+  std::vector<NativeRequest> requests;
+  const CollectRequests collecting(requests);
+  for (const Block& block : open_library(path).blocks) {
+    PYINTERP_CHECK(block.body, "cannot load ", path, " for one interpreter: it adds a backend or ",
+                   "its loops, which every interpreter shares; use scope=\"process\"");
+    Library library(block.ns, block.key);
+    block.body(library);
+  }
+  return requests;
 }
 
 }  // namespace pyinterp

@@ -62,6 +62,7 @@ std::optional<Site> covered_kernel(Context& context, std::string_view name, Disp
     const OperatorEntry::Share* share = entry ? find_share(*entry, *owner) : nullptr;
     for (size_t i = share ? share->kernels.size() : 0; i-- > 0;) {
       const Registration& other = *share->kernels[i];
+      if (!other.kernel) continue;
       // Built-in PrivateUse1 kernels only wait for a backend's loops, and are there to be replaced.
       if (other.origin == Origin::Builtin && other.key == DispatchKey::PrivateUse1) continue;
       if (other.key == key || (stacks_of(other.key) & stacks_of(key)).bits()) return other.site;

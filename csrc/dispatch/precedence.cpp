@@ -9,7 +9,6 @@ using enum DispatchKey;
 
 constexpr DispatchKeySet kBackends{CPU, PrivateUse1, Meta};
 constexpr DispatchKeySet kAutograd{AutogradCPU, AutogradPrivateUse1, AutogradMeta};
-constexpr DispatchKeySet kPlainCpuCall{CPU, BackendSelect, ADInplaceOrView, AutogradCPU};
 
 enum Tier : uint64_t { kNever, kFallback, kAutogradAlias, kImplicit, kExplicit, kDirect };
 constexpr int kTierShift = 60;
@@ -21,6 +20,7 @@ constexpr int kTierShift = 60;
 //      composite (build_table checks that). Then the Autograd alias.
 //   4. The key's fallback.
 Tier tier_on(DispatchKey key, const Registration& registration) {
+  if (!registration.kernel) return kNever;
   const DispatchKey on = registration.key;
   const bool direct = on == key || stacks_of(on).has(key);
   const bool by_autograd = on == Autograd && kAutograd.has(key);
@@ -47,6 +47,24 @@ const std::shared_ptr<Registration>& backend_selection() {
                        .kernel = backend_select_kernel(),
                        .site = {"csrc/dispatch/precedence.cpp", __LINE__}});
   return registration;
+}
+
+// Whether only built-in kernels, and variants of them, can run on `key`.
+bool is_built_in(const Table& table, DispatchKey key) {
+  const Table::Candidate* candidate = table.below(key);
+  while (candidate && candidate->registration->variant) {
+    candidate = table.below(key, candidate->rank);
+  }
+  return candidate && candidate->registration->origin == Origin::Builtin;
+}
+
+Observation observe_plain_call(const Table& table) {
+  for (DispatchKey key : {CPU, BackendSelect, ADInplaceOrView, AutogradCPU}) {
+    if (!is_built_in(table, key)) return {.observed = true};
+  }
+  return {.observed = false,
+          .variant = table.below(CPU)->registration->variant,
+          .has_hooks = table.under_hooks != nullptr};
 }
 
 }  // namespace
@@ -78,12 +96,19 @@ std::unique_ptr<Table> build_table(std::shared_ptr<const Operator> op,
   auto& candidates = table->candidates;
   candidates.reserve(registrations.size() + 6);
   const Kernel* const fallthrough = fallthrough_kernel().get();
+  bool has_after_hooks = false;
+  for (const auto& registration : registrations) {
+    if (!registration->kernel) table->hooks.push_back(registration);
+    if (registration->after) has_after_hooks = true;
+  }
 
   // Backend keys come first, so each is settled before the autograd key that asks about it.
   for (int i = 0; i < kNumRuntimeKeys; ++i) {
     const auto key = static_cast<DispatchKey>(i);
     const Table::Candidate* backend = kAutograd.has(key) ? table->below(backend_of(key)) : nullptr;
-    const bool hide_implicit = backend && backend->rank >> kTierShift >= kExplicit;
+    const bool backend_has_kernel = backend && backend->rank >> kTierShift >= kExplicit;
+    // Hooks wait on the CPU key, so the call of a composite must get that far.
+    const bool hide_implicit = backend_has_kernel || (key == AutogradCPU && has_after_hooks);
 
     const size_t first = candidates.size();
     const auto consider = [&](const std::shared_ptr<Registration>& registration) {
@@ -102,9 +127,12 @@ std::unique_ptr<Table> build_table(std::shared_ptr<const Operator> op,
     const Registration* winner =
         first < candidates.size() ? candidates[first].registration.get() : nullptr;
     table->top[i] = winner ? winner->kernel.get() : missing_kernel();
+    if (key == CPU && has_after_hooks) {
+      table->under_hooks = std::exchange(table->top[i], after_hooks_kernel());
+    }
     if (table->top[i] != fallthrough) table->live = table->live | DispatchKeySet{key};
-    if (kPlainCpuCall.has(key)) table->pristine &= winner && winner->origin == Origin::Builtin;
   }
+  table->plain_call = observe_plain_call(*table);
   return table;
 }
 

@@ -11,17 +11,41 @@ using Kind = Registration::Kind;
 // An interpreter's registrations stay above the base's, whichever came first.
 constexpr uint64_t kOwn = uint64_t{1} << 59;
 
-std::shared_ptr<Registration> admit(RegistryLock& registry, Context& context, Registration draft) {
+void admit(RegistryLock& registry, Context& context, Registration& registration) {
   PYINTERP_CHECK_AS(Interpreter, !context.closed, "cannot register: ", context, " is closing");
-  draft.context = &context;
-  draft.age = ++registry->clock | (context.is_base() ? 0 : kOwn);
-  return std::make_shared<Registration>(std::move(draft));
+  registration.context = &context;
+  registration.age = ++registry->clock | (context.is_base() ? 0 : kOwn);
 }
 
-void check_signature(const Kernel& kernel, const Site& site, const Schema& schema) {
-  PYINTERP_CHECK(kernel.matches(schema), schema.full_name(),
-                 ": the signature of the C++ kernel at ", site, " disagrees with the schema ",
-                 schema);
+void check_signature(const Registration& registration, const Schema& schema) {
+  PYINTERP_CHECK(!registration.kernel || registration.kernel->matches(schema), schema.full_name(),
+                 ": the signature of the C++ kernel at ", registration.site,
+                 " disagrees with the schema ", schema);
+}
+
+void add_to_operator(Context& context, std::string_view name,
+                     const std::shared_ptr<Registration>& registration) {
+  RegistryLock registry;
+  OperatorEntry& entry = registry.entry(name);
+  if (const Registration* definition = visible_definition(entry, context)) {
+    check_signature(*registration, definition->op->schema());
+  }
+  admit(registry, context, *registration);
+  registration->entry = &entry;
+  make_share(entry, context).kernels.push_back(registration);
+  registry.refresh(entry, context);
+}
+
+void add_fallback(Context& context, const std::shared_ptr<Registration>& registration) {
+  const DispatchKey key = registration->key;
+  PYINTERP_CHECK(key != DispatchKey::CompositeImplicitAutograd &&
+                     key != DispatchKey::CompositeExplicitAutograd,
+                 "a fallback needs a runtime key, not ", key);
+  RegistryLock registry;
+  admit(registry, context, *registration);
+  context.fallbacks.push_back(registration);
+  if (!context.is_base()) registry->with_fallbacks.insert(&context);
+  registry.refresh_all(context);
 }
 
 void withdraw(RegistryLock& registry, const std::shared_ptr<Registration>& registration,
@@ -54,15 +78,15 @@ RegistrationHandle define_operator(Context& context, Schema schema, Site site) {
     fail(ErrorKind::Runtime, entry.name, ": cannot define it at ", site,
          ", because it is already defined at ", earlier->site, " as ", earlier->op->schema());
   }
-  if (const OperatorEntry::Share* shared = find_share(entry, base_context())) {
-    for (const auto& waiting : shared->kernels) {
-      check_signature(*waiting->kernel, waiting->site, schema);
-    }
+  for (Context* owner : {&context, &base_context()}) {
+    const OperatorEntry::Share* share = find_share(entry, *owner);
+    if (!share) continue;
+    for (const auto& waiting : share->kernels) check_signature(*waiting, schema);
   }
   auto op = std::make_shared<Operator>(std::move(schema), site, entry, context.id);
-  auto registration = admit(
-      registry, context,
-      {.kind = Kind::Definition, .entry = &entry, .op = std::move(op), .site = std::move(site)});
+  auto registration = std::make_shared<Registration>(Registration{
+      .kind = Kind::Definition, .entry = &entry, .op = std::move(op), .site = std::move(site)});
+  admit(registry, context, *registration);
   OperatorEntry::Share& share = make_share(entry, context);
   share.definition = registration;
   share.epitaph.clear();
@@ -71,38 +95,31 @@ RegistrationHandle define_operator(Context& context, Schema schema, Site site) {
   return RegistrationHandle(std::move(registration));
 }
 
+RegistrationHandle add_registration(Context& context, std::string_view name,
+                                    std::shared_ptr<Registration> registration) {
+  if (registration->kind == Kind::Fallback) {
+    add_fallback(context, registration);
+  } else {
+    add_to_operator(context, name, registration);
+  }
+  return RegistrationHandle(std::move(registration));
+}
+
 RegistrationHandle register_kernel(Context& context, std::string_view name, DispatchKey key,
                                    std::shared_ptr<const Kernel> kernel, Site site, Origin origin) {
-  RegistryLock registry;
-  OperatorEntry& entry = registry.entry(name);
-  if (const Registration* definition = visible_definition(entry, context)) {
-    check_signature(*kernel, site, definition->op->schema());
-  }
-  auto registration = admit(registry, context,
-                            {.kind = Kind::Kernel,
-                             .origin = origin,
-                             .key = key,
-                             .entry = &entry,
-                             .kernel = kernel,
-                             .site = std::move(site)});
-  make_share(entry, context).kernels.push_back(registration);
-  registry.refresh(entry, context);
-  return RegistrationHandle(std::move(registration));
+  Registration draft{.kind = Kind::Kernel,
+                     .origin = origin,
+                     .key = key,
+                     .kernel = std::move(kernel),
+                     .site = std::move(site)};
+  return add_registration(context, name, std::make_shared<Registration>(std::move(draft)));
 }
 
 RegistrationHandle register_fallback(Context& context, DispatchKey key,
                                      std::shared_ptr<const Kernel> kernel, Site site) {
-  PYINTERP_CHECK(key != DispatchKey::CompositeImplicitAutograd &&
-                     key != DispatchKey::CompositeExplicitAutograd,
-                 "a fallback needs a runtime key, not ", key);
-  RegistryLock registry;
-  auto registration =
-      admit(registry, context,
-            {.kind = Kind::Fallback, .key = key, .kernel = kernel, .site = std::move(site)});
-  context.fallbacks.push_back(registration);
-  if (!context.is_base()) registry->with_fallbacks.insert(&context);
-  registry.refresh_all(context);
-  return RegistrationHandle(std::move(registration));
+  Registration draft{
+      .kind = Kind::Fallback, .key = key, .kernel = std::move(kernel), .site = std::move(site)};
+  return add_registration(context, "", std::make_shared<Registration>(std::move(draft)));
 }
 
 void RegistrationHandle::remove(std::string_view reason) noexcept {
@@ -129,7 +146,8 @@ void close_context(Context& context) {
     registry.refresh(*entry, context);
   }
   for (const auto& registration : all) registration->context = nullptr;
-  // A retired table's handlers hold the interpreter, which holds the table.
+  // Free the retired tables now. Their handlers keep the interpreter's record alive, and that owns
+  // this context, so waiting for the destructor would leak all three.
   registry.retire(context, nullptr);
   context.definitions_stamp = ++registry->clock;
 }

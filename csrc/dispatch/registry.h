@@ -14,6 +14,14 @@ RegistrationHandle register_kernel(Context& context, std::string_view name, Disp
 RegistrationHandle register_fallback(Context& context, DispatchKey key,
                                      std::shared_ptr<const Kernel> kernel, Site site);
 
+/// Module overrides are registered under this name, which no operator can have. So they are
+/// published, matched to modules and retired as kernels are.
+inline constexpr std::string_view kModuleOverrides = "<module>";
+
+/// The general form of the two above, for every kind but Definition. A fallback needs no `name`.
+RegistrationHandle add_registration(Context& context, std::string_view name,
+                                    std::shared_ptr<Registration> registration);
+
 /// Removes all of an interpreter's registrations, and refuses new ones.
 void close_context(Context& context);
 

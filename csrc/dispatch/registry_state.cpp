@@ -47,24 +47,35 @@ std::unique_ptr<Table> compute_table(OperatorEntry& entry, Context& context) {
   if (!context.is_base()) {
     const OperatorEntry::Share* own = find_share(entry, context);
     const bool registered = own && (own->definition || !own->kernels.empty());
-    if (!definition || (!registered && context.fallbacks.empty())) return nullptr;
+    const bool usable = definition || (registered && entry.name == kModuleOverrides);
+    if (!usable || (!registered && context.fallbacks.empty())) return nullptr;
     add(context.fallbacks);
     if (own) add(own->kernels);
     // The base defined this name later, and its kernels are for another schema.
     if (own && own->definition && shared && shared->definition) shared = nullptr;
   }
   if (shared) add(shared->kernels);
-  return build_table(definition ? definition->op : nullptr, all);
+
+  Registrations everywhere = all;
+  std::erase_if(everywhere,
+                [](const auto& registration) { return registration->where != nullptr; });
+  std::unique_ptr<Table> table = build_table(definition ? definition->op : nullptr, everywhere);
+  if (everywhere.size() < all.size()) {
+    table->by_module = std::make_unique<TablesByModule>(std::move(all));
+  }
+  return table;
 }
 
 uint32_t differences(const Table* own, const Table& base) {
-  uint32_t keys = 0;
-  for (int i = 0; own && i < kNumRuntimeKeys; ++i) keys |= (own->top[i] != base.top[i]) << i;
-  return keys;
+  if (!own || !own->op) return 0;
+  const uint32_t in_modules = own->by_module ? own->by_module->affected_keys(*own) : 0;
+  return differing_keys(*own, base) | in_modules;
 }
 
 void count_trampolines(OperatorEntry& entry, uint32_t keys, int change) {
-  for (int i = 0; i < kNumRuntimeKeys; ++i) entry.trampoline_users[i] += (keys >> i & 1) * change;
+  for (int i = 0; i < kNumRuntimeKeys; ++i) {
+    if (keys & (1u << i)) entry.trampoline_users[i] += change;
+  }
 }
 
 // Stores only what changed, to leave the cache lines of callers alone.
@@ -113,6 +124,12 @@ const Registration* visible_definition(OperatorEntry& entry, Context& context) {
     if (share && share->definition) return share->definition.get();
   }
   return nullptr;
+}
+
+const OperatorEntry& module_overrides_entry() {
+  static constinit std::atomic<const OperatorEntry*> entry{nullptr};
+  if (!entry.load()) entry = &RegistryLock().entry(kModuleOverrides);
+  return *entry.load();
 }
 
 RegistryLock::RegistryLock() : state_(registry_state()), lock_(state_.mutex) {}

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "dispatch/context.h"
+#include "dispatch/registry.h"
 
 namespace pyinterp {
 
@@ -54,6 +54,8 @@ inline OperatorEntry::Share& make_share(OperatorEntry& entry, Context& context) 
   context.entries.insert(&entry);
   return entry.shares[&context];
 }
+
+const OperatorEntry& module_overrides_entry();
 
 /// The definition that `context` sees: its own, else the base's, else null.
 const Registration* visible_definition(OperatorEntry& entry, Context& context);

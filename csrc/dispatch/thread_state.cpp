@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/per_thread.h"
+#include "dispatch/dispatcher.h"
 #include "dispatch/registry_state.h"
 
 namespace pyinterp {
@@ -36,6 +37,7 @@ ThreadState& find_thread_state(Context& context) {
     state->random = &context.random;
     const RegistryLock registry;
     std::erase_if(states, [](const auto& item) { return !item.second->home; });
+    state->watched = context.profiled || show_dispatch_trace;
     context.threads.insert(state);
     found = states.emplace(context.id, std::move(state)).first;
   }

@@ -7,10 +7,12 @@
 
 namespace pyinterp {
 
+struct NativeCall;
+
+/// What every call reads comes first, and fits in one cache line.
 struct alignas(64) ThreadState {
   /// Whose registrations calls see: `home`, except inside a hosted kernel, where it is the base.
   Context* context;
-  RandomState* random;
   LocalKeys keys;
   int depth = 0;
   /// Odd while a call is under way. See ReadGuard.
@@ -18,6 +20,20 @@ struct alignas(64) ThreadState {
   /// The innermost call from Python, for the bindings.
   void* python_call = nullptr;
   int64_t home_id;
+  /// Whether calls take the slow way, to be traced or timed. Other threads set it.
+  std::atomic<bool> watched{false};
+  /// Whether an `after` hook is running.
+  bool in_hook = false;
+  Place place;
+  RandomState* random;
+  /// A call from Python that finds the stack below this address raises RecursionError.
+  uintptr_t stack_floor = 0;
+  /// The innermost call of an interpreter's own C++ kernel.
+  const NativeCall* native_call = nullptr;
+  /// How many `with` blocks of pyinterp's are open. See leave_scopes.
+  size_t open_scopes = 0;
+  /// The nanoseconds that finished Spans have covered, so that an outer one can leave them out.
+  int64_t timed = 0;
   /// Null once the context is destroyed. Guarded by the registry's lock.
   Context* home;
 };
@@ -58,6 +74,27 @@ class CallingScope {
  private:
   ThreadState* before_;
 };
+
+/// Puts the caller's place back at the end of a scope, inside which `thread.place` may be assigned.
+class PlaceScope {
+ public:
+  explicit PlaceScope(ThreadState& thread) : thread_(thread), before_(thread.place) {}
+  PlaceScope(ThreadState& thread, const Place& place) : PlaceScope(thread) { thread.place = place; }
+  PlaceScope(const PlaceScope&) = delete;
+  ~PlaceScope() { thread_.place = before_; }
+
+ private:
+  ThreadState& thread_;
+  Place before_;
+};
+
+/// Leaves the newest of this thread's open `with` blocks (autocast, modes, overrides and the rest)
+/// until `keep` remain. An interrupt can land where CPython skips an `__exit__`, so whoever calls
+/// into an interpreter notes `open_scopes` first, and calls this if the call ends in an exception.
+/// The thread holds that interpreter's GIL.
+inline void leave_scopes(ThreadState& thread, size_t keep) noexcept {
+  if (thread.open_scopes > keep) thread.home->leave_scopes.load()(thread, keep);
+}
 
 /// Keeps every table that this thread reads, and the kernels in it, alive for a scope.
 ///

@@ -23,9 +23,8 @@ Value call_exact(ThreadState& thread, const Registration& exact, const Operator&
   const auto is_exact = [&](const Table::Candidate& candidate) {
     return candidate.registration.get() == &exact;
   };
-  PYINTERP_CHECK(std::ranges::any_of(table_for(*thread.context, op).candidates, is_exact),
-                 op.name(), ": the kernel at ", exact.site,
-                 " was removed after get_kernel returned it");
+  PYINTERP_CHECK(std::ranges::any_of(table_for(thread, op).candidates, is_exact), op.name(),
+                 ": the kernel at ", exact.site, " was removed after get_kernel returned it");
   return exact.kernel->call(op, keys, args);
 }
 
@@ -36,7 +35,7 @@ Value call_exact(ThreadState& thread, const Registration& exact, const Operator&
   const ReadGuard guard(thread);
   const Registration* next = self.exact.get();
   if (!next) {
-    const auto* below = table_for(*thread.context, op).below(key, rank_on(key, self.above->place));
+    const auto* below = table_for(thread, op).below(key, rank_on(key, self.above->place));
     next = below ? below->registration.get() : nullptr;
   }
   if (key >= DispatchKey::Python || !next || next->origin != Origin::Builtin ||
@@ -102,7 +101,7 @@ PyRef get_kernel(PyObject*, PyArgs args) {
   const DispatchKey key = stacks.highest();
   const PythonCall scope(state, {});
   const ReadGuard guard(scope.thread());
-  const Table::Candidate* top = table_for(*scope.thread().context, op).below(key);
+  const Table::Candidate* top = table_for(scope.thread(), op).below(key);
   PYINTERP_CHECK(top, op.name(), ": no kernel for ", key);
   return make(state, PyRef::share(args[0]), {key}, nullptr, top->registration);
 }

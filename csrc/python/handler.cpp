@@ -61,26 +61,7 @@ class BaseView {
   LocalKeys keys_;
 };
 
-uintptr_t stack_floor() {
-  pthread_attr_t attributes;
-  void* lowest = nullptr;
-  size_t size = 0;
-  if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-    pthread_attr_getstack(&attributes, &lowest, &size);
-    pthread_attr_destroy(&attributes);
-  }
-  return reinterpret_cast<uintptr_t>(lowest) + std::min<size_t>(size / 2, 512 << 10);
-}
-
 }  // namespace
-
-// CPython's own check leaves too little room for a kernel and for C++ unwinding.
-void check_stack(const ThreadState& thread) {
-  if (thread.depth < 4) return;
-  static thread_local const uintptr_t floor = stack_floor();
-  PYINTERP_CHECK_AS(Recursion, reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) > floor,
-                    "kernels are nested too deeply for this thread's stack");
-}
 
 void add_note(PyObject* exception, std::string_view text) try {
   const PyRef raised = PyRef::share(exception), note = py_str(text);

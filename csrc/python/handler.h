@@ -42,9 +42,6 @@ class Handler final : public Kernel, public std::enable_shared_from_this<Handler
 /// The `base` of one call of `handler`.
 PyRef base_for(const Handler& handler, const Operator& op, DispatchKeySet keys);
 
-/// Throws a RecursionError while there is still stack enough to handle it.
-void check_stack(const ThreadState& thread);
-
 /// Adds `text` to an exception's notes, unless it is there already or cannot be added.
 void add_note(PyObject* exception, std::string_view text);
 

@@ -43,7 +43,7 @@ PyRef dispatch_table(PyObject*, PyArgs args) {
   State& state = State::current();
   const PythonCall scope(state, {});
   const ReadGuard guard(scope.thread());
-  const Table& table = table_for(*scope.thread().context, operator_argument(state, args[0]));
+  const Table& table = table_for(scope.thread(), operator_argument(state, args[0]));
   std::vector<const Table::Candidate*> winners;
   for (int i = kNumRuntimeKeys; i-- > 0;) {
     if (const auto* winner = table.below(static_cast<DispatchKey>(i))) winners.push_back(winner);

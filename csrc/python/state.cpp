@@ -27,6 +27,18 @@ void set_error(PyObject* type, std::string_view message) {
   if (text) PyErr_SetObject(type, text.get());
 }
 
+// Puts an error's origin on the exception that is being raised for it.
+void record_origin(ErrorOrigin origin) {
+  if (origin == ErrorOrigin::Unknown) return;
+  PyObject* exception = PyErr_GetRaisedException();
+  const std::string_view name = name_of(origin);
+  const PyRef key = PyRef::adopt(PyUnicode_InternFromString("_pyinterp_origin"));
+  const PyRef value = PyRef::adopt(PyUnicode_FromStringAndSize(name.data(), std::ssize(name)));
+  // This passes by the class's own __setattr__, which a frozen dataclass would raise from.
+  if (key && value) PyObject_GenericSetAttr(exception, key.get(), value.get());
+  PyErr_SetRaisedException(exception);
+}
+
 }  // namespace
 
 State& State::current() {
@@ -53,6 +65,7 @@ void State::raise_current() noexcept {
           helper(Helper::Rebuild)(py_str(error.type).get(), py_str(error.message).get(),
                                   py_str(error.traceback).get(), unpack(error.details).get());
       PyErr_SetRaisedException(Py_NewRef(exception.get()));
+      record_origin(error.origin());
     }
   } catch (const PythonError& error) {
     if (PyObject* exception = error.exception()) {
@@ -60,8 +73,10 @@ void State::raise_current() noexcept {
     } else {
       set_error(PyExc_RuntimeError, error.what());
     }
+    record_origin(error.origin());
   } catch (const Error& error) {
     set_error(exception_type(objects, error.kind()), error.what());
+    record_origin(error.origin());
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {

@@ -51,6 +51,18 @@ enum class ErrorKind : uint8_t {
   Interpreter,  ///< pyinterp.InterpreterError
 };
 
+/// Whose code an error came out of. In Python it is the exception's `_pyinterp_origin`.
+enum class ErrorOrigin : uint8_t {
+  Unknown,
+  Input,     ///< A program refused its arguments before running anything.
+  Kernel,    ///< A kernel that every interpreter shares.
+  Override,  ///< An interpreter's own kernel, hook or mode, or something that it called.
+};
+/// "input", "kernel" or "override"; empty for Unknown.
+std::string_view name_of(ErrorOrigin origin);
+/// Unknown for any other text.
+ErrorOrigin parse_error_origin(std::string_view name);
+
 class Error : public std::exception {
  public:
   Error(ErrorKind kind, std::string message) : kind_(kind), message_(std::move(message)) {}
@@ -62,9 +74,17 @@ class Error : public std::exception {
   /// Says that the message already names its operator.
   void mark_attributed() { attributed_ = true; }
 
+  ErrorOrigin origin() const { return origin_; }
+  /// Override replaces any other origin, since an override answers for all that it calls. Of the
+  /// others, the first stays.
+  void blame(ErrorOrigin origin) {
+    if (origin_ == ErrorOrigin::Unknown || origin == ErrorOrigin::Override) origin_ = origin;
+  }
+
  private:
   ErrorKind kind_;
   bool attributed_ = false;
+  ErrorOrigin origin_ = ErrorOrigin::Unknown;
   std::string message_;
 };
 

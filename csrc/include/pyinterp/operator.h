@@ -61,6 +61,30 @@ class Kernel {
 /// Registered as a kernel or a fallback, it makes calls skip the key.
 std::shared_ptr<const Kernel> fallthrough_kernel();
 
+namespace detail {
+template <class Result>
+Result unbox_result(Value&& result) {
+  if constexpr (std::same_as<Result, Value>) {
+    return std::move(result);
+  } else if constexpr (std::same_as<Result, Tensor>) {
+    return std::move(result).to_tensor();
+  } else if constexpr (!std::is_void_v<Result>) {
+    return Box<Result>::from(result);
+  }
+}
+}  // namespace detail
+
+/// What a call on plain CPU tensors would meet, for a fused path that can do more than give way.
+struct Observation {
+  /// Whether a handler, mode, autocast or trace is in the way. The rest means nothing if so.
+  bool observed = true;
+  /// 0 if the built-in kernel would run. Otherwise the number of the library's own override that
+  /// would, such as a lower precision, whose work the fused path must then do.
+  uint8_t variant = 0;
+  /// Whether `after` hooks must be given the operator's result.
+  bool has_hooks = false;
+};
+
 /// A name to call from C++: `static const Op mm("aten::mm"); Tensor c = mm(a, b);`
 /// Each call reaches whatever the calling interpreter has under that name, and takes no lock.
 class Op {
@@ -74,15 +98,7 @@ class Op {
   template <class Result = Tensor, class... Ts>
   Result call(const Ts&... args) const {
     const std::array<Value, sizeof...(Ts)> boxed{box(args)...};
-    if constexpr (std::is_void_v<Result>) {
-      call_boxed(boxed);
-    } else if constexpr (std::same_as<Result, Value>) {
-      return call_boxed(boxed);
-    } else if constexpr (std::same_as<Result, Tensor>) {
-      return call_boxed(boxed).to_tensor();
-    } else {
-      return Box<Result>::from(call_boxed(boxed));
-    }
+    return detail::unbox_result<Result>(call_boxed(boxed));
   }
   template <class... Ts>
   Tensor operator()(const Ts&... args) const {
@@ -90,9 +106,14 @@ class Op {
   }
 
   /// Whether a call on plain CPU tensors would reach the built-in kernel and nothing else: the
-  /// caller has no handler, mode, autocast or trace in the way. Only then may a fused or short-cut
-  /// path skip this operator.
+  /// caller has no handler, hook, mode, autocast or trace in the way, in the module where it is
+  /// now. Only then may a fused or short-cut path skip this operator.
   bool unobserved() const;
+  /// The same question, answered in more detail.
+  Observation observation() const;
+  /// Gives a result that a fused path computed to the caller's `after` hooks, and returns what they
+  /// make of it. `args` has one value for every argument of the schema.
+  Value run_after_hooks(Args args, Value result) const;
 
  private:
   OperatorEntry& entry() const;

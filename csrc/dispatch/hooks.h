@@ -1,0 +1,49 @@
+// The two kinds of registration that are not kernels: `after` hooks and module overrides.
+#pragma once
+
+#include <functional>
+
+#include "dispatch/thread_state.h"
+
+namespace pyinterp {
+
+/// Runs once an operator's CPU kernel has returned. Hooks do not run for the calls that a hook
+/// makes, so one may call the operator that it follows.
+class AfterHook {
+ public:
+  virtual ~AfterHook() = default;
+  /// It may replace `result`.
+  virtual void run(const Operator& op, Args args, Value& result) const = 0;
+};
+
+/// Runs the hooks of `table`, oldest first. The caller holds a ReadGuard.
+void run_after_hooks(ThreadState& thread, const Table& table, Args args, Value& result);
+
+/// Computes a module's outputs from its inputs. It may be called any number of times.
+using ModuleBody = std::function<std::vector<Value>(Args inputs)>;
+
+/// Runs in place of a whole module.
+class ModuleOverride {
+ public:
+  virtual ~ModuleOverride() = default;
+  /// Gives exactly `outputs` values, or throws. `base` is valid until it returns.
+  virtual std::vector<Value> run(Args inputs, size_t outputs, const ModuleBody& base) const = 0;
+};
+
+/// Whether the caller has any module override. A run asks this once, and skips the rest if not.
+bool has_module_overrides(const ThreadState& thread);
+
+/// The site of the caller's newest override of exactly this module, if it has one. `module` comes
+/// from `within`. It takes a lock only the first time that it is asked about a module.
+std::optional<Site> find_module_override(ThreadState& thread, const Module& module);
+
+/// Runs the caller's overrides of the module at `place`, with `original` under the oldest, and
+/// gives `outputs` values. `place` is the caller's place meanwhile.
+std::vector<Value> call_module(ThreadState& thread, const Place& place, Args inputs, size_t outputs,
+                               const ModuleBody& original);
+
+/// The caller's overrides of exactly this module, oldest first. The caller holds a ReadGuard.
+std::span<const std::shared_ptr<const Registration>> module_overrides(ThreadState& thread,
+                                                                      const Module& module);
+
+}  // namespace pyinterp
