@@ -141,6 +141,12 @@ bool Op::unobserved() const {
   return !found.observed && !found.variant && !found.has_hooks;
 }
 
+bool Op::unobserved_anywhere() const {
+  ThreadState& thread = calling_thread();
+  const ReadGuard guard(thread);
+  return unobserved() && !thread.context->table(entry()).by_module;
+}
+
 Value Op::run_after_hooks(Args args, Value result) const {
   ThreadState& thread = calling_thread();
   const CallingScope scope(thread);

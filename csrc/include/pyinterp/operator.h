@@ -109,7 +109,9 @@ class Op {
   /// caller has no handler, hook, mode, autocast or trace in the way, in the module where it is
   /// now. Only then may a fused or short-cut path skip this operator.
   bool unobserved() const;
-  /// The same question, answered in more detail.
+  /// Whether it is unobserved here, and would be in every other module too.
+  bool unobserved_anywhere() const;
+  /// The question of `unobserved`, answered in more detail.
   Observation observation() const;
   /// Gives a result that a fused path computed to the caller's `after` hooks, and returns what they
   /// make of it. `args` has one value for every argument of the schema.
