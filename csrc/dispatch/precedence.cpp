@@ -13,6 +13,11 @@ constexpr DispatchKeySet kAutograd{AutogradCPU, AutogradPrivateUse1, AutogradMet
 enum Tier : uint64_t { kNever, kFallback, kAutogradAlias, kImplicit, kExplicit, kDirect };
 constexpr int kTierShift = 60;
 
+bool is_hook(const Registration& registration) {
+  return registration.kind == Registration::Kind::After ||
+         registration.kind == Registration::Kind::Module;
+}
+
 // The entry for a key is the first of these that exists, and the newest if there are several:
 //   1. A kernel registered on the key, or on an Override alias of it.
 //   2. For a backend key or Undefined: CompositeExplicitAutograd, then CompositeImplicitAutograd.
@@ -20,7 +25,7 @@ constexpr int kTierShift = 60;
 //      composite (build_table checks that). Then the Autograd alias.
 //   4. The key's fallback.
 Tier tier_on(DispatchKey key, const Registration& registration) {
-  if (!registration.kernel) return kNever;
+  if (is_hook(registration)) return kNever;
   const DispatchKey on = registration.key;
   const bool direct = on == key || stacks_of(on).has(key);
   const bool by_autograd = on == Autograd && kAutograd.has(key);
@@ -98,7 +103,7 @@ std::unique_ptr<Table> build_table(std::shared_ptr<const Operator> op,
   const Kernel* const fallthrough = fallthrough_kernel().get();
   bool has_after_hooks = false;
   for (const auto& registration : registrations) {
-    if (!registration->kernel) table->hooks.push_back(registration);
+    if (is_hook(*registration)) table->hooks.push_back(registration);
     if (registration->after) has_after_hooks = true;
   }
 
