@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sys
 import zipfile
-from typing import Any
+from typing import IO, Any
 
 import pyinterp
 from pyinterp import _C
@@ -12,7 +13,8 @@ from pyinterp import _C
 from . import literals
 
 MAX_JSON_BYTES = 128 << 20
-MODEL = "models/model.json"
+# The folder that holds a program, and its name. macOS adds files whose names start with a dot.
+PROGRAM = re.compile(r"(.*/)models/([^./][^/]*)\.json", re.DOTALL)
 SAVE_IT = "write one with torch.export.save(torch.export.export(model, inputs), path)"
 OLD_FORMAT = "the format of PyTorch 2.8 or older, whose weights are pickled; export it again"
 # Other files that PyTorch writes, each known by the end of an entry's name.
@@ -24,12 +26,12 @@ OTHER_FORMATS = {
 }
 
 
-def open_zip(path: str) -> zipfile.ZipFile:
+def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
     try:
-        return zipfile.ZipFile(path)
+        return zipfile.ZipFile(file)
     except zipfile.BadZipFile as error:
-        with open(path, "rb") as file:
-            start = file.read(2)
+        file.seek(0)
+        start = file.read(2)
         if start == b"PK":
             raise ValueError(f"the archive is truncated or damaged ({error})") from None
         kind = "a pickle, as an old torch.save writes" if start[:1] == b"\x80" else "not a ZIP file"
@@ -40,31 +42,21 @@ class Archive:
     def __init__(self, file: zipfile.ZipFile) -> None:
         self._file = file
         self._entries = {"/" + info.filename.replace("\\", "/"): info for info in file.infolist()}
-        roots = [name.removesuffix(MODEL) for name in self._entries if name.endswith(f"/{MODEL}")]
-        if len(roots) > 1:
-            raise ValueError(f"the archive holds {len(roots)} programs, and should hold one")
-        if not roots:
-            for ending, message in OTHER_FORMATS.items():
-                if any(name.endswith(ending) for name in self._entries):
-                    raise ValueError(message)
-            raise ValueError(f"the archive has no {MODEL}; {SAVE_IT}")
-        self._root = roots[0]
-        if self._has("data/weights/model.pt"):
+        self._root, self._name = self._find_program()
+        if self._has(f"data/weights/{self._name}.pt"):
             raise ValueError(f"this is {OLD_FORMAT}")
         if self._has("byteorder") and self._read("byteorder").strip() != sys.byteorder.encode():
             raise ValueError(f"the archive's byte order is not this machine's ({sys.byteorder})")
 
     def model(self) -> Any:
-        return self._json(MODEL)
+        return self._json(f"models/{self._name}.json")
 
     def tensors(self, names: list[str]) -> dict[str, pyinterp.Tensor]:
         """Reads each entry once, into frozen storage that all the tensors in it share."""
         records = {
             name: (f"data/{folder}/{record['path_name']}", record)
             for folder in ("weights", "constants")
-            for name, record in self._json(f"data/{folder}/model_{folder}_config.json")[
-                "config"
-            ].items()
+            for name, record in self._config(folder).items()
         }
         layouts: dict[str, dict[str, Any]] = {}
         for name in names:
@@ -84,6 +76,25 @@ class Archive:
                 read = _C.read_frozen(data.read, info.file_size, list(views.values()))
             tensors.update(zip(views, read, strict=True))
         return tensors
+
+    def _find_program(self) -> tuple[str, str]:
+        """The only program, or among several the one with the name that torch.export.save gives."""
+        found = [(m[1], m[2]) for name in self._entries if (m := PROGRAM.fullmatch(name))]
+        found = [(root, name) for root, name in found if name == "model"] or found
+        if len(found) > 1:
+            names = ", ".join(name for _, name in found)
+            raise ValueError(
+                f"the archive holds {len(found)} programs ({names:.200}); save each in its own file"
+            )
+        if found:
+            return found[0]
+        for ending, message in OTHER_FORMATS.items():
+            if any(name.endswith(ending) for name in self._entries):
+                raise ValueError(message)
+        raise ValueError(f"the archive has no models/model.json; {SAVE_IT}")
+
+    def _config(self, folder: str) -> Any:
+        return self._json(f"data/{folder}/{self._name}_{folder}_config.json")["config"]
 
     def _has(self, name: str) -> bool:
         return self._root + name in self._entries
@@ -111,7 +122,9 @@ def _layout(name: str, record: Any, available: int) -> tuple[Any, list[int], lis
     """A weight's dtype, shape, strides and offset, which must fit in `available` bytes."""
     if record["use_pickle"]:
         raise NotImplementedError(
-            f"'{name}' is pickled (a tensor subclass or a custom object), and is never unpickled"
+            f"'{name}' is pickled (a tensor subclass or a custom object), and is never unpickled. "
+            "If torchao quantised the model, call torchao.utils.unwrap_tensor_subclass(model) "
+            "before exporting it"
         )
     meta = record["tensor_meta"]
     literals.layout(meta["layout"])

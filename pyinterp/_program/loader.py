@@ -1,22 +1,27 @@
 """From a .pt2 file to a description."""
 
-import json
+import io
 import lzma
+import os
+import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from pyinterp import _C
 
 from . import literals, symbolic
 from .archive import Archive, open_zip
-from .description import Names, input_name, leaves, output_name, weight_reference
-from .nodes import Name, Scope, argument
+from .arguments import Name, argument
+from .conditions import Input, input_checks
+from .containers import unflatten
+from .description import input_name, leaves, output_name, weight_reference
+from .nodes import translate
+from .scope import Scope
 
 if TYPE_CHECKING:
     from . import Program
-    from .description import Description, Node, Port
+    from .description import Description, Port
 
 SCHEMA_MAJOR = 8
 # For each kind of input that the archive itself supplies, the field that names it there.
@@ -27,10 +32,33 @@ STORED = {
 }
 
 
-def load(path: str) -> Program:
+def load(source: Any) -> Program:
+    """`source` is a path, a binary file object or an ExportedProgram."""
+    if isinstance(source, str | bytes | os.PathLike):
+        with open(source, "rb") as file:
+            return _load_file(file, os.fsdecode(source))
+    # If the caller has an ExportedProgram, it has imported PyTorch.
+    export = sys.modules.get("torch.export")
+    if export is not None and isinstance(source, export.ExportedProgram):
+        saved = io.BytesIO()
+        export.save(source, saved)
+        return _load_file(saved, "the exported program")
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        advice = "; from_torch takes a module" if hasattr(source, "forward") else ""
+        raise TypeError(
+            "load_program takes a path, a file opened in binary mode or an ExportedProgram, "
+            f"not {type(source).__name__}{advice}"
+        )
+    name = getattr(source, "name", None)
+    if not (hasattr(source, "seekable") and source.seekable()):
+        source = io.BytesIO(source.read())  # A ZIP file is read from its end.
+    return _load_file(source, name if isinstance(name, str) else "the file")
+
+
+def _load_file(file: IO[bytes], path: str) -> Program:
     try:
-        with open_zip(path) as file:
-            program: Program = _C.build_program(_describe(Archive(file)))
+        with open_zip(file) as zipped:
+            program: Program = _C.build_program(_describe(Archive(zipped)))
         return program
     except RecursionError:
         raise ValueError(f"{path}: the program is nested too deeply") from None
@@ -56,48 +84,59 @@ def _describe(archive: Archive) -> Description:
     module = model["graph_module"]
     graph, signature = module["graph"], module["signature"]
     call = module["module_call_graph"][0]["signature"]
-    nodes: list[Node] = []
-    scope = Scope(graph, Names(), nodes)
+    fields = module.get("treespec_namedtuple_fields", {})
+    scope = Scope(graph)
 
-    weights, given = _read_inputs(scope, graph["inputs"], signature["input_specs"])
-    positional, named = _unflatten(call["in_spec"], [value for _, value in given])
-    names = call.get("forward_arg_names") or [f"arg{i}" for i in range(len(positional))]
-    parameters = dict(zip(names[: len(positional)], positional, strict=True)) | named
-    for name in parameters:
-        if not name.isidentifier():
-            raise ValueError(f"{name!r:.200} is not the name of a parameter")
-    paths = [path for path, _ in leaves(parameters)]
-    inputs = [
-        _port(input_name(path), name, value, graph)
-        for path, (name, value) in zip(paths, given, strict=True)
-        if isinstance(value, bytes)
-    ]
-    checks = symbolic.shape_checks(inputs, model["range_constraints"])
-    checks += symbolic.guard_checks(model.get("guards_code", []), _sources(parameters))
+    weights, given = _read_inputs(scope, signature["input_specs"])
+    values = [value for _, value in given]
+    parameters = _parameters(call, values, {})
+    inputs = []
+    for (path, _), (named_path, _), (name, value) in zip(
+        leaves(parameters), leaves(_parameters(call, values, fields)), given, strict=True
+    ):
+        is_literal = not isinstance(value, bytes)
+        port = None if is_literal else _port(input_name(named_path), name, value, graph)
+        record = None if is_literal else _record(name, graph)
+        inputs.append(Input([path, named_path], "" if is_literal else name, value, port, record))
+    checks = input_checks(inputs, model["range_constraints"], model.get("guards_code", []))
 
-    returned = _read_outputs(scope, graph["outputs"], signature["output_specs"])
-    result = _unflatten(call["out_spec"], [value for _, value in returned])
+    returned, state = _read_outputs(scope, signature["output_specs"])
+    values = [value for _, value in returned]
+    named_result = unflatten(call["out_spec"], values, fields)
+    has_names = len(returned) > 1 or isinstance(named_result, dict)
     outputs = [
-        _port(output_name(path if len(returned) > 1 or isinstance(result, dict) else ()), *o, graph)
-        for (path, _), o in zip(leaves(result), returned, strict=True)
+        _port(output_name(path if has_names else ()), name, value, graph)
+        for (path, _), (name, value) in zip(leaves(named_result), returned, strict=True)
     ]
-    if len(returned) == 1:
-        result = returned[0][1]
+    result = values[0] if len(values) == 1 else unflatten(call["out_spec"], values)
     return {
         "parameters": parameters,
-        "inputs": inputs,
+        "inputs": [given.port for given in inputs if given.port],
         "checks": checks,
         "weights": archive.tensors(weights),
-        "nodes": nodes,
+        "nodes": scope.nodes,
         "result": tuple(result) if isinstance(result, list) else result,
         "outputs": outputs,
+        "modules": scope.whole.modules.calls,
+        "state": state,
     }
 
 
-def _read_inputs(scope: Scope, inputs: Any, specs: Any) -> tuple[list[str], list[tuple[Any, Any]]]:
+def _parameters(call: Any, values: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
+    positional, named = unflatten(call["in_spec"], values, fields)
+    names = call.get("forward_arg_names") or [f"arg{i}" for i in range(len(positional))]
+    parameters: dict[str, Any] = dict(zip(names[: len(positional)], positional, strict=True))
+    parameters |= named
+    for name in parameters:
+        if not name.isidentifier():
+            raise ValueError(f"{name!r:.200} is not the name of a parameter")
+    return parameters
+
+
+def _read_inputs(scope: Scope, specs: Any) -> tuple[list[str], list[tuple[Any, Any]]]:
     """The names of the weights, and for each of the user's inputs its name and its value."""
     weights, given = [], []
-    for union, spec in zip(inputs, specs, strict=True):
+    for union, spec in zip(scope.graph["inputs"], specs, strict=True):
         kind, content = literals.only_item(spec)
         if kind not in ("user_input", "constant_input", "token", *STORED):
             raise NotImplementedError(f"inputs of the kind '{kind}' are not supported")
@@ -112,76 +151,49 @@ def _read_inputs(scope: Scope, inputs: Any, specs: Any) -> tuple[list[str], list
     return weights, given
 
 
-def _read_outputs(scope: Scope, outputs: Any, specs: Any) -> list[tuple[Any, Any]]:
-    """Translates the graph. Gives the name and the value of each output that the user gets."""
-    returned = []
-    for union, value, spec in zip(outputs, scope.translate(), specs, strict=True):
+def _read_outputs(scope: Scope, specs: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
+    """Translates the graph. Gives the name and value of each of the user's outputs, and the state.
+
+    A decomposed graph writes to nothing, and returns the new values of what the model wrote to.
+    """
+    returned, state, writes = [], [], {}
+    for union, value, spec in zip(scope.graph["outputs"], translate(scope), specs, strict=True):
         kind, content = literals.only_item(spec)
         if kind == "user_output":
             returned.append((argument(union), value))
         elif kind == "user_input_mutation":
-            scope.emit("aten::copy_", [scope.values[content["user_input_name"]], value], {}, None)
+            writes[scope.values[content["user_input_name"]]] = value
         elif kind in ("buffer_mutation", "parameter_mutation"):
-            raise NotImplementedError(
-                "buffer mutation is not supported, because all interpreters share a program's "
-                f"tensors: the graph writes to '{content[kind.replace('mutation', 'name')]}'"
-            )
+            state.append(content[kind.replace("mutation", "name")])
+            writes[weight_reference(state[-1])] = value
         elif kind != "token":
             raise NotImplementedError(f"outputs of the kind '{kind}' are not supported")
-    return returned
+
+    # When two buffers swap, the first write must not spoil the value that the second one needs.
+    for target, value in writes.items():
+        if value in writes:
+            writes[target] = scope.compute("aten::clone", value)
+    for target, value in writes.items():
+        scope.emit("aten::copy_", [target, value], {}, None)
+    return returned, state
+
+
+def _record(name: str, graph: Any) -> Any:
+    for table in ("tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"):
+        if name in graph[table]:
+            return graph[table][name]
+    raise ValueError(f"the graph does not describe its value '{name}'")
 
 
 def _port(name: str, recorded: Any, value: Any, graph: Any) -> Port:
     port: Port = {"name": name, "value": value, "dtype": None, "shape": [], "example": None}
     if not isinstance(recorded, Name):
         return port
-    if meta := graph["tensor_values"].get(recorded):
-        port["dtype"] = literals.dtype(meta["dtype"])
-        port["shape"] = [symbolic.describe(size) for size in meta["sizes"]]
-        port["example"] = [symbolic.example(size) for size in meta["sizes"]]
+    record = _record(recorded, graph)
+    if recorded in graph["tensor_values"]:
+        port["dtype"] = literals.dtype(record["dtype"])
+        port["shape"] = [symbolic.describe(size) for size in record["sizes"]]
+        port["example"] = [symbolic.example(size) for size in record["sizes"]]
     else:
-        numbers = graph["sym_int_values"] | graph["sym_bool_values"] | graph["sym_float_values"]
-        port["example"] = symbolic.example(numbers[recorded])
+        port["example"] = symbolic.example(record)
     return port
-
-
-def _sources(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Each way in which a guard may spell an input."""
-    sources = {}
-    for index, ((name, *keys), value) in enumerate(leaves(parameters)):
-        if not isinstance(value, bytes):
-            continue
-        inside = "".join(f"[{key!r}]" for key in keys)
-        star, _, position = name.rpartition("_")  # Export names *args as args_0, args_1.
-        for spelling in (f"L[{star!r}][{position}]", f"L['kwargs'][{name!r}]", f"L[{name!r}]"):
-            sources[spelling + inside] = value
-        sources[f"L['flat_args'][{index}]"] = value
-    return sources
-
-
-def _unflatten(spec: str, values: list[Any]) -> Any:
-    """Puts values into the nested containers that a serialised pytree describes."""
-
-    def build(node: Any, remaining: Iterator[Any]) -> Any:
-        if node["type"] is None:
-            for value in remaining:
-                return value
-            raise ValueError("the signature has more values than the graph")
-        children = [build(child, remaining) for child in node["children_spec"]]
-        if (keys := _keys(node)) is not None:
-            return dict(zip(keys, children, strict=True))
-        return children if node["type"] == "builtins.list" else tuple(children)
-
-    return build(json.loads(spec)[1], iter(values))
-
-
-def _keys(node: Any) -> list[Any] | None:
-    """The keys of a dict, or the fields of a dataclass or of a transformers output."""
-    context = node["context"]
-    if not isinstance(context, str) or not context.startswith("["):
-        return None
-    keys: list[Any] = json.loads(context)
-    if keys and isinstance(keys[0], list):  # A dataclass lists its None fields second.
-        keys = keys[0]
-    plain = all(isinstance(key, str | int) for key in keys)
-    return keys if plain and len(keys) == len(node["children_spec"]) else None

@@ -1,6 +1,7 @@
 """Archives as users really have them load; broken ones get an error that names the cause."""
 
 import copy
+import io
 import json
 import pickle
 import random
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import pyinterp
-from pyinterp._program import archive, nodes
+from pyinterp._program import archive, scope
 
 from .archives import MODEL, WEIGHTS, Graph, Ref, close, mlp, randn, write
 
@@ -76,6 +77,26 @@ def test_a_tenant_can_load_a_program(tmp_path, entries):
     with pyinterp.Interpreter() as tenant:
         program = tenant.call("pyinterp:load_program", str(write(tmp_path / "m.pt2", entries)))
     close(program(X), mlp()[2](X))
+
+
+def test_the_program_may_have_any_name(tmp_path, entries, refused):
+    renamed = {name.replace("/model", "/encoder"): content for name, content in entries.items()}
+    close(pyinterp.load_program(write(tmp_path / "m.pt2", renamed))(X), mlp()[2](X))
+    refused(renamed | {"models/decoder.json": {}}, r"holds 2 programs \(encoder, decoder\)")
+
+
+def test_a_file_object_loads_and_stays_open(tmp_path, entries):
+    class Pipe:
+        read = io.BytesIO(write(tmp_path / "m.pt2", entries).read_bytes()).read
+
+    close(pyinterp.load_program(Pipe())(X), mlp()[2](X))
+    with open(tmp_path / "m.pt2", "rb") as file:
+        close(pyinterp.load_program(file)(X), mlp()[2](X))
+        assert not file.closed
+    with pytest.raises(ValueError, match="the file: this is not a ZIP file"):
+        pyinterp.load_program(io.BytesIO(b"text"))
+    with open(tmp_path / "m.pt2") as file, pytest.raises(TypeError, match="binary mode"):
+        pyinterp.load_program(file)
 
 
 def test_a_missing_file(tmp_path):
@@ -150,10 +171,10 @@ def test_missing_weights_are_named(entries, refused):
 
 
 def test_unsupported_weights_are_named(entries, refused):
-    entries[WEIGHTS]["config"]["w"]["tensor_meta"]["dtype"] = 10
-    refused(entries, "complex64", NotImplementedError)
+    entries[WEIGHTS]["config"]["w"]["tensor_meta"]["dtype"] = 11
+    refused(entries, "complex128", NotImplementedError)
     entries[WEIGHTS]["config"]["w"]["use_pickle"] = True
-    refused(entries, "'w' is pickled", NotImplementedError)
+    refused(entries, "'w' is pickled.*unwrap_tensor_subclass", NotImplementedError)
 
 
 def test_inconsistent_nodes_are_named(entries, refused):
@@ -171,9 +192,10 @@ def test_inconsistent_nodes_are_named(entries, refused):
 def test_guards_and_sizes_are_never_run(tmp_path, entries, refused):
     marker = tmp_path / "marker"
     code = f"open({str(marker)!r}, 'w')"
-    graph_of(entries)["tensor_values"]["x"]["sizes"][0]["as_expr"]["expr_str"] = code
     entries[MODEL]["guards_code"] = [code]
     refused(entries, "a guard holds .*open.* which is not arithmetic")
+    graph_of(entries)["tensor_values"]["x"]["sizes"][0]["as_expr"]["expr_str"] = code
+    refused(entries, "the size open.* cannot be checked", NotImplementedError)
     assert not marker.exists()
 
 
@@ -193,7 +215,7 @@ def test_guards_past_a_limit(entries, refused, guard, message):
 
 
 def test_graphs_past_a_limit(entries, refused, monkeypatch):
-    monkeypatch.setattr(nodes, "MAX_NODES", 1)
+    monkeypatch.setattr(scope, "MAX_NODES", 1)
     refused(entries, "more than 1 nodes")
     monkeypatch.setattr(archive, "MAX_JSON_BYTES", 100)
     refused(entries, r"model\.json has \d+ bytes; the limit is 100")
@@ -209,30 +231,10 @@ def test_wrappers_past_the_nesting_limit(refused):
     refused(graph.entries(), "nested more than 32 deep")
 
 
-def test_buffer_mutation_is_refused_by_name(refused):
+def test_another_higher_order_operator_is_refused_by_name(refused):
     graph = Graph()
-    first = graph.call("select.int", graph.weight("steps", randn(2)), 0, 0)
-    entries = graph.entries(graph.call("add_.Tensor", first, 1))
-    refused(entries, "buffer mutation.*add_.Tensor writes to 'steps'", NotImplementedError)
-
-    graph = Graph()
-    entries = graph.entries(graph.call("add.Tensor", graph.weight("steps", randn(2)), 1))
-    mutation = {"buffer_mutation": {"arg": {"name": "v0_0"}, "buffer_name": "steps"}}
-    entries[MODEL]["graph_module"]["signature"]["output_specs"] = [mutation]
-    refused(entries, "buffer mutation.*writes to 'steps'", NotImplementedError)
-
-
-@pytest.mark.parametrize("name", ["cond", "while_loop", "map_impl"])
-def test_control_flow_is_refused_by_name(refused, name):
-    graph = Graph()
-    result = graph.call(f"torch.ops.higher_order.{name}", graph.input("x", 1))
-    refused(graph.entries(result), f"calls {name}, and control flow", NotImplementedError)
-
-
-def test_a_functionalised_custom_operator_is_refused_with_the_remedy(refused):
-    graph, op = Graph(), {"as_operator": "torch.ops.demo.bump.default"}
-    result = graph.call("torch.ops.higher_order.auto_functionalized_v2", op, x=graph.input("x", 1))
-    refused(graph.entries(result), r"demo\.bump.*as exported instead", NotImplementedError)
+    result = graph.call("torch.ops.higher_order.flex_attention", graph.input("x", 1))
+    refused(graph.entries(result), "operator flex_attention", NotImplementedError)
 
 
 def test_names_in_the_file_stay_text_in_the_code(tmp_path):
