@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    from .current import SharedModel
+
     # A manager's import setting: its kind, a module's name or a folder, and a module's source.
     type Step = tuple[str, str, str]
-    # A model file's module name, path and text (None for a Program), and what it loaded.
-    type ModelData = tuple[tuple[str, str, bytes] | None, Any]
 
 
 def find_global(module: str, name: str) -> Any:
@@ -128,35 +128,29 @@ def apply(steps: Sequence[Step]) -> None:
 
 
 _loading = RLock()
+# A host never unloads a model, and its modules may hold kernels that it registered for the process.
+_model_files: list[object] = []
 
 
-def load_model(path: str, steps: Sequence[Step]) -> ModelData:
+def load_model(path: str, steps: Sequence[Step]) -> SharedModel:
     """Runs in the main interpreter, which all managers share: the settings last for this call."""
-    from pathlib import Path
-
-    from . import model
-
     finder = _Finder()
     finder.sources = {name: source for kind, name, source in steps if kind == "module"}
     finder.folders = [name for kind, name, _ in reversed(steps) if kind != "module"]
     with _loading:
         sys.meta_path.insert(0, finder)
         try:
-            model = model.load_model(Path(path))
+            model = pyinterp.load_model(path)
+            _model_files.append(model._file)
+            return model._shared()
         finally:
             sys.meta_path.remove(finder)
             for name, module in list(sys.modules.items()):
                 if getattr(module, "__loader__", None) is finder:
                     del sys.modules[name]
-    source = model.source
-    return (source.module, source.path, source.text) if source else None, model.loaded
 
 
-def bind_model(data: ModelData) -> Any:
-    source, loaded = data
-    if source is None:
-        return loaded
-    from .tenant_side import run_module
+def bind_model(shared: SharedModel) -> Any:
+    from .current import BoundModel
 
-    forward = run_module(*source).forward
-    return lambda *args, **kwargs: forward(loaded, *args, **kwargs)
+    return BoundModel(shared)._function()

@@ -1,122 +1,176 @@
-"""A model as the commands see it: loaded once in the main interpreter, and run by many tenants."""
+"""A model: loaded once in the main interpreter, and run by any number of tenants."""
 
+import gc
 import inspect
 import itertools
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+import os
+import weakref
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyinterp
-from pyinterp import Tensor
+from pyinterp import Program, Tensor
 from pyinterp._interpreters import pickling
-from pyinterp._tenants import tenant_side
-from pyinterp._tensor.arrays import dtype_name
+from pyinterp._program.folder import PROGRAM, read_manifest
+from pyinterp._tenants.current import MODEL_MODULE
+from pyinterp._tenants.errors import UsageError as UsageError
+from pyinterp._tenants.errors import blame
+from pyinterp._tenants.neighbours import Neighbours
+from pyinterp._tenants.signature import ProgramSignature, Signature, path_of
+from pyinterp._tenants.signature import TensorSpec as TensorSpec
 
-_module_numbers = itertools.count()
+if TYPE_CHECKING:
+    from pyinterp._tenants.current import SharedModel
+    from pyinterp._tenants.neighbours import Source
 
-
-class UsageError(Exception):
-    """A mistake in the user's arguments or files, which its message explains with no traceback."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """A user's Python file, read once so that every interpreter runs the same text."""
-
-    module: str
-    path: str
-    text: bytes
-
-    @classmethod
-    def read(cls, module: str, path: Path) -> Source:
-        return cls(module, str(path.absolute()), path.read_bytes())
+_package_numbers = itertools.count()
+if not TYPE_CHECKING:
+    Source = tuple  # serve/_pool.py imports it.
 
 
-@dataclass(frozen=True)
-class TensorSpec:
-    """A declared input or output. A size is fixed, named (equal wherever it appears), or -1."""
+class ModelFile:
+    """A Python model's file, and its modules in the main interpreter, which end with this."""
 
-    dtype: pyinterp.dtype
-    shape: tuple[int | str, ...]
+    def __init__(self, path: Path) -> None:
+        self.source = read_source(path)
+        self.package = f"__model_{next(_package_numbers)}__"
+        self.neighbours = Neighbours(self.package, os.path.dirname(self.source[0]))
+        self.neighbours.keep_plain_names_to_this_thread()
+        self.neighbours.add(MODEL_MODULE, self.source)
+        weakref.finalize(self, _free_modules, self.neighbours).atexit = False
 
 
-@dataclass(frozen=True, eq=False)
+def _free_modules(neighbours: Neighbours) -> None:
+    neighbours.close()
+    # A module's functions and its globals refer to each other. The collector counts objects, not
+    # bytes, so it may not come by itself for a module that holds a few large tensors.
+    gc.collect()
+
+
 class Model:
-    source: Source | None  # None for an exported program
-    loaded: Any  # what load() returned, or the Program
-    inputs: Mapping[str, TensorSpec]
-    outputs: Mapping[str, TensorSpec]
-    required: Collection[str]
-    accepted: Collection[str] | None  # None if forward takes any name
+    """What `load_model` gives. Its weights are frozen, and all its tenants share them.
 
-    def check(self, inputs: Mapping[str, Tensor]) -> None:
-        """Raise UsageError unless the inputs are what the model declares."""
-        if self.accepted is not None:
-            for name in inputs:
-                if name not in self.accepted:
-                    takes = ", ".join(self.accepted) or "none"
-                    raise UsageError(f"unknown input {name!r:.80}; the model takes {takes}")
-        for name in self.required:
-            if name not in inputs:
-                raise UsageError(f"input {name!r} is missing")
-        sizes: dict[str, int] = {}
-        for name, spec in self.inputs.items():
-            if name in inputs:
-                _check_tensor(name, inputs[name], spec, sizes)
+    `inputs` and `outputs` map names to a `dtype` and a `shape`. `program` is None for a model
+    written in Python, and `folder` is None unless the model came from `pyinterp export`.
+    """
+
+    __module__ = "pyinterp"
+
+    def __init__(
+        self,
+        signature: Signature,
+        *,
+        program: Program | None = None,
+        folder: str | None = None,
+        file: ModelFile | None = None,
+        loaded: Any = None,
+    ) -> None:
+        self.inputs, self.outputs = signature.inputs, signature.outputs
+        self.program, self.folder = program, folder
+        self._signature, self._file, self._loaded = signature, file, loaded
+
+    @property
+    def weights(self) -> Any:
+        """A program's weights by name, or what the model's `load()` returned."""
+        return self._loaded if self.program is None else self.program.weights
+
+    @property
+    def source(self) -> Source | None:
+        return self._file.source if self._file else None
+
+    def check(self, inputs: Mapping[str, Any]) -> None:
+        """Raise ValueError unless the inputs are what the model declares."""
+        self._signature.arguments(inputs)
+
+    def _shared(self) -> SharedModel:
+        pickled = not _is_plain(self._loaded)
+        return {
+            "inputs": {name: (spec.dtype, spec.shape) for name, spec in self.inputs.items()},
+            "outputs": {name: (spec.dtype, spec.shape) for name, spec in self.outputs.items()},
+            "program": self.program,
+            "package": self._file.package if self._file else "",
+            "source": self._file.source if self._file else None,
+            "weights": pickling.dumps(self._loaded) if pickled else self._loaded,
+            "pickled": pickled,
+        }
+
+    def __repr__(self) -> str:
+        return f"<pyinterp.Model ({', '.join(self.inputs)}) -> {', '.join(self.outputs) or '?'}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a Model stays in the main interpreter; a tenant has current_tenant().model"
+        )
 
 
-def _check_tensor(name: str, tensor: Tensor, spec: TensorSpec, sizes: dict[str, int]) -> None:
-    if tensor.dtype != spec.dtype:
-        expected, got = dtype_name(spec.dtype), dtype_name(tensor.dtype)
-        raise UsageError(f"input {name!r} has dtype {got}; the model takes {expected}")
-    shape = list(tensor.shape)
-    wrong = f"input {name!r} has shape {shape}; the model takes [{', '.join(map(str, spec.shape))}]"
-    if len(shape) != len(spec.shape):
-        raise UsageError(wrong)
-    for size, declared in zip(shape, spec.shape, strict=True):
-        if isinstance(declared, int):
-            if declared not in (size, -1):
-                raise UsageError(wrong)
-        elif sizes.setdefault(declared, size) != size:
-            raise UsageError(f"{wrong}, and {declared} is {sizes[declared]} elsewhere")
-
-
-def load_model(path: Path) -> Model:
+def load_model(model: str | os.PathLike[str] | Program) -> Model:
+    """A model from a .py file, a .pt2 file, a folder from `pyinterp export`, or a Program."""
+    if isinstance(model, Program):
+        return Model(ProgramSignature(model), program=model)
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(
+            f"load_model takes a path or a Program, not {type(model).__name__}; "
+            "pyinterp.from_torch makes a Program of a PyTorch module"
+        )
+    path = Path(model)
+    if path.is_dir():
+        try:
+            read_manifest(path)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        return _load_exported(path / PROGRAM, folder=str(path.absolute()))
     if path.suffix.lower() == ".py":
         return _load_python(path)
     if path.suffix.lower() == ".pt2":
         return _load_exported(path)
-    raise UsageError(f"{path}: a model is a .py file, or a .pt2 file from torch.export.save")
+    path.stat()
+    raise UsageError(
+        f"{path}: a model is a .py file, a .pt2 file from torch.export.save, or a folder from "
+        "`pyinterp export`"
+    )
 
 
-def _load_exported(path: Path) -> Model:
+def read_source(path: str | os.PathLike[str]) -> Source:
+    text = Path(path).read_bytes()
+    # Python refuses such a file too, but without saying which.
+    if b"\0" in text:
+        raise UsageError(f"{path}: it has NUL bytes, as UTF-16 does; save a Python file as UTF-8")
+    return str(Path(path).absolute()), text
+
+
+def _load_exported(path: Path, folder: str | None = None) -> Model:
     try:
         program = pyinterp.load_program(path)
     except (ValueError, RuntimeError) as error:
         raise UsageError(str(error)) from None
-    inputs, outputs = (
-        {v.name: TensorSpec(v.dtype, tuple(v.shape)) for v in values if v.dtype is not None}
-        for values in (program.inputs, program.outputs)
-    )
-    return Model(None, program, inputs, outputs, required=list(inputs), accepted=list(inputs))
+    return Model(ProgramSignature(program), program=program, folder=folder)
 
 
 def _load_python(path: Path) -> Model:
-    source = Source.read(f"__model_{next(_module_numbers)}__", path)
-    names = vars(tenant_side.run_module(source.module, source.path, source.text))
-    for name, form in (("load", "load()"), ("forward", "forward(weights, **inputs)")):
-        if not callable(names.get(name)):
-            raise UsageError(f"{path}: a model file must define {form}")
+    file = ModelFile(path)
+    try:
+        names = vars(file.neighbours.run(MODEL_MODULE))
+        for name, form in (("load", "load()"), ("forward", "forward(weights, **inputs)")):
+            if not callable(names.get(name)):
+                raise UsageError(f"{path}: a model file must define {form}")
+        signature = _signature(path, names)
+        return Model(signature, file=file, loaded=_frozen(names["load"]()))
+    except Exception as error:
+        blame(error, "model")
+        raise
+    finally:
+        file.neighbours.withdraw_plain_names()
+
+
+def _signature(path: Path, names: Mapping[str, Any]) -> Signature:
     inputs, outputs = (_declared(path, name, names.get(name, {})) for name in ("INPUTS", "OUTPUTS"))
     parameters = list(inspect.signature(names["forward"]).parameters.values())[1:]
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     optional = {p.name for p in named if p.default is not p.empty}
-    accepted = dict.fromkeys([*inputs, *(p.name for p in named)])
-    return Model(
-        source,
-        _frozen(names["load"]()),
+    accepted = dict.fromkeys([*(path_of(name)[0] for name in inputs), *(p.name for p in named)])
+    return Signature(
         inputs,
         outputs,
         required=[name for name in accepted if name not in optional],
@@ -144,7 +198,7 @@ def _frozen(loaded: object) -> object:
     frozen: dict[object, Tensor] = {}
 
     def freeze(item: object) -> object:
-        if not isinstance(item, Tensor):
+        if not isinstance(item, Tensor) or item.is_frozen:
             return item
         view = (item.data_ptr(), item.dtype, item.shape, item.stride())
         if view not in frozen:  # Freezing may copy, and tied weights must stay one tensor.
@@ -153,3 +207,17 @@ def _frozen(loaded: object) -> object:
 
     # The pickler that carries objects to a tenant finds every tensor that would be shared.
     return pickling.loads(tuple(map(freeze, pickling.dumps(loaded))))
+
+
+def _is_plain(root: Any) -> bool:
+    """Whether it crosses with no pickle, and so with none of the model's modules."""
+    pending, seen = [root], set()
+    while pending:
+        item = pending.pop()
+        if type(item) in (dict, list, tuple):
+            if id(item) not in seen:
+                seen.add(id(item))
+                pending += [*item, *item.values()] if type(item) is dict else item
+        elif type(item) not in (Tensor, Program, str, bytes, int, float, bool, type(None)):
+            return False
+    return True

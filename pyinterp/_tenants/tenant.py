@@ -1,22 +1,30 @@
-"""Setting up an interpreter as a tenant, and explaining its failures."""
+"""A tenant: one variant of a model, in interpreters of its own, behind one queue."""
 
+import itertools
+import os
 import re
-import traceback
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Self
 
-from pyinterp._interpreters.errors import RemoteTraceback
-from pyinterp._tenants import tenant_side
-from pyinterp._tenants.model import Model, Source, UsageError
+from pyinterp import Interpreter, Tensor
+from pyinterp._tenants import inside
+from pyinterp._tenants.crew import Crew, Limits, Observer, Status
+from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.explaining import explain as explain
+from pyinterp._tenants.jobs import Job
+from pyinterp._tenants.model import Model, read_source
+from pyinterp._tenants.replica import Seat
+
+type Path = str | os.PathLike[str]
 
 # A name goes into URLs, file names, metrics and logs as it is.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
-_FRAME = re.compile(r'^  File "(.*)", line .*\n(?:    .*\n)*', re.MULTILINE)
+_numbers = itertools.count(1)
 
 
 def check_name(name: str) -> str:
-    if not _NAME.fullmatch(name):
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise UsageError(
             f"{name!r:.80} is not a valid tenant name: use 1 to 64 letters, digits, '_', '.' and "
             "'-', starting with none of the last two; no slashes, quotes or spaces"
@@ -24,36 +32,208 @@ def check_name(name: str) -> str:
     return name
 
 
-def read_overrides(path: Path | None) -> Source | None:
-    return Source.read("__tenant__", path) if path else None
+class RegistrationRecord(NamedTuple):
+    op: str
+    key: str
+    site: str
+    fallthrough: bool
+    calls: int
 
 
-def setup_calls(model: Model | None, overrides: Source | None) -> Iterator[tuple[Any, ...]]:
-    """The arguments of each `Interpreter.call` that makes a new interpreter a tenant."""
-    # The overrides come first, because they may define operators that the model looks up.
-    for source in (overrides, model and model.source):
-        if source:
-            yield tenant_side.run_file, source.module, source.path, source.text
-    if model:
-        module = model.source and model.source.module
-        yield tenant_side.set_model, module, model.loaded, list(model.outputs)
+class Tenant:
+    """Runs a model with overrides of its own, over weights that it shares with other tenants.
 
+    Every method may be called from any thread. Close it, or use it in a `with` block.
 
-def explain(error: BaseException) -> str:
-    """The traceback of a tenant's failure, with the remedy where there is a usual one."""
-    if isinstance(error, UsageError):
-        return str(error)
-    if not isinstance(error.__cause__, RemoteTraceback):
-        return "".join(traceback.format_exception(error)).rstrip()
-    text = str(error.__cause__).partition("\n")[2]
-    text = _FRAME.sub(lambda frame: "" if frame[1] == tenant_side.__file__ else frame[0], text)
-    if isinstance(error, ImportError) and "subinterpreter" in text:
-        # NumPy's own message runs to a page, and blames the installation.
-        frames = [frame[0] for frame in _FRAME.finditer(text) if "-packages/" not in frame[1]]
-        return (
-            f"Traceback (most recent call last):\n{''.join(frames)}"
-            "ImportError: this module, like NumPy and PyTorch, cannot be imported in a tenant. "
-            "Move the import inside the model's load(), which runs in the main interpreter, and "
-            "use pyinterp's operators in forward() and in overrides."
+    `file` registers its overrides, and finds `params` on `current_tenant()`. It has `replicas`
+    interpreters, and each runs `concurrency` requests at a time while `queue_size` more may wait.
+    A request has `timeout` seconds, and each step of set-up `load_timeout`. None is no limit.
+    """
+
+    def __init__(
+        self,
+        model: Model | None,
+        name: str | None = None,
+        *,
+        file: Path | None = None,
+        params: Mapping[str, Any] | None = None,
+        adapter: Path | None = None,
+        weights: Path | Mapping[str, Any] | None = None,
+        precision: str | None = None,
+        share: bool = True,
+        replicas: int = 1,
+        concurrency: int = 1,
+        queue_size: int | None = None,
+        timeout: float | None = None,
+        load_timeout: float | None = None,
+    ) -> None:
+        if not isinstance(model, Model | None):
+            raise TypeError(f"a Tenant takes a Model from load_model, not {type(model).__name__}")
+        if not isinstance(params, Mapping | None):
+            raise TypeError(f"params must be a dict, not {type(params).__name__}")
+        self.name = f"tenant-{next(_numbers)}" if name is None else check_name(name)
+        self.model = model
+        limits = Limits(
+            _integer("replicas", replicas, 1, 256),
+            _integer("concurrency", concurrency, 1, 1024),
+            None if queue_size is None else _integer("queue_size", queue_size, 0, 2**20),
+            _seconds("timeout", timeout),
+            _seconds("load_timeout", load_timeout),
         )
-    return text
+        if adapter or weights or precision:
+            raise NotImplementedError("adapter, weights and precision")
+        shared = model._shared() if model else None
+        steps: list[tuple[Any, ...]] = [
+            (inside.begin, self.name, dict(params or {}), shared, share)
+        ]
+        if file is not None:
+            steps.append((inside.run_file, read_source(file), concurrency))
+        if model:
+            steps.append((inside.bind_model,))
+        self._crew = Crew(self.name, model, steps, limits)
+        self._crew.start()
+
+    def run(self, /, **inputs: Any) -> dict[str, Tensor]:
+        """Run the model on named inputs, and give its outputs by name."""
+        outputs: dict[str, Tensor] = self._do(self._request(inputs))
+        return outputs
+
+    def submit(self, /, **inputs: Any) -> Future[dict[str, Tensor]]:
+        """Like `run`, but it returns at once. Inputs that the model does not take raise here."""
+        return self._submit(self._request(inputs))
+
+    @property
+    def interpreter(self) -> Interpreter:
+        """That of its first replica. A time-out replaces it, so ask again for each use."""
+        for replica in list(self._crew.replicas):
+            if replica.is_up and not replica.retired:
+                return replica.interpreter
+        # It is being replaced, and a job waits for its successor.
+        interpreter: Interpreter = self._do(lambda seat: seat.replica.interpreter)
+        return interpreter
+
+    def registrations(self) -> list[RegistrationRecord]:
+        """Its overrides and kernels, with their calls in all its replicas so far.
+
+        The counts come back with each request, so this waits for no interpreter.
+        """
+        return [RegistrationRecord(*row, calls) for row, calls in self._crew.calls.copy().items()]
+
+    def close(self, *, drain: bool = False) -> None:
+        """Fail its requests, or with `drain` finish them, and destroy its interpreters."""
+        self._crew.begin_close(drain)
+        self._crew.wait_until_closed()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if "_crew" in vars(self):
+            self._crew.begin_close(drain=True)
+
+    def __repr__(self) -> str:
+        return f"<Tenant {self.name!r}{', closed' if self._crew.closed.done() else ''}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"{self} belongs to the main interpreter, and cannot be pickled or sent")
+
+    def _request(self, inputs: Mapping[str, Any]) -> Callable[[Seat], dict[str, Tensor]]:
+        if self.model is None:
+            raise UsageError(f"tenant {self.name!r} has no model")
+        arguments = self.model._signature.arguments(inputs)
+
+        def request(seat: Seat) -> dict[str, Tensor]:
+            # The tenant may reuse an output's memory in its next request.
+            outputs = seat.call(inside.forward, arguments)
+            return {name: tensor.clone() for name, tensor in outputs.items()}
+
+        return request
+
+    # Jobs, on which the commands, the server and generation are built.
+
+    def _admit(self, deadline: float | None = None) -> Job:
+        """Take a place in the queue, for a job that is then started or abandoned.
+
+        `deadline` is by time.monotonic, and None stands for the tenant's `timeout` from now.
+        """
+        job = self._crew.new_job(deadline)
+        try:
+            self._crew.admit(job)
+        except BaseException:
+            job.abandon()
+            raise
+        return job
+
+    def _submit(self, function: Callable[[Seat], Any], deadline: float | None = None) -> Job:
+        job = self._crew.new_job(deadline)
+        try:
+            self._crew.admit(job)
+            job.start(function)
+        except BaseException:
+            job.abandon()
+            raise
+        return job
+
+    def _do(self, function: Callable[[Seat], Any]) -> Any:
+        """Run a job and wait for it. Ctrl-C abandons it."""
+        job = self._crew.new_job(None)
+        try:
+            self._crew.admit(job)
+            job.start(function)
+            return job.outcome()
+        except BaseException:
+            job.abandon()
+            raise
+        finally:
+            del job  # It holds its error, whose traceback holds this frame.
+
+    def _begin_close(self, drain: bool) -> Future[None]:
+        self._crew.begin_close(drain)
+        return self._crew.closed
+
+    def _status(self) -> Status:
+        return self._crew.status()
+
+    @property
+    def _observer(self) -> Observer | None:
+        return self._crew.observer
+
+    @_observer.setter
+    def _observer(self, observer: Observer | None) -> None:
+        self._crew.observer = observer
+
+
+def _integer(name: str, value: object, low: int, high: int) -> int:
+    if type(value) is not int or not low <= value <= high:
+        raise UsageError(f"{name} must be an integer from {low} to {high}; got {value!r}")
+    return value
+
+
+def _seconds(name: str, value: float | None) -> float | None:
+    if value is None or value == float("inf"):
+        return None
+    if type(value) not in (int, float) or not 0 < value <= 1e9:
+        raise UsageError(f"{name} must be a number of seconds above 0, or None; got {value!r}")
+    return value
+
+
+# The rest is for serve/_pool.py, and goes with it.
+
+
+class _Overrides(NamedTuple):
+    path: str
+    text: bytes
+
+
+def read_overrides(path: Path | None) -> Any:
+    return _Overrides(*read_source(path)) if path else None
+
+
+def setup_calls(model: Model, overrides: Any) -> Any:
+    yield inside.begin, "tenant", {}, model._shared(), False
+    if overrides:
+        yield inside.run_file, tuple(overrides), 1
+    yield (inside.bind_model,)

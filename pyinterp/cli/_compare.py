@@ -3,19 +3,24 @@
 import difflib
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from pyinterp import Interpreter, Tensor
-from pyinterp._tenants import tenant_side
-from pyinterp._tenants.model import Model, Source
-from pyinterp._tenants.tenant import explain, read_overrides, setup_calls
+from pyinterp import Tensor
+from pyinterp._program.description import map_leaves
+from pyinterp._tenants import reports
+from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.explaining import explain
+from pyinterp._tenants.model import Model
+from pyinterp._tenants.replica import Seat
+from pyinterp._tenants.tenant import RegistrationRecord, Tenant
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._shared import print_table, short_site
+from pyinterp.cli._shared import Keywords, print_table, short_site
 
 # Operators that do the same job under names that do not look alike.
 _FAMILIES = (
@@ -27,50 +32,76 @@ _FAMILIES = (
 
 @dataclass
 class Outcome:
+    tenant: Tenant | None = None
     outputs: dict[str, Tensor] = field(default_factory=dict)
     seconds: float = 0
-    calls: dict[tuple[str, str, str, bool], int] = field(default_factory=dict)
+    # With the calls that were made during `forward`.
+    registrations: list[RegistrationRecord] = field(default_factory=list)
     error: BaseException | None = None
 
 
-def run_together(
-    model: Model, inputs: Mapping[str, Tensor], tenants: Mapping[str, Source | None]
-) -> dict[str, Outcome]:
-    """Set up every tenant, then run them all at the same time. One's failure stops no other."""
-    outcomes = {name: Outcome() for name in tenants}
-    with ExitStack() as stack:
-        ready = {}
-        for name, overrides in tenants.items():
-            interpreter = stack.enter_context(Interpreter(name=name))
-            for call in (*setup_calls(model, overrides), (tenant_side.new_calls,)):
-                if error := interpreter.submit(*call).exception():
-                    outcomes[name].error = error
-                    break
-            else:
-                ready[name] = interpreter
-        futures = {
-            name: interpreter.submit(tenant_side.forward, _copies(inputs))
-            for name, interpreter in ready.items()
-        }
-        for name, future in futures.items():
-            error = future.exception()
-            outcomes[name] = Outcome(error=error) if error else Outcome(*future.result())
-    return outcomes
+class Comparison:
+    """The plain tenant, which is called "base", and the user's, on one set of inputs."""
+
+    def __init__(self, model: Model, inputs: Mapping[str, Tensor], stack: ExitStack) -> None:
+        self._model, self._stack = model, stack
+        self._arguments = model._signature.arguments(inputs)
+        self.base = Outcome()
+        self.outcomes: dict[str, Outcome] = {}
+
+    def run(self, tenants: Mapping[str, Keywords]) -> None:
+        """Run the base alone, then the tenants at the same time. One's failure stops no other."""
+        self.outcomes = {name: self._start(name, keywords) for name, keywords in tenants.items()}
+        self.base = self._start("base", {})
+        self._run_together([self.base])
+        self._run_together(self.outcomes.values())
+
+    def ask(self, outcome: Outcome, function: Callable[..., Any], *more: Any) -> Any:
+        """Call `function(arguments, *more)` in a tenant that has run."""
+        assert outcome.tenant is not None
+        return outcome.tenant._do(partial(self._call, function, more))
+
+    def exit_code(self) -> int:
+        return 1 if any(outcome.error for outcome in self.outcomes.values()) else 0
+
+    def _start(self, name: str, keywords: Keywords) -> Outcome:
+        try:
+            return Outcome(self._stack.enter_context(Tenant(self._model, name, **keywords)))
+        except Exception as error:
+            if error.__cause__ is None and isinstance(error, UsageError | OSError):
+                raise  # It is a mistake in the command line, found before the tenant began.
+            return Outcome(error=error)
+
+    def _run_together(self, outcomes: Iterable[Outcome]) -> None:
+        jobs = []
+        for outcome in outcomes:
+            if tenant := outcome.tenant:
+                before = {record[:-1]: record.calls for record in tenant.registrations()}
+                job = tenant._submit(partial(self._call, reports.timed_forward, ()))
+                jobs.append((outcome, tenant, before, job))
+        for outcome, tenant, before, job in jobs:
+            try:
+                outputs, outcome.seconds = job.outcome()
+            except Exception as error:
+                outcome.error = error
+                continue
+            outcome.outputs = map_leaves(_copy, outputs)
+            outcome.registrations = [
+                record._replace(calls=record.calls - before.get(record[:-1], 0))
+                for record in tenant.registrations()
+            ]
+
+    def _call(self, function: Callable[..., Any], more: tuple[Any, ...], seat: Seat) -> Any:
+        # A model may write to its inputs, and no other tenant must see that.
+        return seat.call(function, map_leaves(_copy, self._arguments), *more)
 
 
-def _copies(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A model may write to its inputs, and no other tenant must see that."""
-    return {name: tensor.clone() for name, tensor in inputs.items()}
+def _copy(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) else value
 
 
-def compare(
-    model: Model, inputs: Mapping[str, Tensor], files: Mapping[str, Path | None]
-) -> dict[str, Outcome]:
-    """Run the base alone, then the tenants, and print the report."""
-    tenants = {name: read_overrides(file) for name, file in files.items()}
-    base = run_together(model, inputs, {"base": None})["base"]
-    outcomes = run_together(model, inputs, tenants)
-
+def report(comparison: Comparison) -> None:
+    base, outcomes = comparison.base, comparison.outcomes
     rows = [("tenant", "overrides (calls)", "time", "max |difference|")]
     for name, outcome in outcomes.items():
         if outcome.error:
@@ -82,16 +113,15 @@ def compare(
 
     if not all(outcome.error for outcome in outcomes.values()) and base.error:
         _warn(f"there is no base result: with no overrides, the model raises {base.error!r}")
-    _warn_of_idle_overrides(model, inputs, outcomes, base_runs=not base.error)
+    _warn_of_idle_overrides(comparison)
     for name, outcome in outcomes.items():
         if outcome.error:
             print(f"\ntenant {name} failed:\n{explain(outcome.error)}", file=sys.stderr)
-    return outcomes
 
 
 def _overrides(outcome: Outcome) -> str:
     counts, skips = Counter[str](), []
-    for (op, key, _, fallthrough), calls in outcome.calls.items():
+    for op, key, _, fallthrough, calls in outcome.registrations:
         if fallthrough:
             skips.append(f"{op} (skips {key})")
         else:
@@ -113,22 +143,17 @@ def largest_difference(base: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
     return f"{float(largest):.3g}"
 
 
-def _warn_of_idle_overrides(
-    model: Model, inputs: Mapping[str, Tensor], outcomes: Mapping[str, Outcome], base_runs: bool
-) -> None:
+def _warn_of_idle_overrides(comparison: Comparison) -> None:
     idle = [
-        (name, op, site)
-        for name, outcome in outcomes.items()
-        for (op, key, site, fallthrough), calls in outcome.calls.items()
+        (name, record.op, record.site)
+        for name, outcome in comparison.outcomes.items()
+        for record in outcome.registrations
         # A fallthrough is never called, and a shape function has no part in a run on data.
-        if not (calls or fallthrough or "Meta" in key)
+        if not (record.calls or record.fallthrough or "Meta" in record.key)
     ]
     ran = []
-    if idle and base_runs:
-        with Interpreter(name="base") as base:
-            for call in setup_calls(model, None):
-                base.call(*call)
-            ran = base.call(tenant_side.operators_run, _copies(inputs))
+    if idle and not comparison.base.error:
+        ran = comparison.ask(comparison.base, reports.operators_run)
     for name, op, site in idle:
         related = ", ".join(related_operators(op, ran))
         hint = f"; the model does run {related}" if related else ""
@@ -152,7 +177,3 @@ def related_operators(op: str, ran: Iterable[str]) -> list[str]:
 
 def _warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
-
-
-def exit_code(outcomes: Mapping[str, Outcome]) -> int:
-    return 1 if any(outcome.error for outcome in outcomes.values()) else 0

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pyinterp import Tensor
-from pyinterp._tenants.model import Model, UsageError
+from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.model import Model
 from pyinterp._tenants.weights import load_weights
 from pyinterp._tensor.arrays import from_json
 

@@ -4,9 +4,12 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.tenant import check_name
+
+type Keywords = dict[str, Any]  # those of one Tenant
 
 
 def add_tenant_option(parser: argparse.ArgumentParser, required: bool = False) -> None:
@@ -16,8 +19,41 @@ def add_tenant_option(parser: argparse.ArgumentParser, required: bool = False) -
         default=[],
         required=required,
         metavar="NAME[=FILE]",
-        help="a tenant, with the Python file that registers its overrides; repeat for each",
+        help="a tenant, with the Python file that registers its overrides, or with the folder of "
+        "a PEFT adapter; repeat for each",
     )
+    parser.add_argument(
+        "--precision",
+        action="append",
+        default=[],
+        metavar="[NAME=]int8|bf16",
+        help="run a tenant's matrix products at this precision; with no NAME, every tenant's",
+    )
+
+
+def add_host_torch_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--host-torch",
+        action="store_true",
+        help="let PyTorch run the operators that pyinterp lacks (it must be installed)",
+    )
+
+
+def tenant_keywords(args: argparse.Namespace) -> dict[str, Keywords]:
+    """By tenant, the keywords of Tenant that the options of `add_tenant_option` ask for."""
+    tenants: dict[str, Keywords] = {}
+    for name, path in parse_tenants(args.tenant).items():
+        tenants[name] = {} if path is None else {"adapter" if path.is_dir() else "file": path}
+    # Those for every tenant come first, so that one for a single tenant wins.
+    for option in sorted(args.precision, key=lambda option: "=" in option):
+        name, equals, precision = option.rpartition("=")
+        if equals and name not in tenants:
+            raise UsageError(f"--precision {option}: there is no --tenant {name}")
+        if not tenants:
+            raise UsageError(f"--precision {option}: name a tenant with --tenant")
+        for each in [name] if equals else tenants:
+            tenants[each]["precision"] = precision
+    return tenants
 
 
 def parse_tenants(options: Iterable[str]) -> dict[str, Path | None]:

@@ -1,11 +1,12 @@
 """Run a small seeded transformer in three tenants, with nothing to download."""
 
 import argparse
+from contextlib import ExitStack
 
 import pyinterp
 from pyinterp import demo
 from pyinterp._tenants.model import load_model
-from pyinterp.cli._compare import compare, exit_code
+from pyinterp.cli._compare import Comparison, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     print("One copy of a small transformer, run by three interpreters at the same time.\n")
     inputs = {"input_ids": pyinterp.tensor([list(b"Every tenant has its own operators.")])}
-    outcomes = compare(load_model(demo.MODEL), inputs, demo.TENANTS)
+    with ExitStack() as stack:
+        comparison = Comparison(load_model(demo.MODEL), inputs, stack)
+        comparison.run({name: {"file": file} for name, file in demo.TENANTS.items()})
+        report(comparison)
     print(f"\nThe model and the tenants' files are in {demo.MODEL.parent}")
-    return exit_code(outcomes)
+    return comparison.exit_code()

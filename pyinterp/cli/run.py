@@ -3,6 +3,7 @@
 import argparse
 import zipfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from pyinterp import Tensor
 from pyinterp._tenants.model import load_model
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._compare import compare, exit_code
+from pyinterp.cli._compare import Comparison, report
 from pyinterp.cli._inputs import read_inputs
-from pyinterp.cli._shared import add_tenant_option, parse_tenants
+from pyinterp.cli._shared import add_tenant_option, tenant_keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         type=Path,
         metavar="MODEL",
-        help="a .py file with load() and forward(weights, **inputs), or an exported .pt2 file",
+        help="a .py file with load() and forward(weights, **inputs), an exported .pt2 file, or "
+        "a folder from `pyinterp export`",
     )
     add_tenant_option(parser, required=True)
     parser.add_argument(
@@ -30,20 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    tenants = parse_tenants(args.tenant)
+    tenants = tenant_keywords(args)
     # Find a mistyped path before a load() that may take minutes.
-    for path in filter(None, (args.input, *tenants.values())):
+    for path in (args.input, *(each["file"] for each in tenants.values() if "file" in each)):
         path.stat()
     model = load_model(args.model)
     inputs = read_inputs(args.input, model)
     if args.output:
         args.output.mkdir(parents=True, exist_ok=True)
-    outcomes = compare(model, inputs, tenants)
+    with ExitStack() as stack:
+        comparison = Comparison(model, inputs, stack)
+        comparison.run(tenants)
+        report(comparison)
     if args.output:
-        for name, outcome in outcomes.items():
+        for name, outcome in comparison.outcomes.items():
             if not outcome.error:
                 _write_npz(args.output / f"{name}.npz", outcome.outputs)
-    return exit_code(outcomes)
+    return comparison.exit_code()
 
 
 def _write_npz(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -4,11 +4,11 @@ import argparse
 import sys
 
 import pyinterp
-from pyinterp import Interpreter
-from pyinterp._tenants import tenant_side
-from pyinterp._tenants.model import UsageError
-from pyinterp._tenants.tenant import explain, read_overrides, setup_calls
-from pyinterp.cli._shared import add_tenant_option, parse_tenants, print_table, short_site
+from pyinterp._tenants import reports
+from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.explaining import explain
+from pyinterp._tenants.tenant import Tenant
+from pyinterp.cli._shared import add_tenant_option, print_table, short_site, tenant_keywords
 
 type Table = dict[str, tuple[str, str]]  # key: (source, site)
 
@@ -20,23 +20,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     op = _qualified(args.op)
-    tenants = [(name, read_overrides(file)) for name, file in parse_tenants(args.tenant).items()]
     columns: list[tuple[str, Table]] = []
     unknown, failed = [], False
-    for name, overrides in [("base", None), *tenants]:
-        with Interpreter(name=name) as interpreter:
-            for call in setup_calls(None, overrides):
-                if error := interpreter.submit(*call).exception():
-                    print(f"tenant {name} failed:\n{explain(error)}\n", file=sys.stderr)
-                    failed = True
-                    break
-            else:
-                try:
-                    columns.append((name, interpreter.call(tenant_side.table, op)))
-                except RuntimeError as missing:
-                    # An operator that one tenant defines does not exist for the others.
-                    columns.append((name, {}))
-                    unknown.append(missing)
+    for name, keywords in [("base", {}), *tenant_keywords(args).items()]:
+        try:
+            tenant = Tenant(None, name, **keywords)
+        except Exception as error:
+            if error.__cause__ is None:
+                raise  # It is a mistake in the command line, found before the tenant began.
+            print(f"tenant {name} failed:\n{explain(error)}\n", file=sys.stderr)
+            failed = True
+            continue
+        with tenant:
+            try:
+                columns.append((name, tenant.interpreter.call(reports.table, op)))
+            except RuntimeError as missing:
+                # An operator that one tenant defines does not exist for the others.
+                columns.append((name, {}))
+                unknown.append(missing)
     if len(unknown) == len(columns):
         raise UsageError(str(unknown[0]))
 

@@ -1,0 +1,128 @@
+"""The tenant and its model, as the code inside a tenant sees them. Its imports cost each tenant."""
+
+import os
+
+from .. import _C
+from .neighbours import Neighbours
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypedDict
+
+    from pyinterp import Program, dtype
+
+    from .neighbours import Source
+    from .signature import TensorSpec
+
+    class SharedModel(TypedDict):
+        """What crosses from a Model to an interpreter. It is plain data, which needs no pickle."""
+
+        inputs: dict[str, tuple[dtype, tuple[int | str, ...]]]
+        outputs: dict[str, tuple[dtype, tuple[int | str, ...]]]
+        program: Program | None
+        # The rest describe a model written in Python.
+        package: str
+        source: Source | None
+        weights: Any
+        pickled: bool  # whether `weights` is the parts of a pickle
+
+
+MODEL_MODULE = "__model__"
+
+
+class BoundModel:
+    """A model in one interpreter: `inputs`, `outputs`, `program` and `weights`, as on a Model."""
+
+    def __init__(self, shared: SharedModel) -> None:
+        self.program = shared["program"]
+        self._shared = shared
+        self._neighbours: Neighbours | None = None
+        if source := shared["source"]:
+            self._neighbours = Neighbours(shared["package"], os.path.dirname(source[0]))
+            self._neighbours.add(MODEL_MODULE, source)
+
+    @property
+    def inputs(self) -> dict[str, TensorSpec]:
+        return _specs(self._shared["inputs"])
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return _specs(self._shared["outputs"])
+
+    @property
+    def weights(self) -> Any:
+        """A program's weights by name, or what the model's `load()` returned."""
+        if self.program is not None:
+            return self.program.weights
+        # Not before now: the pickle may need the model's file, which runs after the tenant's.
+        if self._shared["pickled"]:
+            self._shared["weights"] = _unpickle(self._shared["weights"])
+            self._shared["pickled"] = False
+        return self._shared["weights"]
+
+    def _function(self) -> Callable[..., Any]:
+        """What to call with the inputs. This runs a Python model's file."""
+        if self._neighbours is None:
+            assert self.program is not None
+            return self.program
+        forward = self._neighbours.run(MODEL_MODULE).forward
+        weights = self.weights
+        return lambda *args, **kwargs: forward(weights, *args, **kwargs)
+
+
+def _specs(plain: dict[str, tuple[dtype, tuple[int | str, ...]]]) -> dict[str, TensorSpec]:
+    from .signature import TensorSpec
+
+    return {name: TensorSpec(*spec) for name, spec in plain.items()}
+
+
+def _unpickle(parts: tuple[Any, ...]) -> object:
+    from .._interpreters import pickling
+
+    try:
+        return pickling.loads(parts)
+    except ImportError as error:
+        if _raised_in_users_module(error):
+            raise
+        raise TypeError(
+            f"load() returned an object that no tenant can have, because a tenant cannot import "
+            f"its module ({str(error).strip().splitlines()[-1]}). Return tensors, NumPy arrays and "
+            "plain Python objects. A tokenizer stays in the main interpreter, with the code that "
+            "calls the tenant, and the model takes token ids."
+        ) from None
+
+
+def _raised_in_users_module(error: BaseException) -> bool:
+    step = error.__traceback__
+    while step and not str(step.tb_frame.f_globals.get("__name__")).startswith("__model_"):
+        step = step.tb_next
+    return step is not None
+
+
+class CurrentTenant:
+    """The tenant that this interpreter belongs to."""
+
+    def __init__(self, name: str, params: dict[str, Any], model: BoundModel | None) -> None:
+        self.name, self.params, self.model = name, params, model
+
+    def __repr__(self) -> str:
+        return f"<current tenant {self.name!r}>"
+
+
+_tenant: CurrentTenant | None = None
+
+
+def become(tenant: CurrentTenant) -> None:
+    global _tenant
+    _tenant = tenant
+
+
+def current_tenant() -> CurrentTenant:
+    """The `name`, `params` and `model` of the tenant that the caller runs in."""
+    if _tenant is None:
+        raise RuntimeError(
+            f'current_tenant() works inside a Tenant, and interpreter "{_C.interpreter_name()}" '
+            "is not one. A tenant's file runs with Tenant(model, file=...) or --tenant NAME=FILE"
+        )
+    return _tenant

@@ -1,0 +1,32 @@
+"""A tenant's failure as text for the person who wrote its files."""
+
+import os
+import re
+import traceback
+
+from pyinterp._interpreters.errors import RemoteTraceback
+from pyinterp._tenants.errors import UsageError
+
+_FRAME = re.compile(r'^  File "(.*)", line .*\n(?:    .*\n)*', re.MULTILINE)
+_OWN_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
+
+
+def explain(error: BaseException) -> str:
+    """The traceback of a tenant's failure, with the remedy where there is a usual one."""
+    if isinstance(error, UsageError):
+        return str(error)
+    if not isinstance(error.__cause__, RemoteTraceback):
+        return "".join(traceback.format_exception(error)).rstrip()
+    text = str(error.__cause__).partition("\n")[2]
+    text = _FRAME.sub(lambda frame: "" if frame[1].startswith(_OWN_FILES) else frame[0], text)
+    # CPython has no class for this refusal, and NumPy raises it again in its own words.
+    if isinstance(error, ImportError) and "subinterpreter" in text:
+        # NumPy's message runs to a page, and blames the installation.
+        frames = [frame[0] for frame in _FRAME.finditer(text) if "-packages/" not in frame[1]]
+        return (
+            f"Traceback (most recent call last):\n{''.join(frames)}"
+            "ImportError: this module, like NumPy and PyTorch, cannot be imported in a tenant. "
+            "Move the import inside the model's load(), which runs in the main interpreter, and "
+            "use pyinterp's operators in forward() and in overrides."
+        )
+    return text

@@ -1,0 +1,186 @@
+"""What a Tenant calls inside its interpreters. Each import here costs every tenant."""
+
+import os
+from _thread import get_ident
+
+import pyinterp
+
+from .. import _C
+from .._interpreters.inside import resolve
+from . import current
+from .errors import blame, origin_of
+from .neighbours import Neighbours
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    from .current import SharedModel
+    from .neighbours import Source
+
+    type Tensors = dict[str, pyinterp.Tensor]
+    type Row = tuple[str, str, str, bool]  # a registration's operator, key, site and fallthrough
+    type Calls = dict[Row, int]
+
+_function: Callable[..., Any]
+_output_names: list[str] = []
+_declares_inputs = False
+_share = False
+_origins: dict[int, str] = {}  # of each thread's last error
+
+
+def call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Calls]:
+    """Every call comes through here, so that override counts go back with its result."""
+    try:
+        function = resolve(target) if isinstance(target, str) else target
+        return function(*args, **kwargs), _calls()
+    except BaseException as error:
+        _origins[get_ident()] = _origin(error)
+        raise
+
+
+def last_failure() -> tuple[str, Calls]:
+    """The origin of this thread's last error, which not every exception can carry across."""
+    return _origins.pop(get_ident(), "pyinterp"), _calls()
+
+
+def _origin(error: BaseException) -> str:
+    if origin := origin_of(error):
+        return origin
+    source = getattr(error, "_pyinterp_origin", None)  # The dispatcher sets it.
+    if source == "override":
+        return "override"
+    if source == "input" or isinstance(error, ValueError | IndexError):
+        return "request"
+    # With no declared inputs, a wrong shape first shows as a kernel's RuntimeError.
+    from_kernel = source == "kernel" and type(error) is RuntimeError
+    return "request" if from_kernel and not _declares_inputs else "model"
+
+
+def _calls() -> Calls:
+    totals: Calls = {}
+    for registration in pyinterp.registrations():
+        row = (registration.op, registration.key, registration.site, registration.fallthrough)
+        totals[row] = totals.get(row, 0) + registration.calls
+    return totals
+
+
+# Set-up, in the order of its steps.
+
+
+def begin(name: str, params: dict[str, Any], shared: SharedModel | None, share: bool) -> None:
+    global _share
+    _share = share
+    model = current.BoundModel(shared) if shared else None
+    current.become(current.CurrentTenant(name, params, model))
+
+
+def run_file(source: Source, concurrency: int) -> None:
+    """Run the tenant's file. It comes before the model's, which may look up its operators."""
+    model = current.current_tenant().model
+    neighbours = model._neighbours if model else None
+    folder = os.path.dirname(source[0])
+    # Files in one folder share its modules, so a tenant can change a setting of the model's.
+    if neighbours is None or not os.path.samefile(neighbours.folder, folder):
+        neighbours = Neighbours("__tenant__", folder)
+    neighbours.add("__tenant__", source)
+    keys = _C.local_keys()
+    try:
+        neighbours.run("__tenant__")
+        if concurrency > 1 and _C.local_keys() != keys:
+            raise RuntimeError(
+                f"{source[0]} leaves a mode, autocast or a key scope entered. That holds for one "
+                f"thread, and concurrency={concurrency} runs requests on several; use replicas"
+            )
+    except BaseException as error:
+        blame(error, "override")
+        raise
+
+
+def bind_model() -> None:
+    global _function, _output_names, _declares_inputs
+    model = current.current_tenant().model
+    assert model is not None
+    try:
+        if model.program is not None and (missing := model.program.missing_operators()):
+            raise NotImplementedError(
+                f"the model needs operators that this tenant lacks: {', '.join(missing)}. "
+                "Define them in the tenant's file, with pyinterp.library, or let PyTorch lend "
+                "them, with pyinterp.host_torch() or --host-torch."
+            )
+        _function = model._function()
+    except BaseException as error:
+        blame(error, "model")
+        raise
+    if model.program is None:
+        _output_names = list(model._shared["outputs"])
+    else:
+        _output_names = [port.name for port in model.program.outputs]
+    _declares_inputs = bool(model._shared["inputs"])
+
+
+# Requests.
+
+
+def call_program(program: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a program or an instance, sharing its products with other tenants if this one may."""
+    return program(*args, **kwargs)
+
+
+def forward(arguments: dict[str, Any]) -> Tensors:
+    """Run the model on checked arguments, and give its outputs by name."""
+    if isinstance(_function, _C.Object):
+        values = [value for _, value in _leaves(call_program(_function, **arguments))]
+        return _tensors(zip(_output_names, values, strict=True))
+    result = _function(**arguments)
+    found = list(_leaves(result))
+    if not isinstance(result, dict) and len(found) == len(_output_names):
+        return _tensors(zip(_output_names, (value for _, value in found), strict=True))
+    return _tensors((_output_name(path, len(found)), value) for path, value in found)
+
+
+def _leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf of what a model returned, with the keys, fields and indices that lead to it."""
+    children: Any
+    if isinstance(tree, dict):
+        children = tree.items()
+    elif isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        children = zip(tree._fields, tree, strict=True)
+    elif isinstance(tree, tuple | list):
+        children = enumerate(tree)
+    elif hasattr(tree, "__dataclass_fields__"):
+        children = ((name, getattr(tree, name)) for name in tree.__dataclass_fields__)
+    else:
+        yield path, tree
+        return
+    for key, child in children:
+        yield from _leaves(child, (*path, key))
+
+
+def _output_name(path: tuple[Any, ...], count: int) -> str:
+    """The names that an exported model's outputs would have."""
+    if path and isinstance(path[0], str):
+        return "_".join(map(str, path))
+    return "output" if count == 1 else "_".join(map(str, ("output", *path)))
+
+
+def _tensors(outputs: Any) -> Tensors:
+    """Numbers become tensors of no dimensions, and None is left out."""
+    tensors: Tensors = {}
+    for name, value in outputs:
+        if value is None:
+            continue
+        if isinstance(value, int | float):
+            value = pyinterp.tensor(value, dtype=pyinterp.float64 if type(value) is float else None)
+        if not isinstance(value, pyinterp.Tensor):
+            raise TypeError(
+                "forward must return tensors or numbers, alone or in tuples, lists, dicts and "
+                f"dataclasses; output {name!r} is {type(value).__name__}"
+            )
+        if value.device.type != "cpu":
+            raise TypeError(f"output {name!r} is on {value.device}; move it to the CPU")
+        if name in tensors:
+            raise TypeError(f"two of the model's outputs would both be named {name!r}")
+        tensors[name] = value
+    return tensors

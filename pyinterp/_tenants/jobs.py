@@ -1,0 +1,77 @@
+"""A job: a request's whole stay with a tenant, from its place in the queue to its result."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyinterp._tenants.crew import Crew
+    from pyinterp._tenants.replica import Seat
+
+
+class Latch:
+    """Opens once. Unlike an Event, it has no lock that Ctrl-C could leave held."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._bell: SimpleQueue[None] = SimpleQueue()
+
+    def open(self) -> None:
+        self.is_open = True
+        self._bell.put(None)
+
+    def wait(self) -> None:
+        while not self.is_open:
+            # In steps, since a signal that goes to another thread does not end this wait.
+            with suppress(Empty):
+                self._bell.get(timeout=0.2)
+        self._bell.put(None)  # for the next waiter
+
+
+class Job(Future[Any]):
+    """The Future of a function that a worker calls with its Seat, in the main interpreter."""
+
+    def __init__(self, crew: Crew, deadline: float) -> None:
+        super().__init__()
+        self.deadline = deadline  # by time.monotonic
+        self.stage = "admitted"  # then "waiting", then "running"
+        self.function: Callable[[Seat], Any] | None = None
+        self.seat: Seat | None = None
+        self.stopped_by: Exception | None = None
+        self.claimed = False  # by the thread that settles the future; under the crew's lock
+        self._crew = crew
+        self._settled = Latch()
+
+    def start(self, function: Callable[[Seat], Any]) -> None:
+        """Join the queue."""
+        self.function, self.stage = function, "waiting"
+        self._crew.enqueue(self)
+
+    def abandon(self) -> None:
+        """Drop it if it waits, and stop it if it runs. It returns at once, from any thread."""
+        self._crew.abandon(self)
+
+    def cancel(self) -> bool:
+        cancelled = super().cancel()
+        if cancelled:
+            self.abandon()
+        return cancelled
+
+    def outcome(self) -> Any:
+        """Like `result`, for a thread that may get Ctrl-C while it waits."""
+        self._settled.wait()
+        return self.result()
+
+    def settle(self, result: Any, error: BaseException | None) -> None:
+        self.function = None
+        try:
+            if error is None:
+                self.set_result(result)
+            else:
+                self.set_exception(error)
+        except InvalidStateError:
+            self.set_running_or_notify_cancel()  # It was cancelled, and `wait` must hear of that.
+        finally:
+            self._settled.open()

@@ -1,0 +1,35 @@
+"""What `run` and `table` ask of a tenant, beyond its outputs. These run inside it."""
+
+import time
+from typing import Any
+
+import pyinterp
+from pyinterp import Tensor
+from pyinterp._tenants import inside
+
+
+def timed_forward(arguments: dict[str, Any]) -> tuple[dict[str, Tensor], float]:
+    start = time.perf_counter()
+    outputs = inside.forward(arguments)
+    return outputs, time.perf_counter() - start
+
+
+def operators_run(arguments: dict[str, Any]) -> list[str]:
+    """Run the model and list the operators that it reaches, composites decomposed."""
+    seen: dict[str, None] = {}
+
+    class Recorder(pyinterp.TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            seen[op.name()] = None
+            return op(*args, **(kwargs or {}))
+
+    with Recorder():
+        inside.forward(arguments)
+    return list(seen)
+
+
+def table(op: str) -> dict[str, tuple[str, str]]:
+    entries = pyinterp.dispatch_table(op).items()
+    return {key: ("fallthrough" if e.fallthrough else e.source, e.site) for key, e in entries}

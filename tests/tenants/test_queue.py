@@ -1,0 +1,176 @@
+"""A tenant's queue, time-outs, replaced interpreters and closing."""
+
+import concurrent.futures
+import threading
+import time
+
+import pytest
+
+from pyinterp import tensor
+from pyinterp._tenants import crew
+from pyinterp._tenants.errors import Abandoned, QueueFull, TimedOut, Unavailable
+from pyinterp._tenants.tenant import Tenant
+
+GOOD, HELD, LOOPS = tensor(1), tensor(-1), tensor(-2)
+FILE = """
+params, spoiled = pyinterp.current_tenant().params, False
+@pyinterp.override("aten::neg")
+def neg(base, x):
+    global spoiled
+    if x.item() == -1:
+        open(params["gate"]).read()
+    if x.item() == -2:
+        spoiled = True
+        open(params["looping"], "w").close()
+        while True: pass
+    return x * 100 if spoiled and x.item() > 0 else base(x)
+"""
+
+
+@pytest.fixture
+def gated(start, pipe):
+    """A HELD request runs until the test has opened the gate and closed it; LOOPS never ends."""
+
+    def gated(**keywords):
+        gate, looping = pipe("gate"), pipe("looping")
+        tenant = start(file=FILE, params={"gate": str(gate), "looping": str(looping)}, **keywords)
+        return tenant, gate, looping
+
+    return gated
+
+
+def answer(future):
+    return future.result()["output"].item()
+
+
+def time_out(tenant, job):
+    """Brings the deadline of a job forward to now."""
+    job.deadline = time.monotonic()
+    tenant._crew._mail.put(None)
+    assert isinstance(job.exception(), TimedOut)
+
+
+def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_place(gated):
+    tenant, gate, _ = gated(queue_size=1)
+    running = tenant.submit(x=HELD)
+    with gate.open("w"):
+        waiting = tenant.submit(x=GOOD)
+        with pytest.raises(QueueFull):
+            tenant.submit(x=GOOD)
+        assert tenant._status()[1:3] == (1, 1)
+        assert waiting.cancel() and not running.cancel()
+        assert concurrent.futures.wait([waiting]).done
+        last = tenant.submit(x=GOOD)
+    assert (answer(running), answer(last), tenant.registrations()[0].calls) == (1, -1, 2)
+
+
+def test_with_no_queue_one_request_after_another_is_never_refused(start):
+    tenant = start(queue_size=0)
+    assert {tenant.run(x=GOOD)["output"].item() for _ in range(300)} == {-1}
+
+
+def test_a_time_out_replaces_the_interpreter_that_it_interrupted(gated):
+    tenant, _, looping = gated()
+    first = tenant.interpreter.id
+    stuck, behind = tenant.submit(x=LOOPS), tenant.submit(x=GOOD)
+    looping.read_text()
+    time_out(tenant, stuck)
+    assert (stuck.exception().stage, answer(behind)) == ("running", -1)
+    assert tenant.interpreter.id != first and tenant._status().set_aside == 0
+
+
+def test_a_time_out_in_the_queue_costs_no_interpreter(gated):
+    tenant, gate, _ = gated(timeout=0.05)
+    first = tenant.interpreter.id
+    running = tenant._submit(lambda seat: seat.run({"x": HELD}), deadline=float("inf"))
+    with gate.open("w"), pytest.raises(TimeoutError, match=r"after 0.05 s.* in the queue"):
+        tenant.run(x=GOOD)
+    assert answer(running) == 1 and tenant.interpreter.id == first
+
+
+def test_a_time_out_spares_the_other_requests_in_its_replica(gated):
+    tenant, gate, looping = gated(concurrency=2)
+    spared = tenant.submit(x=HELD)
+    with gate.open("w"):
+        stuck = tenant.submit(x=LOOPS)
+        looping.read_text()
+        time_out(tenant, stuck)
+        assert answer(tenant.submit(x=GOOD)) == -1
+    assert answer(spared) == 1
+
+
+def test_stuck_interpreters_are_replaced_only_so_often(gated, monkeypatch):
+    monkeypatch.setattr(crew, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(crew, "MAX_STUCK", 2)
+    tenant, gate, _ = gated()
+    with gate.open("r+b", buffering=0):  # While this is open, reading it never ends.
+        for _ in range(2):
+            entered = threading.Event()
+            job = tenant._submit(lambda seat, e=entered: (e.set(), seat.run({"x": HELD})))
+            entered.wait()
+            while tenant.interpreter.eval("__import__('pyinterp').registrations()[0].calls") < 1:
+                pass
+            behind = tenant._submit(lambda seat: "served")
+            time_out(tenant, job)
+            concurrent.futures.wait([behind])
+        assert isinstance(behind.exception(), Unavailable)
+        assert (tenant._status().replicas, tenant._status().set_aside) == (0, 2)
+        with pytest.raises(Unavailable, match="no interpreter left"):
+            tenant.run(x=GOOD)
+        tenant.close()
+
+
+def test_an_abandoned_job_stops_at_its_next_call_and_may_clean_up(start):
+    tenant, entered, abandoned = start(), threading.Event(), threading.Event()
+    first = tenant.interpreter
+
+    def function(seat):
+        entered.set()
+        abandoned.wait()
+        try:
+            seat.call("builtins:exec", "import sys; sys.went_on = True", {})
+        finally:
+            seat.finally_call("builtins:exec", "import sys; sys.cleaned = True", {})
+
+    job = tenant._submit(function)
+    entered.wait()
+    job.abandon()
+    assert isinstance(job.exception(), Abandoned)
+    abandoned.set()
+    tenant.run(x=GOOD)
+    assert first.eval("[hasattr(__import__('sys'), n) for n in ('went_on', 'cleaned')]") == [0, 1]
+
+
+def test_a_file_that_never_ends_meets_load_timeout(start):
+    with pytest.raises(TimeoutError, match="load_timeout"):
+        start(file="while True: pass", load_timeout=0.2)
+
+
+def test_close_fails_what_it_has_and_refuses_more(gated):
+    tenant, _, looping = gated()
+    futures = [tenant.submit(x=LOOPS), tenant.submit(x=GOOD)]
+    looping.read_text()
+    tenant.close()
+    assert [type(future.exception(0)) for future in futures] == [Unavailable] * 2
+    with pytest.raises(Unavailable, match="is closed"):
+        tenant.run(x=GOOD)
+
+
+def test_draining_and_dropping_both_finish_what_was_admitted(start):
+    drained = start()
+    dropped = Tenant(drained.model)
+    futures = [tenant.submit(x=GOOD) for tenant in (drained, dropped) for _ in range(20)]
+    closed = dropped._crew.closed
+    del dropped
+    drained.close(drain=True)
+    closed.result()
+    assert all(future.done() for future in futures) and set(map(answer, futures)) == {-1}
+
+
+def test_a_callback_may_close_its_tenant(gated):
+    tenant, gate, _ = gated()
+    future = tenant.submit(x=HELD)
+    future.add_done_callback(lambda _: tenant.close())
+    gate.write_text("")
+    tenant._crew.closed.result()
+    assert answer(future) == 1
