@@ -47,7 +47,7 @@ TensorImpl* describe(Storage& storage, DType dtype, IntSpan shape, IntSpan strid
                  " at offset ", offset, " needs ", needed, " bytes; its storage has ",
                  storage.nbytes());
   auto* impl = new (allocate_small()) TensorImpl;
-  auto* start = static_cast<char*>(storage.data());
+  auto* start = static_cast<char*>(storage.address());
   impl->numel = checked_numel(shape);
   impl->data = start && impl->numel ? start + offset * item_size(dtype) : start;
   impl->dtype = dtype;
@@ -87,7 +87,7 @@ Tensor Tensor::empty(IntSpan shape, DType dtype, Device device) {
                  " is too large: its size in bytes overflows");
   Ref<Storage> storage = Storage::allocate(nbytes, device);
   auto* impl = new (allocate_small()) TensorImpl;
-  impl->data = static_cast<char*>(storage->data());
+  impl->data = static_cast<char*>(storage->address());
   impl->numel = numel;
   impl->dtype = dtype;
   impl->device = device;
@@ -149,7 +149,7 @@ Tensor Tensor::as_strided(IntSpan shape, IntSpan strides, int64_t offset) const 
 }
 
 Tensor Tensor::as_strided(IntSpan shape, IntSpan strides, int64_t offset, DType dtype) const {
-  PYINTERP_CHECK(reinterpret_cast<uintptr_t>(storage().data()) % item_size(dtype) == 0,
+  PYINTERP_CHECK(reinterpret_cast<uintptr_t>(storage().address()) % item_size(dtype) == 0,
                  "the storage is not aligned for ", dtype);
   TensorImpl* view = describe(storage(), dtype, shape, strides, offset);
   view->root = impl_->root ? impl_->root : impl_;
@@ -166,11 +166,16 @@ Tensor Tensor::alias() const {
 Tensor Tensor::deep_copy() const {
   PYINTERP_CHECK(device() == Device::CPU, "cannot copy a tensor on the device ", device());
   Tensor copy = empty(shape(), dtype());
-  if (numel()) gather(copy.impl_->data, impl_->data, shape(), strides(), item_size(dtype()));
+  if (numel()) gather(copy.impl_->data, data<char>(), shape(), strides(), item_size(dtype()));
   return copy;
 }
 
-Tensor Tensor::freeze() const { return storage().try_freeze() ? *this : deep_copy().freeze(); }
+Tensor Tensor::freeze() const {
+  if (storage().try_freeze()) return *this;
+  Tensor copy = deep_copy();
+  copy.storage().freeze_unread();
+  return copy;
+}
 
 Tensor Tensor::with_subclass(std::unique_ptr<Subclass> subclass) const {
   Tensor view = as_strided(shape(), strides(), storage_offset());

@@ -73,6 +73,7 @@ class Tensor {
   /// The first element. The caller has checked the dtype.
   template <class T = void>
   const T* data() const {
+    storage().keep_elements();
     return reinterpret_cast<const T*>(impl_->data);
   }
   /// The same, for writing. Throws if the storage is read-only.
