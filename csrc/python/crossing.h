@@ -9,7 +9,11 @@ struct SharedObject {
   PyObject_HEAD Ref<Object> object;
 };
 
-/// The name of the capsule through which _host hands an Interpreter to `call_in`.
+/// A new instance of the object's Python class.
+PyRef wrap_shared_object(State& state, Object& object);
+
+/// The names of the capsules through which _host hands an Interpreter and a Stopper to `call_in`.
 inline constexpr const char* kInterpreterCapsule = "pyinterp.Interpreter";
+inline constexpr const char* kStopperCapsule = "pyinterp.Stopper";
 
 }  // namespace pyinterp::python

@@ -22,6 +22,7 @@ class State final : public Bridge {
   PyRef helper(Helper which);
 
   Value pack(PyObject* object) override;
+  Value pack_for_python(PyObject* object) override;
   PyRef unpack(const Value& value) override;
   Tensor tensor_of(PyObject* object) override;
   void raise_current() noexcept override;

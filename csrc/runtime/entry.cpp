@@ -1,9 +1,10 @@
 #include "runtime/entry.h"
 
 #include <algorithm>
-#include <climits>
 
 #include "core/per_thread.h"
+#include "dispatch/waiting_call.h"
+#include "runtime/cpython.h"
 
 namespace pyinterp {
 
@@ -27,48 +28,23 @@ namespace {
 
 struct Suspended : std::vector<PyThreadState*> {};
 
-PyThreadState* find_suspended(const PyInterpreterState* interpreter) {
+// The newest state that this thread has suspended in an interpreter. Addresses are reused, so the
+// id must agree too.
+PyThreadState* find_suspended(const PyInterpreterState* interpreter, int64_t id) {
   const Suspended& stack = per_thread<Suspended>();
   const auto found =
       std::ranges::find(stack.rbegin(), stack.rend(), interpreter, &PyThreadState::interp);
-  return found == stack.rend() ? nullptr : *found;
+  if (found == stack.rend()) return nullptr;
+  return PyInterpreterState_GetID((*found)->interp) == id ? *found : nullptr;
 }
 
-// Deleting a remembered state is the one way that CPython offers to forget it.
-void forget_with_decoy(PyThreadState* state) {
-  PyThreadState* decoy = PyThreadState_New(state->interp);
-  if (!decoy) return;
-#ifdef Py_GIL_DISABLED
-  // Here even an unused state is on lists that only clearing it leaves, and attaching is no wait.
-  PyEval_RestoreThread(decoy);
-  PyThreadState_Clear(decoy);
-  PyThreadState_DeleteCurrent();
-#else
-  state->_status.bound_gilstate = 0;
-  decoy->_status.bound_gilstate = 1;
-  PyThreadState_Delete(decoy);
-#endif
+WaitingCall* call_acted_for_in(const Context& context) {
+  WaitingCall* call = WaitingCall::acted_for();
+  return call && &call->home() == &context ? call : nullptr;
 }
 
-// CPython remembers the last thread state that each thread used, and writes through that pointer
-// when the thread attaches another. A close deletes cached states from another thread, so a thread
-// that leaves for no interpreter must forget its own.
-//
-// A decoy costs a system call and a lock that all interpreters share. 3.14 keeps the pointer under
-// a pthread key, so the first call looks for the key that the decoy clears, and later ones use it.
-void forget(PyThreadState* state) {
-  constexpr int kUnknown = -1, kNone = -2;
-  static std::atomic<int> known{kUnknown};
-  int key = known.load(std::memory_order_relaxed);
-  if (key >= 0) {
-    state->_status.bound_gilstate = 0;
-    pthread_setspecific(key, nullptr);
-    return;
-  }
-  if (key == kNone) return forget_with_decoy(state);
-  for (key = PTHREAD_KEYS_MAX - 1; key >= 0 && pthread_getspecific(key) != state;) --key;
-  forget_with_decoy(state);
-  known = key >= 0 && !pthread_getspecific(key) ? key : kNone;
+[[noreturn]] void throw_closed(const Context& context) {
+  fail(ErrorKind::Interpreter, context, " is closed");
 }
 
 }  // namespace
@@ -92,28 +68,42 @@ PyThreadState* suspended_thread() {
   return stack.empty() ? nullptr : stack.back();
 }
 
+void throw_interrupted(const WaitingCall& call) {
+  fail(ErrorKind::Interpreter, "the call in ", call.home(), " was interrupted");
+}
+
 bool Entry::is_inside(const Interpreter& interpreter) {
-  PyThreadState* state = find_suspended(interpreter.state_);
-  return interpreter.is_attached() ||
-         (state && PyInterpreterState_GetID(state->interp) == interpreter.id_);
+  return interpreter.is_attached() || find_suspended(interpreter.state_, interpreter.id_);
+}
+
+void Entry::take_seat(bool for_runtime, bool is_inside, WaitingCall* acting_for) {
+  // A forked child may have inherited the mutex locked, and its interpreters count as abandoned.
+  if (!for_runtime && target_.phase_ == Interpreter::Phase::Abandoned) {
+    throw_closed(target_.context_);
+  }
+  const std::lock_guard lock(target_.mutex_);
+  if (acting_for && acting_for->interrupted()) throw_interrupted(*acting_for);
+  Interpreter::Seat* seat = target_.own_seat();
+  const bool is_nested = seat && seat->is_running();
+  if (is_inside && !is_nested) return;  // One of the interpreter's own threads, which has no seat.
+  if (!for_runtime && !is_nested && !target_.is_open()) throw_closed(target_.context_);
+
+  seat_ = seat ? seat : &target_.seats_[PyThread_get_thread_ident()];
+  ++target_.entries_;
+  is_call_ = !for_runtime;
+  if (is_call_) {
+    ++seat_->calls;
+    acted_for_before_ = std::exchange(seat_->acting_for, acting_for);
+  }
 }
 
 void Entry::enter(bool for_runtime) {
-  PyThreadState* state = find_suspended(target_.state_);
-  if (!state || PyInterpreterState_GetID(state->interp) != target_.id_) {
-    // Checked before the lock too, which a forked child may have inherited locked.
-    const auto check_open = [&] {
-      PYINTERP_CHECK_AS(Interpreter, for_runtime || target_.is_open(), target_.context_,
-                        " is closed");
-    };
-    check_open();
-    const std::lock_guard lock(target_.mutex_);
-    check_open();
-    seat_ = &target_.seats_[PyThread_get_thread_ident()];
-    seat_->running = !for_runtime;
-    ++target_.entries_;
-    state = seat_->state;
-  }
+  PyThreadState* state = find_suspended(target_.state_, target_.id_);
+  WaitingCall* acting_for = for_runtime ? nullptr : call_acted_for_in(target_.context_);
+  // Going back into a call of the thread's own needs no bookkeeping.
+  if (!state || acting_for) take_seat(for_runtime, state != nullptr, acting_for);
+  if (!state) state = seat_->state;
+
   previous_ = suspend_thread();
   if (!state) {
     state = PyThreadState_New(target_.state_);
@@ -124,28 +114,37 @@ void Entry::enter(bool for_runtime) {
   }
   PyEval_RestoreThread(state);
   switched_ = true;
-  if (seat_ && !seat_->state) {
+  if (!seat_) return;
+  if (!seat_->state) {
     const std::lock_guard lock(target_.mutex_);
     seat_->state = state;
   }
-  if (seat_) target_.run_releases();
+  target_.run_releases();
+}
+
+bool Entry::give_up_seat() noexcept {
+  const std::lock_guard lock(target_.mutex_);
+  if (!is_call_) return !seat_->is_running();
+  --seat_->calls;
+  const WaitingCall* acted_for = std::exchange(seat_->acting_for, acted_for_before_);
+  const bool same_call_goes_on = seat_->is_running() && acted_for == acted_for_before_;
+  if (!same_call_goes_on) {
+    // An interrupt that came too late for this call must not hit the next.
+    seat_->stop_asked.reset();
+    if (cpython::has_async_exception(seat_->state)) cpython::take_async_exception(seat_->state);
+  }
+  return !seat_->is_running();
 }
 
 void Entry::leave() noexcept {
-  if (seat_) {
-    const std::lock_guard lock(target_.mutex_);
-    seat_->running = seat_->stop = false;
-    // An interrupt that came too late for this call must not hit the next.
-    if (std::atomic_ref(seat_->state->async_exc).load(std::memory_order_relaxed)) {
-      PyThreadState_SetAsyncExc(seat_->state->thread_id, nullptr);
-    }
-  }
+  const bool is_outermost = seat_ && give_up_seat();
   PyThreadState* state = PyEval_SaveThread();
-  // Either way CPython forgets `state`, before the interpreter is free to close.
+  // The closer deletes cached states from its own thread, so CPython must forget this one before
+  // the interpreter is free to close. Attaching another state has that effect too.
   if (previous_) {
     resume_thread(previous_);
-  } else if (seat_) {
-    forget(state);
+  } else if (is_outermost) {
+    cpython::forget_thread_state(state);
   }
   if (seat_) {
     const std::lock_guard lock(target_.mutex_);

@@ -12,6 +12,9 @@ class Entry {
   explicit Entry(Interpreter& target) : target_(target) {
     if (!target.is_attached()) enter(false);
   }
+  struct ForRuntime {};
+  /// Enters a closing interpreter too, and cannot be interrupted.
+  Entry(Interpreter& target, ForRuntime) : target_(target) { enter(true); }
   Entry(const Entry&) = delete;
   ~Entry() {
     if (switched_) leave();
@@ -21,19 +24,22 @@ class Entry {
   static bool is_inside(const Interpreter& interpreter);
 
  private:
-  friend class Interpreter;
-  struct ForRuntime {};
-  /// Enters a closing interpreter too, and cannot be interrupted.
-  Entry(Interpreter& target, ForRuntime) : target_(target) { enter(true); }
-
   void enter(bool for_runtime);
+  void take_seat(bool for_runtime, bool is_inside, WaitingCall* acting_for);
+  /// Returns whether the thread is now out of the interpreter altogether.
+  bool give_up_seat() noexcept;
   void leave() noexcept;
 
   Interpreter& target_;
   Interpreter::Seat* seat_ = nullptr;  // Null when the thread was inside already.
   PyThreadState* previous_ = nullptr;
+  WaitingCall* acted_for_before_ = nullptr;
+  bool is_call_ = false;
   bool switched_ = false;
 };
+
+/// Throws what a thread gets when the call that it works for has been interrupted.
+[[noreturn]] void throw_interrupted(const WaitingCall& call);
 
 /// Gives up the GIL that this thread holds, and remembers where it was. Null if it held none.
 PyThreadState* suspend_thread();

@@ -5,6 +5,7 @@
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
 #include "runtime/python_error.h"
+#include "runtime/tracemalloc.h"
 
 namespace pyinterp {
 namespace {
@@ -73,8 +74,9 @@ Interpreter& Interpreter::current() {
   if (state == PyInterpreterState_Main()) return main();
 
   const std::string number = std::to_string(PyInterpreterState_GetID(state));
-  const auto made = std::make_shared<Interpreter>(
-      state, being_created ? being_created->value_or(number) : number, being_created != nullptr);
+  const bool ours = being_created != nullptr;
+  const std::string name = ours ? being_created->value_or(number) : number;
+  const auto made = std::make_shared<Interpreter>(state, name, ours);
   Interpreter& interpreter = *InterpreterList::instance().add(made);
   if (&interpreter != made.get()) return interpreter;
 
@@ -96,12 +98,14 @@ std::vector<std::shared_ptr<Interpreter>> Interpreter::created() {
 std::shared_ptr<Interpreter> Interpreter::create(std::optional<std::string> name) {
   const InterpreterList::Reservation place;
   const Entry in_main(main());
+  stop_tracemalloc();
   const std::vector<std::string> path = read_sys_path();
   const std::shared_ptr<Interpreter> interpreter = start(name);
   try {
     const Entry inside(*interpreter);
     try {
       write_sys_path(path);
+      protect_imports();
       import_module("pyinterp");
     } catch (const PythonError& error) {
       throw error.to_data();
@@ -126,7 +130,11 @@ void Interpreter::queue_release(Release release, std::unique_lock<std::mutex> lo
   lock.unlock();  // Adding a pending call may wait for a GIL.
   // The main interpreter may never call pyinterp again, and its objects can be large arrays.
   if (first && id_ == 0) {
-    Py_AddPendingCall([](void*) { return main().run_releases(), 0; }, nullptr);
+    const auto run = [](void*) {
+      main().run_releases();
+      return 0;
+    };
+    Py_AddPendingCall(run, nullptr);
   }
 }
 

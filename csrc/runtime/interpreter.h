@@ -1,4 +1,5 @@
-// One CPython interpreter, as the rest of pyinterp knows it.
+// One CPython interpreter, as the rest of pyinterp knows it. Its phases, and the threads that move
+// it between them, are drawn in docs/internals/runtime.md.
 #pragma once
 
 #include <chrono>
@@ -11,6 +12,9 @@
 
 namespace pyinterp {
 
+class StandIn;
+class WaitingCall;
+
 /// Converts between one interpreter's objects and plain data. pyinterp._C supplies it. Every
 /// method needs that interpreter's GIL.
 class Bridge {
@@ -18,6 +22,9 @@ class Bridge {
   virtual ~Bridge() = default;
   /// Anything that can cross. Tensors stay shared; what has no Value of its own is pickled.
   virtual Value pack(PyObject* object) = 0;
+  /// The same, for a value that only `unpack` will read. An object that appears many times in it
+  /// crosses once.
+  virtual Value pack_for_python(PyObject* object) = 0;
   virtual PyRef unpack(const Value& value) = 0;
   /// The tensor of a pyinterp.Tensor; undefined for any other object.
   virtual Tensor tensor_of(PyObject* object) = 0;
@@ -69,7 +76,8 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   /// Raises KeyboardInterrupt in the calls that are running now, or in one thread's. Never blocks.
   /// False if there was no such call.
   bool interrupt(std::optional<unsigned long> thread_id = std::nullopt);
-  /// Holds interrupts back from this thread's call for a scope, but for a few seconds at most.
+  /// Holds interrupts back from this thread's call for a scope, but none for over two seconds.
+  /// Needs the GIL.
   class Undisturbed {
    public:
     explicit Undisturbed(Interpreter& interpreter);
@@ -77,9 +85,13 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
     ~Undisturbed();
 
    private:
-    void spare_until(std::chrono::steady_clock::time_point time);
     Interpreter& interpreter_;
+    bool counted_ = false;
   };
+  /// Sends the interrupts of this thread's call to `call`. False if the thread is making no call.
+  bool add_waiter(WaitingCall& call);
+  void remove_waiter(WaitingCall& call);
+
   /// Refuses new entries, and starts to interrupt, drain and destroy the interpreter.
   void begin_close();
   /// Begins to close, and waits. After false it is set aside, and is destroyed if it ever stops.
@@ -92,32 +104,71 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
 
  private:
   friend class Entry;
-  friend struct VisitedInterpreters;
+  friend class HomeRef;
   friend class InterpreterList;
+  friend class StandIn;
+  friend struct VisitedInterpreters;
+  using Clock = std::chrono::steady_clock;
   enum class Phase { Open, Closing, Closed, Abandoned };
 
-  /// One thread's cached way in.
+  /// How long code has to finish on its own between one interrupt and the next, while closing.
+  static constexpr std::chrono::milliseconds kGrace{100};
+
+  /// One outside thread's cached way in.
   struct Seat {
+    /// Null until the thread has first got the GIL.
     PyThreadState* state = nullptr;
-    bool running = false;
-    bool stop = false;
-    std::chrono::steady_clock::time_point spared_until;
+    /// The thread's entries. They nest when an extension releases the GIL by itself, and then
+    /// calls an operator that has a Python handler.
+    int calls = 0;
+    /// The call that the thread is working for, if that is not its own.
+    WaitingCall* acting_for = nullptr;
+    /// When an interrupt was asked for that has not been raised yet.
+    std::optional<Clock::time_point> stop_asked;
+    /// How many Undisturbed scopes the thread is in.
+    int undisturbed = 0;
+
+    bool is_running() const { return calls > 0; }
+    void ask_to_stop() {
+      if (!stop_asked) stop_asked = Clock::now();
+    }
+    bool is_due_an_interrupt() const;
+  };
+  /// A thread whose call waits for workers.
+  struct Waiter {
+    WaitingCall* call;
+    unsigned long thread_id;
+    /// The call that the thread was itself working for, if any.
+    WaitingCall* outer;
   };
   struct Release {
     void (*function)(void*);
     void* data;
   };
 
+  // interpreter.cpp
   void queue_release(Release release, std::unique_lock<std::mutex> lock);
   void drain_releases();
+  static void delete_thread_state(void* state);
+  // home_ref.cpp
+  void release_held_objects();
+  // interrupt.cpp. The first five need the mutex.
+  Seat* own_seat();
+  bool stop_call_of(unsigned long thread_id, Seat& seat);
+  void stop_workers_of(WaitingCall& call);
+  bool needs_interrupter() const;
   void start_interrupter();
   void run_interrupter();
+  void send_interrupts(Phase phase, const std::vector<unsigned long>& own_threads);
+  static void protect_imports();
+  // close.cpp
+  void mark_closing();
   std::vector<unsigned long> own_threads();
   void wait_for_own_threads();
   void run_closer();
-  static void close_all();
   bool abandon();
-  static void delete_thread_state(void* state);
+  bool close_without_threads();
+  static void close_all();
 
   PyInterpreterState* const state_;
   const int64_t id_;
@@ -131,14 +182,17 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
   std::unordered_map<unsigned long, Seat> seats_;  // By thread id.
-  int entries_ = 0;
+  int entries_ = 0;  // Those of all seats, and of the runtime's own threads.
+  std::vector<Waiter> waiters_;
+  std::vector<std::shared_ptr<StandIn>> idle_stand_ins_;
+  std::list<PyObject*> held_objects_;  // Each HomeRef's, or null once that has been released.
   std::vector<Release> releases_;
   bool takes_releases_ = true;
   bool interrupter_running_ = false;
-  bool threads_gone_ = false;
+  bool threads_gone_ = false;  // The closer has seen every call and thread end.
   bool running_atexit_ = false;
-  bool parked_ = false;
-  unsigned long closer_ = 0;
+  bool parked_ = false;  // The threads of an abandoned interpreter have been told to stop for good.
+  unsigned long closer_ = 0;  // The closer's thread id.
 };
 
 }  // namespace pyinterp

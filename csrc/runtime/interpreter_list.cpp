@@ -4,12 +4,7 @@
 #include <thread>
 
 #include "core/per_thread.h"
-
-// The table of offsets that CPython publishes for debuggers, at the start of _PyRuntime.
-#define Py_BUILD_CORE
-#include "internal/pycore_debug_offsets.h"
-#undef Py_BUILD_CORE
-extern "C" _Py_DebugOffsets _PyRuntime;
+#include "runtime/cpython.h"
 
 namespace pyinterp {
 namespace {
@@ -18,21 +13,6 @@ struct ThreadsInterpreters {
   std::shared_ptr<Interpreter> recent;
   // Finalisers still run after the list has let go of an interpreter.
   std::shared_ptr<Interpreter> ending;
-};
-
-PyInterpreterState*& pointer_at(void* object, uint64_t offset) {
-  return *reinterpret_cast<PyInterpreterState**>(static_cast<char*>(object) + offset);
-}
-
-PyInterpreterState*& first_interpreter() {
-  return pointer_at(&_PyRuntime, _PyRuntime.runtime_state.interpreters_head);
-}
-
-// CPython's lock on its lists of interpreters and threads is the field before the first's head.
-struct CPythonListLock {
-  CPythonListLock() { PyMutex_Lock(mutex); }
-  ~CPythonListLock() { PyMutex_Unlock(mutex); }
-  PyMutex* const mutex = reinterpret_cast<PyMutex*>(&first_interpreter() - 1);
 };
 
 }  // namespace
@@ -44,8 +24,14 @@ InterpreterList& InterpreterList::instance() {
 
 InterpreterList::InterpreterList() {
   install_python_hooks();
-  pthread_atfork([] { instance().lock_for_fork(); }, [] { instance().unlock_after_fork(); },
-                 [] { instance().forget_other_threads(), instance().unlock_after_fork(); });
+  install_waiting_call_hooks();
+  const auto before = [] { instance().lock_for_fork(); };
+  const auto in_parent = [] { instance().unlock_after_fork(); };
+  const auto in_child = [] {
+    instance().forget_other_threads();
+    instance().unlock_after_fork();
+  };
+  pthread_atfork(before, in_parent, in_child);
 }
 
 void InterpreterList::lock_for_fork() {
@@ -64,15 +50,16 @@ void InterpreterList::forget_other_threads() {
     if (interpreter->ours_) interpreter->phase_ = Interpreter::Phase::Abandoned;
     if (id != 0) continue;
     // CPython is about to delete these states, and new threads will get the old ones' ids.
-    std::erase_if(interpreter->seats_, [](const auto& seat) {
-      return seat.first != PyThread_get_thread_ident() || !seat.second.running;
+    std::erase_if(interpreter->seats_, [](const auto& item) {
+      const auto& [thread_id, seat] = item;
+      return thread_id != PyThread_get_thread_ident() || !seat.is_running();
     });
+    interpreter->waiters_.clear();
     std::erase_if(interpreter->releases_, [](const Interpreter::Release& release) {
       return release.function == Interpreter::delete_thread_state;
     });
   }
-  // The main interpreter is the last in CPython's list. Those being made or destroyed go too.
-  if (PyInterpreterState* main = PyInterpreterState_Main()) first_interpreter() = main;
+  cpython::hide_subinterpreters();
 }
 
 InterpreterList::Reservation::Reservation() {
@@ -96,26 +83,12 @@ InterpreterList::Reservation::~Reservation() {
 void InterpreterList::stop_creating() {
   // Polled, since a condition variable would not survive a fork.
   std::unique_lock lock(mutex_);
-  for (exiting_ = true; starting_ > 0; lock.lock()) {
+  exiting_ = true;
+  while (starting_ > 0) {
     lock.unlock();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    lock.lock();
   }
-}
-
-std::vector<unsigned long> InterpreterList::threads_of(PyInterpreterState* state) {
-  const CPythonListLock lock;
-  std::vector<unsigned long> ids;
-  for (PyThreadState* each = PyInterpreterState_ThreadHead(state); each; each = each->next) {
-    ids.push_back(each->thread_id);
-  }
-  return ids;
-}
-
-void InterpreterList::hide_from_cpython(PyInterpreterState* state) {
-  const CPythonListLock lock;
-  PyInterpreterState** link = &first_interpreter();
-  while (*link && *link != state) link = &pointer_at(*link, _PyRuntime.interpreter_state.next);
-  if (*link) *link = PyInterpreterState_Next(state);
 }
 
 std::shared_ptr<Interpreter> InterpreterList::find(int64_t id) {
@@ -126,12 +99,21 @@ std::shared_ptr<Interpreter> InterpreterList::find(int64_t id) {
 
 std::shared_ptr<Interpreter> InterpreterList::add(std::shared_ptr<Interpreter> interpreter) {
   const std::lock_guard lock(mutex_);
-  return by_id_.try_emplace(interpreter->id(), interpreter).first->second;
+  const auto [place, added] = by_id_.try_emplace(interpreter->id(), interpreter);
+  if (added) id_by_context_[&interpreter->context()] = interpreter->id();
+  return place->second;
+}
+
+std::shared_ptr<Interpreter> InterpreterList::owner_of(const Context& context) {
+  const std::lock_guard lock(mutex_);
+  const auto found = id_by_context_.find(&context);
+  return found == id_by_context_.end() ? nullptr : by_id_.at(found->second);
 }
 
 void InterpreterList::remove(Interpreter& interpreter) {
   per_thread<ThreadsInterpreters>().ending = interpreter.shared_from_this();
   const std::lock_guard lock(mutex_);
+  id_by_context_.erase(&interpreter.context());
   by_id_.erase(interpreter.id());
 }
 
@@ -151,9 +133,9 @@ Interpreter* Interpreter::attached() {
   if (!thread) return nullptr;
   const int64_t id = PyInterpreterState_GetID(thread->interp);
   auto& [recent, ending] = per_thread<ThreadsInterpreters>();
-  if (!recent || recent->id() != id) {
-    recent = ending && ending->id() == id ? ending : InterpreterList::instance().find(id);
-  }
+  if (recent && recent->id() == id) return recent.get();
+  const bool is_ending = ending && ending->id() == id;
+  recent = is_ending ? ending : InterpreterList::instance().find(id);
   return recent.get();
 }
 

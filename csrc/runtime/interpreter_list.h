@@ -24,15 +24,9 @@ class InterpreterList {
   std::shared_ptr<Interpreter> add(std::shared_ptr<Interpreter> interpreter);
   /// Called as CPython clears the interpreter, on the thread that does so.
   void remove(Interpreter& interpreter);
+  /// The interpreter that has this context, if it is still listed.
+  std::shared_ptr<Interpreter> owner_of(const Context& context);
   std::vector<std::shared_ptr<Interpreter>> created();
-
-  // These two take CPython's lock on its lists. Call them with no GIL, or they can deadlock.
-
-  /// The ids of the threads that have a state in an interpreter.
-  static std::vector<unsigned long> threads_of(PyInterpreterState* state);
-  /// Hides an interpreter from CPython, which would otherwise destroy it under its threads when the
-  /// process exits.
-  static void hide_from_cpython(PyInterpreterState* state);
 
  private:
   InterpreterList();
@@ -42,11 +36,13 @@ class InterpreterList {
 
   std::mutex mutex_;
   std::unordered_map<int64_t, std::shared_ptr<Interpreter>> by_id_;
+  std::unordered_map<const Context*, int64_t> id_by_context_;
   int starting_ = 0;
   bool exiting_ = false;
 };
 
 /// Connects the dispatcher to CPython.
 void install_python_hooks();
+void install_waiting_call_hooks();
 
 }  // namespace pyinterp

@@ -3,6 +3,7 @@
 
 #include <Python.h>
 
+#include <list>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -60,7 +61,8 @@ class PyRef {
   PyObject* object_ = nullptr;
 };
 
-/// A reference that any thread may hold and drop. It is released in its own interpreter.
+/// A reference that any thread may hold and drop. It is released in its own interpreter, and at the
+/// latest when that closes: one object left behind would keep megabytes of the interpreter.
 class HomeRef {
  public:
   /// `object` belongs to the interpreter whose GIL this thread holds.
@@ -74,7 +76,7 @@ class HomeRef {
 
  private:
   std::shared_ptr<Interpreter> home_;
-  PyObject* object_;
+  std::list<PyObject*>::iterator place_;  // In the interpreter's list of held objects.
 };
 
 inline PyRef import_module(const char* name) { return PyRef::take(PyImport_ImportModule(name)); }

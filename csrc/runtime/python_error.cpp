@@ -19,6 +19,15 @@ std::string message_of(PyObject* exception) {
   return "<unprintable>";
 }
 
+ErrorOrigin origin_of(PyObject* exception) {
+  PyObject* found = nullptr;
+  PyObject_GetOptionalAttrString(exception, "_pyinterp_origin", &found);
+  const PyRef attribute = PyRef::adopt(found);
+  const char* name = attribute ? PyUnicode_AsUTF8(attribute.get()) : nullptr;
+  PyErr_Clear();  // A user's __getattr__ may have raised, or given something that is not a str.
+  return name ? parse_error_origin(name) : ErrorOrigin::Unknown;
+}
+
 }  // namespace
 
 void throw_python_error() {
@@ -46,17 +55,26 @@ PythonError::PythonError(PyRef& exception, std::string type, std::string message
       type_(std::move(type)),
       message_(std::move(message)) {
   mark_attributed();
+  blame(origin_of(this->exception()));
 }
 
 RemoteError PythonError::to_data() const {
+  RemoteError data = describe();
+  data.blame(origin());
+  return data;
+}
+
+RemoteError PythonError::describe() const {
   Bridge* bridge = exception_->home().bridge();
   if (bridge && exception()) {
-    // The first description imports modules, and an interrupt there can leave the import lock held.
+    // An interrupt here would replace the description of the exception that ended the call.
     const Interpreter::Undisturbed describing(exception_->home());
     try {
       const PyRef described = from_python("describe_error")(exception());
       const Value data = bridge->pack(described.get());
-      return {type_, message_, std::string(data.items()[0].to_string()), data.items()[1]};
+      const std::string traceback(data.items()[0].to_string());
+      const Value& details = data.items()[1];
+      return {type_, message_, traceback, details};
     } catch (const Error&) {
       // Describing runs Python, which may be out of stack, interrupted or shutting down.
     }
@@ -64,13 +82,9 @@ RemoteError PythonError::to_data() const {
   return {type_, message_, what(), Value()};
 }
 
-HomeRef::HomeRef(PyRef object)
-    : home_(Interpreter::current().shared_from_this()), object_(object.release()) {}
-
-HomeRef::~HomeRef() {
-  home_->release([](void* object) { Py_XDECREF(static_cast<PyObject*>(object)); }, object_);
+void report_unraisable(const PythonError& error, const char* context) {
+  PyErr_SetRaisedException(Py_NewRef(error.exception()));
+  PyErr_FormatUnraisable("Exception ignored while %s", context);
 }
-
-PyObject* HomeRef::get() const { return home_->is_attached() ? object_ : nullptr; }
 
 }  // namespace pyinterp

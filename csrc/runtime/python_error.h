@@ -14,7 +14,8 @@ class RemoteError : public Error {
   std::string type;
   std::string message;
   std::string traceback;
-  /// What pyinterp._errors needs to make the exception again; None if it could not be described.
+  /// What pyinterp._interpreters.errors needs to make the exception again; None if it could not be
+  /// described.
   Value details;
 };
 
@@ -30,9 +31,14 @@ class PythonError : public Error {
 
  private:
   PythonError(PyRef& exception, std::string type, std::string message);
+  RemoteError describe() const;
+
   std::shared_ptr<HomeRef> exception_;
   std::string type_;
   std::string message_;
 };
+
+/// Prints an error that has no caller to go to. Needs the GIL of its interpreter.
+void report_unraisable(const PythonError& error, const char* context);
 
 }  // namespace pyinterp

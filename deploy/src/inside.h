@@ -1,10 +1,8 @@
 // The one way in which this library runs Python.
 #pragma once
 
-#include "dispatch/thread_state.h"
 #include "pool.h"
-#include "runtime/entry.h"
-#include "runtime/python_error.h"
+#include "runtime/call.h"
 
 namespace pyinterp::deploy::detail {
 
@@ -15,10 +13,8 @@ namespace pyinterp::deploy::detail {
 /// nest on one thread and sessions need not.
 template <class Body>
 auto inside(Native& native, Body body) {
-  const Entry entry(native);
-  const CallingScope scope(native.context());
   try {
-    return body();
+    return call_inside(native, body);
   } catch (const Error&) {
     rethrow_as_data();
   }

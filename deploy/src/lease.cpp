@@ -1,5 +1,7 @@
 #include "lease.h"
 
+#include "runtime/cpython.h"
+
 namespace pyinterp::deploy {
 
 PythonException::PythonException(std::string type, std::string message, std::string traceback)
@@ -47,7 +49,7 @@ PyObject* Lease::unwrap(const Obj& object) const {
   PYINTERP_CHECK_AS(Interpreter, &owner == this, "an Obj from a session on ",
                     owner.native.context(), " was used in another session, on ", native.context(),
                     "; pass to_value() or create_movable()");
-  return object.held_->shared ? object.held_->shared->get() : object.held_->object;
+  return object.held_->object();
 }
 
 Obj Lease::wrap(PyRef object) {
@@ -83,12 +85,12 @@ PyRef Lease::call(PyObject* function, const Arguments& args, const Keywords& kwa
 }
 
 Held::Held(std::shared_ptr<Lease> owner, PyRef reference)
-    : lease(std::move(owner)),
-      must_release(!PyUnstable_IsImmortal(reference.get())),
-      object(reference.release()) {}
+    : lease(std::move(owner)), may_free_memory(!cpython::is_immortal(reference.get())) {
+  own.emplace(std::move(reference));
+}
 
 Held::~Held() {
-  if (!must_release) return;
+  if (!may_free_memory) return;
   // After the session the interpreter is someone else's, so the release is queued.
   std::optional<Entry> entry;
   try {
@@ -96,7 +98,7 @@ Held::~Held() {
   } catch (const Error&) {
     // It began to close just now, and runs the queue as it does.
   }
-  lease->native.release([](void* pointer) { Py_DECREF(static_cast<PyObject*>(pointer)); }, object);
+  own.reset();
 }
 
 }  // namespace detail

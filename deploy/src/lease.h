@@ -39,12 +39,15 @@ struct Held {
   Held(const Held&) = delete;
   ~Held();
 
+  /// Null outside the interpreter, and once that has closed.
+  PyObject* object() const { return shared ? shared->get() : own->get(); }
+
   const std::shared_ptr<Lease> lease;
+  // It has one of these two.
   const std::shared_ptr<const HomeRef> shared;
-  /// Not for None and its like, which saves an entry.
-  const bool must_release = false;
-  /// Null if it is `shared`.
-  PyObject* const object = nullptr;
+  std::optional<HomeRef> own;
+  /// Dropping None and its like frees nothing, and so is not worth an entry.
+  const bool may_free_memory = false;
 };
 
 }  // namespace pyinterp::deploy::detail

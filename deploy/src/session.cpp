@@ -60,8 +60,8 @@ Obj InterpreterSession::from_movable(const ReplicatedObj& object) const {
 }
 
 ReplicatedObj InterpreterSession::create_movable(const Obj& object) const {
-  Value data =
-      inside(lease().native, [&] { return lease_->bridge().pack(lease_->unwrap(object)); });
+  Value data = inside(lease().native,
+                      [&] { return lease_->bridge().pack_for_python(lease_->unwrap(object)); });
   return ReplicatedObj(std::make_shared<detail::Replicas>(lease_->pool, std::move(data), nullptr));
 }
 

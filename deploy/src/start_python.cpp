@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "inside.h"
+#include "runtime/cpython.h"
 
 namespace pyinterp::deploy::detail {
 namespace {
@@ -62,10 +63,19 @@ void check(const PyStatus& status) {
 
 void run_exit_functions() {
   try {
-    inside(Native::main(), [] { import_module("atexit").attr("_run_exitfuncs")(); });
+    inside(Native::main(), cpython::run_exit_functions);
   } catch (const Error& error) {
     std::fprintf(stderr, "pyinterp: at exit: %s\n", error.what());
   }
+}
+
+// Python's extension modules, ours included, expect its symbols to be global. They are not if the
+// program reached this library through dlopen(RTLD_LOCAL), as a plug-in is usually loaded.
+void make_python_global() {
+  if (dlsym(dlopen(nullptr, RTLD_NOW), "Py_GetVersion")) return;
+  const fs::path libpython = file_holding(Py_GetVersion());
+  PYINTERP_CHECK_AS(Interpreter, dlopen(libpython.c_str(), RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL),
+                    "cannot start Python: cannot share the symbols of ", libpython.native());
 }
 
 // The locale, the signals and C's streams stay the host's.
@@ -104,7 +114,12 @@ void initialize(const fs::path& python) {
 void start_python() {
   static const Installation& installation = *new Installation(find_installation());
   static std::mutex starting;
-  if (const std::lock_guard lock(starting); !Py_IsInitialized()) initialize(installation.python);
+  {
+    const std::lock_guard lock(starting);
+    make_python_global();
+    if (!Py_IsInitialized()) initialize(installation.python);
+  }
+  if (const auto why = cpython::why_unsupported()) fail(ErrorKind::Interpreter, *why);
 
   inside(Native::main(), [] {
     const PyRef path = import_module("sys").attr("path");

@@ -7,7 +7,7 @@ from .. import _host
 
 
 def _warn_of_fork() -> None:
-    if _host.created():
+    if _host.live_interpreters():
         warnings.warn(
             "this process is forking while pyinterp interpreters are alive, and the child cannot "
             'use them; close them first, or use multiprocessing\'s "spawn" or "forkserver" start '

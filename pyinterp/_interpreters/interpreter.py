@@ -3,17 +3,16 @@
 import os
 import sys
 import textwrap
-import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Self
 
 from .. import _C
-from .workers import StandIn, WorkQueue
+from .signals import shielded
+from .workers import WorkQueue
 
 if _C.is_main:
     from .. import _host
@@ -40,19 +39,8 @@ def _address(target: object) -> object:
 def _source(code: object) -> str:
     if not isinstance(code, str):
         raise TypeError(f"expected source code as a str, got {type(code).__name__}")
-    return textwrap.dedent(code) if code.lstrip("\r\n")[:1] in " \t" else code
-
-
-class Caller:
-    """The way into an interpreter. Worker threads hold this, and so keep no Interpreter alive."""
-
-    def __init__(self, native: _host.Interpreter) -> None:
-        self.native, self.capsule = native, native.capsule
-
-    def __call__(self, target: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return _C.call_in(
-            self.capsule, target if type(target) is str else _address(target), args, kwargs
-        )
+    is_indented = code.lstrip("\r\n").startswith((" ", "\t"))
+    return textwrap.dedent(code) if is_indented else code
 
 
 class Interpreter:
@@ -68,14 +56,12 @@ class Interpreter:
             )
         if not isinstance(name, str | None):
             raise TypeError(f"an interpreter's name is a str, not {type(name).__name__}")
-        self._main_thread = threading.main_thread().ident
-        self._stand_ins: list[StandIn] = []
-        self._queue = WorkQueue()
-        self._set_aside = False
-        self._worker_started = threading.Lock()
+        # It closes the interpreter when it is dropped, even if this method gets no further.
         self._native = _host.Interpreter(name)
-        self._caller = Caller(self._native)
-        self._capsule = self._caller.capsule
+        self._capsule = self._native.capsule
+        self._closed_message = f'interpreter "{self.name}" is closed'
+        self._queue = WorkQueue(self, self._closed_message)
+        self._set_aside = False
 
     @property
     def id(self) -> int:
@@ -90,39 +76,26 @@ class Interpreter:
         """Call a function, an operator or "module:function" there, and return its result."""
         if type(target) is not str:
             target = _address(target)
-        if threading.get_ident() != self._main_thread or not self._native.is_open:
-            return _C.call_in(self._capsule, target, args, kwargs)
-        try:
-            stand_in = self._stand_ins.pop()
-        except IndexError:
-            # A signal handler may call while another call waits, and gets a thread of its own.
-            stand_in = StandIn(f"pyinterp-{self.name}")
-        result, error = stand_in.run(
-            self._native.interrupt, _C.call_in, self._capsule, target, args, kwargs
-        )
-        self._stand_ins.append(stand_in)
-        if not self._native.is_open:
-            self._stop_stand_ins()
-        if error is None:
-            return result
-        try:
-            raise error
-        finally:
-            del error  # Or this frame and its traceback would keep each other alive.
+        return _C.call_in(self._capsule, target, args, kwargs, None)
+
+    def _call_stoppable(
+        self, stopper: _host.Stopper, target: object, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Like `call`, but `stopper.stop()` interrupts it. See stopping.py."""
+        if type(target) is not str:
+            target = _address(target)
+        return _C.call_in(self._capsule, target, args, kwargs, stopper.capsule)
 
     def submit(self, target: object, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Like `call`, on a thread of the interpreter's own. Submitted calls run in order."""
-        future = self._queue.put(target, args, kwargs) if self._native.is_open else None
+        future = None
+        if self._native.is_open:
+            if not self._queue.workers:
+                shielded(self._queue.add_worker)(f"pyinterp-{self.name}-submit", limit=1)
+            # The pending call holds the interpreter, and the idle worker does not.
+            future = self._queue.put(lambda: self.call(target, *args, **kwargs))
         if future is None:
-            raise self._closed_error()
-        # A pending call keeps the interpreter from being collected.
-        holder = [self]
-        future.add_done_callback(lambda _: holder.clear())
-        if self._worker_started.acquire(blocking=False):
-            name = f"pyinterp-{self.name}-submit"
-            threading.Thread(
-                target=self._queue.serve, args=[self._caller], name=name, daemon=True
-            ).start()
+            raise _C.InterpreterError(self._closed_message)
         return future
 
     def exec(self, code: str, /) -> None:
@@ -154,70 +127,60 @@ class Interpreter:
         One that has not stopped after `timeout` seconds is set aside with a RuntimeWarning, and is
         destroyed if it ever does stop. Closing again is harmless.
         """
-        close_together([self], timeout, self._queue, self._closed_error)
+        close_together([self], timeout)
 
-    def _begin_close(self) -> None:
+    def _begin_close(self, *exception: object) -> None:
+        """The part of `close` that never waits. On the main thread, call it shielded."""
+        self._native.check_outside()
+        self._queue.fail_waiting()
         self._native.begin_close()
-        self._queue.fail_waiting(self._closed_error)
-        self._stop_stand_ins()
 
-    def _stop_stand_ins(self) -> None:
-        # Taken off the list first, or the main thread could give a call to one that has stopped.
-        with suppress(IndexError):
-            while True:
-                self._stand_ins.pop().stop()
-
-    def _closed_error(self) -> Exception:
-        return _C.InterpreterError(f'interpreter "{self.name}" is closed')
+    def _finish_exit(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if not self._set_aside:
+            timeout = CLOSE_TIMEOUT_AFTER_CTRL_C if kind is KeyboardInterrupt else CLOSE_TIMEOUT
+            close_together([self], timeout)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        if not self._set_aside:
-            self.close(CLOSE_TIMEOUT_AFTER_CTRL_C if kind is KeyboardInterrupt else CLOSE_TIMEOUT)
-
-    def __del__(self) -> None:
-        if "_capsule" in self.__dict__ and self._native.is_open:
-            self._begin_close()
+    __exit__ = shielded(_begin_close, then=_finish_exit)
 
     def __repr__(self) -> str:
-        return (
-            f"<Interpreter {self.name!r}, id={self.id}{'' if self._native.is_open else ', closed'}>"
-        )
+        state = "" if self._native.is_open else ", closed"
+        return f"<Interpreter {self.name!r}, id={self.id}{state}>"
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self} belongs to the main interpreter, and cannot be pickled or sent")
 
 
 def close_together(
-    interpreters: Sequence[Interpreter],
-    timeout: float | None,
-    queue: WorkQueue,
-    error: Callable[[], Exception],
+    interpreters: Sequence[Interpreter], timeout: float | None, queue: WorkQueue | None = None
 ) -> None:
-    """Close interpreters within one time-out, and settle the futures of the queue they serve."""
+    """Close interpreters within one time-out, and settle the futures of a queue that they serve."""
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    for each in interpreters:
-        each._native.check_outside()
-    queue.fail_waiting(error)
-    for each in interpreters:
-        each._begin_close()
-    stuck = [each for each in interpreters if not _wait_until_closed(each, deadline)]
-    if stuck:
-        queue.fail_running(error)
-    for each in stuck:
-        if not each._set_aside:
-            each._set_aside = True
-            message = f'interpreter "{each.name}" did not stop within {timeout:g} s'
+    for stuck in _close_before(deadline, interpreters, queue):
+        if not stuck._set_aside:
+            stuck._set_aside = True
+            message = f'interpreter "{stuck.name}" did not stop within {timeout:g} s'
             warnings.warn(f"{message}, and was set aside", RuntimeWarning, stacklevel=3)
 
 
-def _wait_until_closed(interpreter: Interpreter, deadline: float) -> bool:
-    # In short steps, since Ctrl-C is heard only between them.
-    while not interpreter._native.close(min(deadline - time.monotonic(), 0.1)):
-        if time.monotonic() >= deadline:
-            return False
-    return True
+@shielded
+def _close_before(
+    deadline: float, interpreters: Sequence[Interpreter], queue: WorkQueue | None
+) -> list[Interpreter]:
+    """Returns those that have not stopped."""
+    for each in interpreters:
+        each._native.check_outside()
+    if queue:
+        queue.fail_waiting()
+    for each in interpreters:
+        each._begin_close()
+    stuck = [each for each in interpreters if not each._native.close(deadline - time.monotonic())]
+    for each in stuck:
+        each._queue.fail_running()
+    if stuck and queue:
+        queue.fail_running()
+    return stuck

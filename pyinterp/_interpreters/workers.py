@@ -4,108 +4,84 @@ They are daemons, because exit must reach the atexit function that interrupts th
 """
 
 import threading
-import time
-from collections import deque
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from .. import _C
+from .signals import SafeFuture, shielded
 
-class StandIn:
-    """Makes the main thread's calls into one interpreter.
-
-    Python runs signal handlers in the main interpreter only, so a main thread that went in itself
-    would be deaf to Ctrl-C until the call ended.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self.thread = threading.Thread(target=self._serve, name=name, daemon=True)
-        self.thread.start()
-
-    def _serve(self) -> None:
-        while job := self._jobs.get():
-            job()
-            del job  # An idle thread must not keep the last call's arguments alive.
-
-    def run(
-        self, interrupt: Callable[[int | None], bool], function: Callable[..., Any], *args: Any
-    ) -> tuple[Any, BaseException | None]:
-        """The function's result and exception. If a signal handler raises, the call is stopped."""
-        outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        wanted, started, finished = True, False, False
-
-        def job() -> None:
-            nonlocal started, finished
-            started = True
-            try:
-                outcome.put((function(*args) if wanted else None, None))
-            except BaseException as error:
-                outcome.put((None, error))
-            finished = True
-
-        try:
-            self._jobs.put(job)
-            while True:
-                # The signal may have gone to another thread, which would not end this wait.
-                with suppress(Empty):
-                    return outcome.get(timeout=0.2)
-        except BaseException:
-            wanted = False
-            # A call that is still converting its arguments cannot be interrupted until it is in.
-            deadline = time.monotonic() + 0.25
-            while started and not finished and not interrupt(self.thread.ident):
-                if time.monotonic() > deadline:
-                    break
-                time.sleep(0.001)
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        self._jobs.put(None)
-
-
-type Job = tuple[Future[Any], Any, tuple[Any, ...], dict[str, Any]]
+type Job = tuple[Future[Any], Callable[..., Any]]
 
 
 class WorkQueue:
-    """Calls that wait for a worker, first come first served."""
+    """Calls that wait for a worker, first come first served.
 
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._waiting: deque[Job] = deque()
-        self._running: set[Future[Any]] = set()
+    Once its owner is collected, the workers finish the calls that wait, and end. `put` is safe from
+    signals, and every other method must be called from a shielded function.
+    """
+
+    def __init__(self, owner: object, closed_message: str) -> None:
+        # Anything in it but a job tells the workers to end: None, or the dead reference.
+        self._jobs: SimpleQueue[Job | weakref.ref[object] | None] = SimpleQueue()
+        self._owner = weakref.ref(owner, self._jobs.put)
+        self._closed_message = closed_message
         self._closed = False
+        self._changed = threading.Condition()
+        self.workers: set[threading.Thread] = set()
+        self._running: set[Future[Any]] = set()
+        self._given_up = False
 
-    def put(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any] | None:
-        """None once the queue is closed."""
-        future: Future[Any] = Future()
-        with self._changed:
-            if self._closed:
-                return None
-            self._waiting.append((future, target, args, kwargs))
-            self._changed.notify()
+    def put(self, call: Callable[..., Any]) -> Future[Any] | None:
+        """Have a worker run `call` on its arguments. None once the queue is closed."""
+        if self._closed:
+            return None
+        future: Future[Any] = SafeFuture()
+        self._jobs.put((future, call))
+        # A close may have come between the check and the put, and missed this job.
+        if self._closed and shielded(future.cancel)():
+            return None
         return future
 
-    def serve(self, call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
-        """Make calls on this thread, until the queue is closed and empty."""
-        while self._serve_one(call):
-            pass
-
-    def _serve_one(self, call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> bool:
+    def add_worker(
+        self, name: str, *args: Any, limit: int, at_end: Callable[[], object] | None = None
+    ) -> None:
+        """Start a thread that passes `args` to each call, unless there are `limit` already."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            if not self._waiting:
-                return False
-            future, target, args, kwargs = self._waiting.popleft()
+            if len(self.workers) >= limit:
+                return
+            worker = threading.Thread(
+                target=self._serve, args=[args, at_end], name=name, daemon=True
+            )
+            worker.start()
+            self.workers.add(worker)
+
+    def _serve(self, args: tuple[Any, ...], at_end: Callable[[], object] | None) -> None:
+        try:
+            while self._serve_one(args):
+                pass
+            if at_end:
+                at_end()
+        finally:
+            with self._changed:
+                self.workers.discard(threading.current_thread())
+                self._changed.notify_all()
+
+    def _serve_one(self, args: tuple[Any, ...]) -> bool:
+        job = self._jobs.get()
+        if not isinstance(job, tuple):
+            self._jobs.put(None)  # For the next worker.
+            return False
+        future, call = job
+        with self._changed:
             if not future.set_running_or_notify_cancel():
-                self._notify_if_idle()
                 return True
             self._running.add(future)
         try:
-            result = call(target, args, kwargs)
+            result = call(*args)
         except BaseException as error:
             _fail(future, error)
         else:
@@ -113,41 +89,55 @@ class WorkQueue:
                 future.set_result(result)
         with self._changed:
             self._running.discard(future)
-            self._notify_if_idle()
         return True
 
-    def _notify_if_idle(self) -> None:
-        if self._closed and not self._waiting and not self._running:
-            self._changed.notify_all()
+    def close(self) -> None:
+        """Refuse new calls. The workers end after those that wait."""
+        self._closed = True
+        self._jobs.put(None)
 
-    def wait_until_idle(self) -> None:
-        """After `close`, wait until every call has ended or been given up on."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting and not self._running)
+    def _close_and_take_waiting(self) -> list[Future[Any]]:
+        self._closed = True
+        waiting = []
+        with suppress(Empty):
+            while True:
+                job = self._jobs.get_nowait()
+                if isinstance(job, tuple):
+                    waiting.append(job[0])
+        self.close()
+        return waiting
 
-    def close(self, *, drop_waiting: bool) -> list[Future[Any]]:
-        """Refuse new calls. Returns the futures of those dropped, which the caller must settle."""
-        with self._changed:
-            self._closed = True
-            dropped = [job[0] for job in self._waiting] if drop_waiting else []
-            if drop_waiting:
-                self._waiting.clear()
-            self._changed.notify_all()
-        return dropped
+    def cancel_waiting(self) -> None:
+        """Close, and cancel the calls that have not begun."""
+        for future in self._close_and_take_waiting():
+            future.cancel()
+            future.set_running_or_notify_cancel()
 
-    def fail_waiting(self, error: Callable[[], Exception]) -> None:
-        for future in self.close(drop_waiting=True):
+    def fail_waiting(self) -> None:
+        """Close, and fail the calls that have not begun."""
+        for future in self._close_and_take_waiting():
             if future.set_running_or_notify_cancel():
-                _fail(future, error())
+                _fail(future, _C.InterpreterError(self._closed_message))
 
-    def fail_running(self, error: Callable[[], Exception]) -> None:
+    def fail_running(self) -> None:
+        """Give up on the calls that will not stop."""
         with self._changed:
             running = list(self._running)
         for future in running:
-            _fail(future, error())
+            _fail(future, _C.InterpreterError(self._closed_message))
         with self._changed:
-            self._running.clear()
-            self._notify_if_idle()
+            self._given_up = True
+            self._changed.notify_all()
+
+    def wait_for_workers(self) -> None:
+        """After `close`, wait until every call has ended or been given up on."""
+
+        def finished() -> bool:
+            # In a forked child the workers are still listed, but dead.
+            return self._given_up or not any(each.is_alive() for each in self.workers)
+
+        with self._changed:
+            self._changed.wait_for(finished)
 
 
 def _fail(future: Future[Any], error: BaseException) -> None:

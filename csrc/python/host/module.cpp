@@ -7,9 +7,100 @@
 #include "pyinterp/pybind11.h"
 #include "python/crossing.h"
 #include "python/host/json_bindings.h"
+#include "runtime/cpython.h"
+#include "runtime/entry.h"
+#include "runtime/stand_in.h"
+#include "runtime/stopper.h"
 
 namespace py = pybind11;
 using namespace pyinterp;
+
+namespace {
+
+/// Closes its interpreter when Python drops it. A `__del__` could not: a signal may land before the
+/// new interpreter has been stored, or inside the `__del__` itself.
+struct Owner {
+  explicit Owner(std::optional<std::string> name)
+      : interpreter(Interpreter::create(std::move(name))) {}
+  Owner(const Owner&) = delete;
+  ~Owner() {
+    try {
+      interpreter->begin_close();
+    } catch (const Error&) {
+      // There was no thread for it. It closes at exit, which needs none.
+    }
+  }
+
+  const std::shared_ptr<Interpreter> interpreter;
+};
+
+// Calls a function on a thread where no signal handler runs.
+PyRef call_without_signals(py::handle function, const py::args& args, const py::kwargs& kwargs) {
+  std::shared_ptr<StandIn> stand_in;
+  try {
+    // Once exit has begun, no other thread can enter the main interpreter.
+    if (cpython::hears_signals() && Interpreter::main().is_open()) stand_in = StandIn::start();
+  } catch (const Error&) {
+    // With no thread to be had, closing things unshielded is better than not closing them.
+  }
+  if (!stand_in) return PyRef::take(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
+
+  struct Job {
+    Job(py::handle function, py::handle args, py::handle kwargs)
+        : function(PyRef::share(function.ptr())),
+          args(PyRef::share(args.ptr())),
+          kwargs(PyRef::share(kwargs.ptr())) {}
+    HomeRef function, args, kwargs;
+    std::optional<HomeRef> result;
+  };
+  const auto job = std::make_shared<Job>(function, args, kwargs);
+  stand_in->run_last([job] {
+    const Entry in_main(Interpreter::main());
+    job->result.emplace(
+        PyRef::take(PyObject_Call(job->function.get(), job->args.get(), job->kwargs.get())));
+  });
+  return PyRef::share(job->result->get());
+}
+
+// See pyinterp/_interpreters/signals.py.
+py::object call_shielded(py::handle function, py::handle then, const py::args& args,
+                         const py::kwargs& kwargs) {
+  PyRef result = call_without_signals(function, args, kwargs);
+  if (!then.is_none()) result = PyRef::take(PyObject_Call(then.ptr(), args.ptr(), kwargs.ptr()));
+  return py::reinterpret_steal<py::object>(result.release());
+}
+
+// The capsules are for _C.call_in. They keep nothing alive: the objects that they came from do.
+void add_interpreters(py::module_& module) {
+  py::class_<Owner>(module, "Interpreter", py::module_local())
+      .def(py::init<std::optional<std::string>>())
+      .def_property_readonly("id", [](Owner& self) { return self.interpreter->id(); })
+      .def_property_readonly("name", [](Owner& self) { return self.interpreter->context().name; })
+      .def_property_readonly("is_open", [](Owner& self) { return self.interpreter->is_open(); })
+      .def_property_readonly("capsule",
+                             [](Owner& self) {
+                               return py::capsule(self.interpreter.get(),
+                                                  python::kInterpreterCapsule);
+                             })
+      .def("interrupt", [](Owner& self) { self.interpreter->interrupt(); })
+      .def("check_outside", [](Owner& self) { self.interpreter->check_outside(); })
+      .def("begin_close", [](Owner& self) { self.interpreter->begin_close(); })
+      .def("close", [](Owner& self, double seconds) {
+        return self.interpreter->close(Interpreter::Seconds(seconds));
+      });
+
+  py::class_<Stopper, std::shared_ptr<Stopper>>(module, "Stopper", py::module_local())
+      .def(py::init<>())
+      .def("stop", &Stopper::stop)
+      .def_property_readonly("stopped", &Stopper::stopped)
+      .def_property_readonly(
+          "capsule", [](Stopper& self) { return py::capsule(&self, python::kStopperCapsule); });
+
+  module.def("live_interpreters", [] { return Interpreter::created().size(); });
+  module.def("call_shielded", call_shielded);
+}
+
+}  // namespace
 
 PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
   py::register_local_exception_translator([](std::exception_ptr thrown) {
@@ -21,23 +112,7 @@ PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
   });
   py::module_::import("pyinterp._C");
   json::add_functions(module);
-
-  py::class_<Interpreter, std::shared_ptr<Interpreter>>(module, "Interpreter", py::module_local())
-      .def(py::init(&Interpreter::create))
-      .def_property_readonly("id", &Interpreter::id)
-      .def_property_readonly("name", [](Interpreter& self) { return self.context().name; })
-      .def_property_readonly("is_open", &Interpreter::is_open)
-      // For _C.call_in. It does not keep the interpreter's record alive: this object does.
-      .def_property_readonly(
-          "capsule",
-          [](Interpreter& self) { return py::capsule(&self, python::kInterpreterCapsule); })
-      .def("interrupt", &Interpreter::interrupt, py::arg("thread_id") = py::none())
-      .def("check_outside", &Interpreter::check_outside)
-      .def("begin_close", &Interpreter::begin_close)
-      .def("close", [](Interpreter& self, double seconds) {
-        return self.close(Interpreter::Seconds(seconds));
-      });
-  module.def("created", &Interpreter::created);
+  add_interpreters(module);
 
   static constexpr detail::CasterApi caster_api = {
       [](PyObject* object) { return Interpreter::main().bridge()->tensor_of(object); },

@@ -1,0 +1,206 @@
+// Interrupts calls. An asynchronous exception can be raised only from inside its interpreter, and
+// the wait for a stuck one's GIL may never end, so a thread of the runtime's own does it: the
+// interrupter. It lives for as long as there is something to interrupt.
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "dispatch/waiting_call.h"
+#include "runtime/cpython.h"
+#include "runtime/entry.h"
+#include "runtime/python_error.h"
+#include "runtime/threads.h"
+
+namespace pyinterp {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long an Undisturbed scope may hold an interrupt back.
+constexpr auto kLongestDelay = 2s;
+
+// An exception that stops its thread for good, at a point where it holds no lock of CPython's.
+PyRef make_parking_exception() {
+  const newfunc park = [](PyTypeObject*, PyObject*, PyObject*) -> PyObject* {
+    PyEval_SaveThread();
+    while (true) pause();
+  };
+  PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(park)}, {}};
+  PyType_Spec spec = {"pyinterp.Parked", 0, 0, Py_TPFLAGS_DEFAULT, slots};
+  return PyRef::take(PyType_FromSpecWithBases(&spec, PyExc_BaseException));
+}
+
+PyObject* import_undisturbed(PyObject* find_and_load, PyObject* const* args, Py_ssize_t count,
+                             PyObject* keywords) {
+  std::optional<Interpreter::Undisturbed> importing;
+  if (Interpreter* interpreter = Interpreter::attached()) importing.emplace(*interpreter);
+  return PyObject_Vectorcall(find_and_load, args, count, keywords);
+}
+
+}  // namespace
+
+// An interrupt inside importlib can leave one of its locks held, and every other thread's imports
+// waiting. One inside a module's body can leave that half done, such as our own lazy ones.
+void Interpreter::protect_imports() {
+  static PyMethodDef wrapper = {
+      "import_undisturbed",
+      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(import_undisturbed)),
+      METH_FASTCALL | METH_KEYWORDS, nullptr};
+  cpython::wrap_imports(wrapper);
+}
+
+bool Interpreter::Seat::is_due_an_interrupt() const {
+  // A thread that is still on its way in has no state, and gets the exception in a later round.
+  if (!stop_asked || !state) return false;
+  return undisturbed == 0 || Clock::now() - *stop_asked > kLongestDelay;
+}
+
+Interpreter::Seat* Interpreter::own_seat() {
+  const auto found = seats_.find(PyThread_get_thread_ident());
+  return found == seats_.end() ? nullptr : &found->second;
+}
+
+bool Interpreter::interrupt(std::optional<unsigned long> thread_id) {
+  // Checked before the lock too, which a forked child may have inherited locked.
+  if (!is_open()) return false;
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return false;
+  bool any = false;
+  for (auto& [id, seat] : seats_) {
+    const bool is_wanted = !thread_id || id == *thread_id;
+    if (is_wanted && stop_call_of(id, seat)) any = true;
+  }
+  if (needs_interrupter()) start_interrupter();
+  return any;
+}
+
+// Stops the thread's own call, and not one that it is working for. False if it has none.
+bool Interpreter::stop_call_of(unsigned long thread_id, Seat& seat) {
+  for (const Waiter& waiter : waiters_) {
+    if (waiter.thread_id != thread_id || waiter.outer) continue;
+    stop_workers_of(*waiter.call);
+    return true;
+  }
+  if (!seat.is_running() || seat.acting_for) return false;
+  seat.ask_to_stop();
+  return true;
+}
+
+void Interpreter::stop_workers_of(WaitingCall& call) {
+  call.interrupt();
+  for (auto& [id, seat] : seats_) {
+    if (seat.acting_for == &call) seat.ask_to_stop();
+  }
+  for (const Waiter& waiter : waiters_) {
+    if (waiter.outer == &call) stop_workers_of(*waiter.call);
+  }
+}
+
+bool Interpreter::add_waiter(WaitingCall& call) {
+  if (phase_ == Phase::Abandoned) return false;
+  const std::lock_guard lock(mutex_);
+  Seat* seat = own_seat();
+  if (!seat || !seat->is_running()) return false;
+  waiters_.push_back({&call, PyThread_get_thread_ident(), seat->acting_for});
+
+  // An interrupt that is already on its way to this thread goes to the call.
+  const bool was_asked = std::exchange(seat->stop_asked, std::nullopt).has_value();
+  const bool was_sent = cpython::withdraw_keyboard_interrupt(seat->state);
+  if (was_asked || was_sent || !is_open()) call.interrupt();
+  return true;
+}
+
+void Interpreter::remove_waiter(WaitingCall& call) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(waiters_, [&](const Waiter& waiter) { return waiter.call == &call; });
+}
+
+Interpreter::Undisturbed::Undisturbed(Interpreter& interpreter) : interpreter_(interpreter) {
+  const std::lock_guard lock(interpreter.mutex_);
+  Seat* seat = interpreter.own_seat();
+  if (!seat || !seat->is_running()) return;
+  counted_ = true;
+  const bool is_outermost = seat->undisturbed++ == 0;
+  if (!is_outermost || !cpython::withdraw_keyboard_interrupt(seat->state)) return;
+  seat->ask_to_stop();
+  try {
+    interpreter.start_interrupter();
+  } catch (const Error&) {
+    // With no thread to enforce the longest delay, the interrupt comes when this scope ends.
+  }
+}
+
+Interpreter::Undisturbed::~Undisturbed() {
+  if (!counted_) return;
+  const std::lock_guard lock(interpreter_.mutex_);
+  Seat& seat = *interpreter_.own_seat();
+  --seat.undisturbed;
+  if (!seat.is_due_an_interrupt()) return;
+  seat.stop_asked.reset();
+  PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_KeyboardInterrupt);
+}
+
+bool Interpreter::needs_interrupter() const {
+  if (!is_open()) return !threads_gone_ && !parked_;
+  return std::ranges::any_of(seats_,
+                             [](const auto& item) { return item.second.stop_asked.has_value(); });
+}
+
+void Interpreter::start_interrupter() {
+  if (interrupter_running_) return;
+  start_thread([self = shared_from_this()] { self->run_interrupter(); });
+  interrupter_running_ = true;
+}
+
+// One round. While open, it raises the interrupts that were asked for. While closing, every call
+// gets one, and `own_threads` get SystemExit. Once abandoned, they are all parked.
+void Interpreter::send_interrupts(Phase phase, const std::vector<unsigned long>& own_threads) {
+  const Entry inside(*this, Entry::ForRuntime{});
+  PyRef parking;
+  try {
+    if (phase == Phase::Abandoned) parking = make_parking_exception();
+  } catch (const PythonError& error) {
+    return report_unraisable(error, "setting an interpreter aside");
+  }
+
+  const std::lock_guard lock(mutex_);
+  for (unsigned long id : own_threads) {
+    if (id != closer_) PyThreadState_SetAsyncExc(id, parking ? parking.get() : PyExc_SystemExit);
+  }
+  if (parking && running_atexit_) PyThreadState_SetAsyncExc(closer_, parking.get());
+  for (auto& [id, seat] : seats_) {
+    if (!seat.is_running()) continue;
+    if (phase == Phase::Closing) seat.ask_to_stop();
+    if (parking) {
+      PyThreadState_SetAsyncExc(id, parking.get());
+    } else if (seat.is_due_an_interrupt()) {
+      PyThreadState_SetAsyncExc(id, PyExc_KeyboardInterrupt);
+      seat.stop_asked.reset();
+    }
+  }
+}
+
+void Interpreter::run_interrupter() {
+  std::unique_lock lock(mutex_);
+  int closing_rounds = 0;
+  while (needs_interrupter()) {
+    const Phase phase = phase_;
+    lock.unlock();
+    // Not in the first round, so that idle executors can end in their usual way.
+    const bool stops_own_threads = phase == Phase::Abandoned || closing_rounds > 0;
+    send_interrupts(phase, stops_own_threads ? own_threads() : std::vector<unsigned long>());
+    lock.lock();
+
+    parked_ = phase == Phase::Abandoned;
+    if (phase == Phase::Closing) {
+      ++closing_rounds;
+      changed_.wait_for(lock, kGrace, [&] { return threads_gone_ || phase_ != phase; });
+    } else if (needs_interrupter()) {
+      changed_.wait_for(lock, 1ms);
+    }
+  }
+  interrupter_running_ = false;
+  changed_.notify_all();
+}
+
+}  // namespace pyinterp
