@@ -44,6 +44,8 @@ class Context {
   std::atomic<void (*)(ThreadState&, size_t keep) noexcept> leave_scopes{nullptr};
   /// Made by its first profile, and destroyed with it.
   std::atomic<Recorder*> recorder{nullptr};
+  /// The most threads that one of its kernels may use; 0 until it sets that.
+  std::atomic<int> thread_limit{0};
   alignas(64) RandomState random;
 
   // The rest is guarded by the registry's lock.
