@@ -1,5 +1,7 @@
 // What the layers below ask of Python: the GIL, interrupts, and NumPy's loops.
 #include "dispatch/thread_state.h"
+#include "dispatch/waiting_call.h"
+#include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
 #include "runtime/python_error.h"
@@ -22,15 +24,18 @@ Context* attached_context() {
 }
 
 void raise_pending_interrupt() {
+  if (const WaitingCall* call = WaitingCall::acted_for(); call && call->interrupted()) {
+    throw_interrupted(*call);
+  }
+  // With the GIL, CPython raises it by itself.
+  if (PyThreadState_GetUnchecked()) return;
   PyThreadState* state = suspended_thread();
-  if (PyThreadState_GetUnchecked() || !state) return;
-  const std::atomic_ref pending(state->async_exc);
-  if (!pending.load(std::memory_order_relaxed)) return;
+  if (!state || !cpython::has_async_exception(state)) return;
   const auto interpreter =
       InterpreterList::instance().find(PyInterpreterState_GetID(state->interp));
   if (!interpreter) return;
   const Entry inside(*interpreter);
-  if (const PyRef exception = PyRef::adopt(pending.exchange(nullptr))) {
+  if (const PyRef exception = cpython::take_async_exception(state)) {
     PyErr_SetNone(exception.get());
     throw_python_error();
   }
