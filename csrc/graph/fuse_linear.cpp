@@ -1,72 +1,57 @@
 // A matrix product with its bias, then a residual addition and an activation.
-#include "graph/chain.h"
+#include "graph/product.h"
+#include "graph/weights.h"
 #include "kernels/ops/shape/view_strides.h"
 
 namespace pyinterp::graph {
 namespace {
 
-struct Product {
-  const Operand* input;
-  const Operand* weight;
-  const Operand* bias;
-  nn::WeightOrder order;
-  bool takes_matrix;  ///< addmm and mm refuse any other rank.
-  const Node* view = nullptr;
-  Tail tail = {};
-
-  Tensor operator()(const Frame& frame) const {
-    const Value &x = value_of(*input, frame), &w = value_of(*weight, frame);
-    const std::optional<nn::Epilogue> epilogue = tail.evaluate(frame);
-    if (!x.is_tensor() || !w.is_tensor() || !epilogue) return {};
-    if (w.to_tensor().dim() != 2 || (takes_matrix && x.to_tensor().dim() != 2)) return {};
-    OptionalTensor b;
-    if (bias) {
-      const Value& value = value_of(*bias, frame);
-      if (!value.is_tensor() && (takes_matrix || !value.is_none())) return {};
-      b = value.to_optional_tensor();
-    }
-    if (!view) return nn::fused_linear(x.to_tensor(), w.to_tensor(), order, b, *epilogue);
-    const Tensor rows = regroup_rows(x.to_tensor(), w.to_tensor(), frame);
-    return rows.defined() ? nn::fused_linear(rows, w.to_tensor(), order, b, *epilogue) : Tensor();
-  }
-
-  // A view that only regroups the product's rows can be made of the input instead.
-  Tensor regroup_rows(const Tensor& x, const Tensor& w, const Frame& frame) const {
-    if (x.dim() == 0 || x.numel() == 0 || x.subclass()) return {};
-    const int64_t columns = w.size(order == nn::WeightOrder::Linear ? 0 : 1);
-    const Type& type = view->target->builtin->schema().arguments[1].type;
-    const int64_t elements = checked_numel(Dims{x.numel() / x.size(-1), columns});
-    Dims shape = infer_shape(view->args[1].evaluate(frame, type).to_ints(), elements);
-    if (shape.empty() || shape.back() != columns || columns == 0) return {};
-    shape.back() = x.size(-1);
-    const std::optional<Dims> strides = view_strides(x, shape);
-    return strides ? x.as_strided(shape, *strides, x.storage_offset()) : Tensor();
-  }
-};
-
 // Decomposition turns linear into a transpose of the weight and a product.
-const Operand* take_transposed_weight(Chain& chain) {
+const Node* take_transpose(Chain& chain) {
   const Node* node = chain.peek({"aten::t", "aten::permute"});
-  if (!node || !node->args[0].value.is_tensor()) return nullptr;
-  if (node->is("aten::permute") && node->args[1].value != Value(IntSpan(Dims{1, 0})))
+  if (!node || !node->args[0].is_slot()) return nullptr;
+  const bool is_computed = chain.uses().producer[node->args[0].slot] != nullptr;
+  if (is_computed) return nullptr;
+  if (node->is("aten::permute") && node->args[1].value != Value(IntSpan(Dims{1, 0}))) {
     return nullptr;
-  return chain.take() ? &node->args[0] : nullptr;
+  }
+  return chain.take() ? node : nullptr;
 }
 
 std::optional<Product> take_product(Chain& chain) {
-  using enum nn::WeightOrder;
-  if (const Node* node = chain.peek({"aten::linear"}); node && chain.take()) {
-    return Product{&node->args[0], &node->args[1], &node->args[2], Linear, false};
+  Product product;
+  if (const Node* linear = chain.peek({"aten::linear"})) {
+    if (!chain.take()) return std::nullopt;
+    product.node = linear;
+    product.input = &linear->args[0];
+    product.weight = &linear->args[1];
+    product.bias = &linear->args[2];
+    return product;
   }
-  const Operand* transposed = take_transposed_weight(chain);
+
+  product.transpose = take_transpose(chain);
   const Node* node = chain.peek({"aten::addmm", "aten::mm"});
   if (!node) return std::nullopt;
-  const bool biased = node->is("aten::addmm");
-  if (biased && !(is_number(node->args[3], 1) && is_number(node->args[4], 1))) return std::nullopt;
-  if (transposed && !chain.follow({"aten::addmm", "aten::mm"}, biased + 1)) return std::nullopt;
+  size_t input_position = 0;
+  if (node->is("aten::addmm")) {
+    const bool unscaled = is_number(node->args[3], 1) && is_number(node->args[4], 1);
+    if (!unscaled) return std::nullopt;
+    product.bias = &node->args[0];
+    input_position = 1;
+  }
+  const size_t weight_position = input_position + 1;
+  product.node = node;
+  product.takes_matrix = true;
+  product.input = &node->args[input_position];
+  if (product.transpose) {
+    if (!chain.follow({"aten::addmm", "aten::mm"}, weight_position)) return std::nullopt;
+    product.weight = &product.transpose->args[0];
+  } else {
+    product.weight = &node->args[weight_position];
+    product.order = nn::WeightOrder::Addmm;
+  }
   if (!chain.take()) return std::nullopt;
-  return Product{&node->args[biased], transposed ? transposed : &node->args[biased + 1],
-                 biased ? &node->args[0] : nullptr, transposed ? Linear : Addmm, true};
+  return product;
 }
 
 // Dropout in evaluation does nothing, and decomposes to a clone.
@@ -80,16 +65,66 @@ bool take_no_op(Chain& chain) {
   return valid && last == Value(false) && chain.take();
 }
 
+Shortcut shortcut_for(const Product& product, const Chain& chain) {
+  Shortcut shortcut = chain.shortcut(nullptr);
+  shortcut.product = std::make_shared<Product>(product);
+  return shortcut;
+}
+
+// A view that only regroups the product's rows can be made of the input instead.
+Tensor regroup_rows(const Node& view, const Tensor& x, int64_t columns, const Frame& frame) {
+  if (x.dim() == 0 || x.numel() == 0 || x.subclass()) return {};
+  const Type& type = view.target->builtin->schema().arguments[1].type;
+  const int64_t elements = checked_numel(Dims{x.numel() / x.size(-1), columns});
+  Dims shape = infer_shape(view.args[1].evaluate(frame, type).to_ints(), elements);
+  if (shape.empty() || shape.back() != columns || columns == 0) return {};
+  shape.back() = x.size(-1);
+  const std::optional<Dims> strides = view_strides(x, shape);
+  return strides ? x.as_strided(shape, *strides, x.storage_offset()) : Tensor();
+}
+
 }  // namespace
+
+std::optional<ReadyProduct> Product::prepare(const Frame& frame, nn::Precision precision) const {
+  const Value& x = value_of(*input, frame);
+  const Value& w = value_of(*weight, frame);
+  const std::optional<nn::Epilogue> epilogue = tail.evaluate(frame);
+  if (!x.is_tensor() || !w.is_tensor() || !epilogue) return std::nullopt;
+  if (w.to_tensor().dim() != 2 || (takes_matrix && x.to_tensor().dim() != 2)) return std::nullopt;
+
+  ReadyProduct ready{{x.to_tensor(), {}, *epilogue}, &w.to_tensor(), order, precision};
+  if (bias) {
+    const Value& b = value_of(*bias, frame);
+    const bool is_omitted = b.is_none() && !takes_matrix;
+    if (!b.is_tensor() && !is_omitted) return std::nullopt;
+    ready.call.bias = b.to_optional_tensor();
+  }
+  if (view) {
+    const int64_t columns = w.to_tensor().size(order == nn::WeightOrder::Linear ? 0 : 1);
+    ready.call.input = regroup_rows(*view, x.to_tensor(), columns, frame);
+    if (!ready.call.input.defined()) return std::nullopt;
+  }
+  if (!nn::fits_linear(ready.call, *ready.weight, order)) return std::nullopt;
+  return ready;
+}
+
+bool ReadyProduct::stacks_with(const ReadyProduct& other) const {
+  if (order != other.order || precision != other.precision) return false;
+  const Tensor& a = *weight;
+  const Tensor& b = *other.weight;
+  if (a.is_same(b)) return true;
+  return &a.storage() == &b.storage() && is_same_view(a, b);
+}
 
 std::vector<Shortcut> match_linear(Chain chain) {
   std::optional<Product> product = take_product(chain);
   if (!product) return {};
-  std::vector<Shortcut> shortcuts{chain.shortcut(*product)};
+  std::vector<Shortcut> shortcuts{shortcut_for(*product, chain)};
+  product->is_bare = false;
   if (const Node* view = chain.follow({"aten::view"}); view && chain.take()) product->view = view;
   while (take_no_op(chain)) {
   }
-  while (product->tail.extend(chain)) shortcuts.push_back(chain.shortcut(*product));
+  while (product->tail.extend(chain)) shortcuts.push_back(shortcut_for(*product, chain));
   return shortcuts;
 }
 

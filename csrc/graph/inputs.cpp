@@ -8,9 +8,9 @@ namespace {
 
 using Tag = Value::Tag;
 
-std::string parameter_names(const Graph& graph) {
+std::string parameter_names(const Plan& plan) {
   std::string names;
-  for (const Keyword& parameter : graph.parameters) {
+  for (const Keyword& parameter : plan.parameters) {
     names += concat(names.empty() ? "" : ", ", parameter.name);
   }
   return concat("(", names, ")");
@@ -40,31 +40,38 @@ void check_fixed(std::string_view name, const Value& fixed, const Value& value) 
   fail(ErrorKind::Value, "input '", name, "' was fixed to ", text, " when the program was made");
 }
 
+const Value& dict_item(std::string_view name, const Value& dict, const Value& key) {
+  const Args items = dict.items();
+  for (size_t i = 0; i + 1 < items.size(); i += 2) {
+    if (items[i] == key) return items[i + 1];
+  }
+  fail(ErrorKind::Type, "input '", name, "' lacks the key ",
+       key.is_number() ? concat(key.to_scalar()) : concat(key.to_string()));
+}
+
 // Walks an argument beside the tree of inputs that it must match.
-void unpack(const Graph& graph, std::string_view name, const Operand& tree, const Value& value,
+void unpack(const Plan& plan, std::string_view name, const Operand& tree, const Value& value,
             Frame& frame) {
   if (tree.is_literal()) return check_fixed(name, tree.value, value);
   if (tree.is_slot()) {
-    check_input(graph.inputs[tree.slot], value);
+    check_input(plan.inputs[tree.slot], value);
     frame[tree.slot] = value.borrowed();
     return;
   }
-  const bool is_dict = tree.tag == Tag::Dict;
-  const bool same_kind =
-      is_dict ? value.tag() == Tag::Dict : value.tag() == Tag::List || value.tag() == Tag::Tuple;
-  PYINTERP_CHECK_AS(Type, same_kind && value.items().size() == tree.items.size(), "input '", name,
-                    "' needs a ", is_dict ? "dict" : "list or tuple", " of ",
-                    tree.items.size() / (is_dict ? 2 : 1), " items");
-  const Args items = value.items();
-  for (size_t i = is_dict; i < items.size(); i += is_dict ? 2 : 1) {
-    size_t at = i;
-    if (is_dict) {
-      const Value& key = tree.items[i - 1].value;
-      for (at = 1; at < items.size() && items[at - 1] != key;) at += 2;
-      PYINTERP_CHECK_AS(Type, at < items.size(), "input '", name, "' lacks the key ",
-                        key.is_number() ? concat(key.to_scalar()) : concat(key.to_string()));
+  if (tree.tag == Tag::Dict) {
+    PYINTERP_CHECK_AS(Type, value.tag() == Tag::Dict && value.items().size() == tree.items.size(),
+                      "input '", name, "' needs a dict of ", tree.items.size() / 2, " items");
+    for (size_t i = 0; i < tree.items.size(); i += 2) {
+      const Value& item = dict_item(name, value, tree.items[i].value);
+      unpack(plan, name, tree.items[i + 1], item, frame);
     }
-    unpack(graph, name, tree.items[i], items[at], frame);
+    return;
+  }
+  const bool is_sequence = value.tag() == Tag::List || value.tag() == Tag::Tuple;
+  PYINTERP_CHECK_AS(Type, is_sequence && value.items().size() == tree.items.size(), "input '", name,
+                    "' needs a list or tuple of ", tree.items.size(), " items");
+  for (size_t i = 0; i < tree.items.size(); ++i) {
+    unpack(plan, name, tree.items[i], value.items()[i], frame);
   }
 }
 
@@ -76,13 +83,13 @@ bool holds(const Check& check, const Frame& frame) {
   }
 }
 
-std::string describe_inputs(const Graph& graph, const Frame& frame) {
+std::string describe_inputs(const Plan& plan, const Frame& frame) {
   std::string text;
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
     const Value& value = frame[i];
     if (value.is_none()) continue;
     text +=
-        concat(text.empty() ? "" : ", ", graph.inputs[i].name, " ",
+        concat(text.empty() ? "" : ", ", plan.inputs[i].name, " ",
                value.is_tensor() ? concat(value.to_tensor().shape()) : concat(value.to_scalar()));
   }
   return text;
@@ -90,33 +97,34 @@ std::string describe_inputs(const Graph& graph, const Frame& frame) {
 
 }  // namespace
 
-Frame bind_inputs(const Graph& graph, Args positional, Args keywords) {
-  const std::vector<Keyword>& parameters = graph.parameters;
+void bind_inputs(const Plan& plan, Args positional, Args keywords, Frame& frame) try {
+  const std::vector<Keyword>& parameters = plan.parameters;
   PYINTERP_CHECK_AS(Type, positional.size() <= parameters.size(), "the program takes ",
-                    parameter_names(graph), ", but got ", positional.size(), " inputs");
+                    parameter_names(plan), ", but got ", positional.size(), " inputs");
   std::vector<const Value*> given(parameters.size());
   for (size_t i = 0; i < positional.size(); ++i) given[i] = &positional[i];
   for (size_t i = 0; i + 1 < keywords.size(); i += 2) {
     const std::string_view name = keywords[i].to_string();
     const size_t at = std::ranges::find(parameters, name, &Keyword::name) - parameters.begin();
     PYINTERP_CHECK_AS(Type, at < given.size(), "the program has no input '", name, "'; it takes ",
-                      parameter_names(graph));
+                      parameter_names(plan));
     PYINTERP_CHECK_AS(Type, !given[at], "input '", name, "' was given twice");
     given[at] = &keywords[i + 1];
   }
 
-  Frame frame(graph.slots);
   for (size_t i = 0; i < parameters.size(); ++i) {
     const auto& [name, tree] = parameters[i];
     PYINTERP_CHECK_AS(Type, given[i] || tree.is_literal(), "input '", name,
-                      "' is missing; the program takes ", parameter_names(graph));
-    if (given[i]) unpack(graph, name, tree, *given[i], frame);
+                      "' is missing; the program takes ", parameter_names(plan));
+    if (given[i]) unpack(plan, name, tree, *given[i], frame);
   }
-  for (const Check& check : graph.checks) {
+  for (const Check& check : plan.checks) {
     PYINTERP_CHECK_AS(Value, holds(check, frame), check.message, "; got ",
-                      describe_inputs(graph, frame));
+                      describe_inputs(plan, frame));
   }
-  return frame;
+} catch (Error& error) {
+  error.blame(ErrorOrigin::Input);
+  throw;
 }
 
 }  // namespace pyinterp::graph

@@ -6,7 +6,7 @@
 
 namespace pyinterp::graph {
 
-/// The inputs and intermediates of one run, by slot.
+/// The inputs, weights and intermediates of one run, by slot.
 using Frame = std::vector<Value>;
 
 struct Operand {
@@ -32,7 +32,7 @@ struct Operand {
   Kind kind = Kind::Literal;
   Value::Tag tag = Value::Tag::List;   ///< Of a Sequence: List, Tuple or Dict.
   size_t slot = 0;                     ///< Of a Slot.
-  Value value;                         ///< Of a Literal. Weights are literals.
+  Value value;                         ///< Of a Literal. A weight is a Slot.
   const Function* function = nullptr;  ///< Of a Call.
   std::vector<Operand> items;          ///< Of a Sequence or a Call.
 };

@@ -1,12 +1,13 @@
-// Runs a graph's nodes in order, as the calling interpreter.
+#include "graph/run.h"
+
 #include <algorithm>
 
-#include "dispatch/thread_state.h"
+#include "dispatch/hooks.h"
+#include "dispatch/profiler.h"
 #include "graph/aliasing.h"
-#include "graph/graph.h"
+#include "graph/control_flow.h"
 #include "kernels/aten.h"
 #include "kernels/ops/shape/view_strides.h"
-#include "pyinterp/caller.h"
 
 namespace pyinterp::graph {
 namespace {
@@ -26,144 +27,332 @@ class AutocastScope {
   LocalKeys before_;
 };
 
-class Run {
+/// Adds the length of a scope to a HandlerTime, if there is one.
+class TimedHandler {
  public:
-  Run(const Graph& graph, Frame frame) : graph_(graph), frame_(std::move(frame)) {}
-
-  Value finish() {
-    for (size_t i = 0; i < graph_.nodes.size();) {
-      check_interrupt();
-      size_t end = take_shortcut(i);
-      if (end == i) run_node(end++);
-      for (; i < end; ++i) {
-        for (size_t slot : graph_.nodes[i].dead) frame_[slot] = {};
-      }
-    }
-    return output(graph_.result);
+  explicit TimedHandler(HandlerTime* time) : time_(time) {
+    if (!time_) return;
+    start_ = profile_clock();
+    time_->running.store(true, std::memory_order_relaxed);
+  }
+  TimedHandler(const TimedHandler&) = delete;
+  ~TimedHandler() {
+    if (!time_) return;
+    time_->nanoseconds += profile_clock() - start_;
+    time_->running.store(false, std::memory_order_relaxed);
   }
 
  private:
-  // Returns the next node to run, which is `first` if no shortcut applies.
-  size_t take_shortcut(size_t first) {
-    for (const Shortcut& shortcut : graph_.nodes[first].shortcuts) {
-      if (shortcut.channels_last && !allows_channels_last()) continue;
-      if (!std::ranges::all_of(shortcut.skipped, &Op::unobserved)) continue;
-      for (size_t i = first; i < shortcut.end; ++i) {
-        if (!graph_.nodes[i].target) run_node(i);
-      }
-      Tensor result = shortcut.run(frame_);
-      if (!result.defined()) continue;
-      frame_[shortcut.slot] = std::move(result);
-      channels_last_ |= shortcut.channels_last;
-      fused_node_count() += static_cast<int64_t>(shortcut.end - first);
-      return shortcut.end;
-    }
-    return first;
-  }
-
-  bool allows_channels_last() {
-    if (!allows_channels_last_) {
-      allows_channels_last_ = std::ranges::all_of(graph_.channels_last_needs, &Op::unobserved);
-    }
-    return *allows_channels_last_;
-  }
-
-  void run_node(size_t index) {
-    const Node& node = graph_.nodes[index];
-    if (!node.target) {
-      // A conditional lends one of its operands, and a borrowed tensor would outlive its slot.
-      const Value number = node.args[0].evaluate(frame_);
-      PYINTERP_CHECK_AS(Type, number.is_number(), "the program's arithmetic on sizes gives ",
-                        name_of(number.tag()), ", not a number");
-      return store(node, node.results, number);
-    }
-    std::optional<AutocastScope> autocast;
-    if (node.autocast) autocast.emplace(*node.autocast);
-    const Target& target = *node.target;
-    if (target.builtin && target.builtin->defined()) return call(index, *target.builtin, node.args);
-    const std::shared_ptr<const Operator> op = target.resolve();
-    PYINTERP_CHECK_AS(NotImplemented, op, target.name, " was removed while the program ran");
-    call(index, *op, bind_arguments(op->schema(), node.args, node.keywords));
-  }
-
-  void call(size_t index, const Operator& op, const std::vector<Operand>& operands) {
-    const Node& node = graph_.nodes[index];
-    for (size_t i = 0; i < operands.size(); ++i) {
-      args_.push_back(operands[i].evaluate(frame_, op.schema().arguments[i].type));
-    }
-    if (cannot_alias(node) && !is_written_afterwards(index)) {
-      args_[0] = aten::contiguous(args_[0]);
-    }
-    store(node, node.results, op.call(args_));
-    args_.clear();
-  }
-
-  // Export drops a contiguous() that did nothing, but an override or the caller may have chosen
-  // other strides than export saw.
-  bool cannot_alias(const Node& node) const {
-    if (args_.size() != 2 || !args_[0].is_tensor()) return false;
-    const Tensor& self = args_[0].to_tensor();
-    if (self.is_contiguous()) return false;
-    if (node.is("aten::view_as")) return !view_strides(self, args_[1].to_tensor().shape());
-    if (!node.is("aten::view") && !node.is("aten::_unsafe_view")) return false;
-    return !view_strides(self, infer_shape(args_[1].to_ints(), self.numel()));
-  }
-
-  // Worked out in each run that asks, because it depends on the caller's own operators.
-  bool is_written_afterwards(size_t index) {
-    if (written_.empty()) written_ = written_afterwards(graph_);
-    return written_[index];
-  }
-
-  void store(const Node& node, const Operand& place, Value value) {
-    if (place.is_slot()) frame_[place.slot] = std::move(value);
-    if (place.kind != Operand::Kind::Sequence) return;
-    std::vector<Value> numbers;
-    if (value.tag() == Value::Tag::IntList) {
-      numbers.assign(value.to_ints().begin(), value.to_ints().end());
-    }
-    const Args items = value.has_items() ? value.items() : Args(numbers);
-    PYINTERP_CHECK(items.size() == place.items.size(), "the program expects ", place.items.size(),
-                   " results from ", node.target ? node.target->name : "arithmetic", ", but got ",
-                   value.has_items() ? concat(items.size()) : concat(name_of(value.tag())));
-    for (size_t i = 0; i < items.size(); ++i) store(node, place.items[i], items[i]);
-  }
-
-  // Whether an output may owe its strides to a shortcut, which the caller must not notice.
-  static bool is_scrambled(const Value& value) {
-    if (!value.is_tensor()) return false;
-    const Tensor& tensor = value.to_tensor();
-    return !tensor.is_contiguous() && tensor.device() == Device::CPU && !tensor.subclass();
-  }
-
-  Value output(const Operand& operand) const {
-    if (operand.is_slot()) {
-      const Value& value = frame_[operand.slot];
-      return channels_last_ && is_scrambled(value) ? value.to_tensor().deep_copy() : value;
-    }
-    if (operand.value.is_tensor()) return operand.value.to_tensor().alias();
-    if (operand.is_literal()) return operand.value;
-    std::vector<Value> items;
-    for (const Operand& item : operand.items) items.push_back(output(item));
-    return Value::sequence(operand.tag, std::move(items));
-  }
-
-  const Graph& graph_;
-  Frame frame_;
-  std::vector<Value> args_;
-  std::vector<bool> written_;
-  std::optional<bool> allows_channels_last_;
-  bool channels_last_ = false;
+  HandlerTime* time_;
+  int64_t start_ = 0;
 };
+
+bool may_reach_handler(const Target& target) {
+  if (!target.builtin) return true;
+  return std::ranges::any_of(target.reach, [](const Op* op) {
+    const Observation seen = op->observation();
+    return seen.observed || seen.has_hooks;
+  });
+}
+
+// Whether an output may owe its strides to a shortcut, which the caller must not notice.
+bool is_scrambled(const Tensor& tensor) {
+  return !tensor.is_contiguous() && tensor.device() == Device::CPU && !tensor.subclass();
+}
 
 }  // namespace
 
-std::shared_ptr<const Operator> Target::resolve() const {
-  ThreadState& thread = calling_thread();
-  const ReadGuard guard(thread);
-  return thread.context->table(*entry).op;
+Frame new_frame(const Graph& graph, const Weights& weights) {
+  Frame frame(graph.slots);
+  for (const WeightSlot& weight : graph.weights) {
+    frame[weight.slot] = Value::borrow(weights.tensors[weight.index]);
+  }
+  return frame;
 }
 
-Value run(const Graph& graph, Frame frame) { return Run(graph, std::move(frame)).finish(); }
+Run::Run(ThreadState& thread, const Graph& graph, const Weights& weights, const Place& outer,
+         Frame frame)
+    : graph_(graph),
+      weights_(weights),
+      places_{outer, &weights},
+      frame_(std::move(frame)),
+      end_(graph.nodes.size()) {
+  if (has_module_overrides(thread)) find_overridden_modules(thread);
+}
+
+void Run::finish(ThreadState& thread) {
+  do {
+    advance(thread);
+  } while (product_);
+}
+
+void Run::advance(ThreadState& thread) {
+  const PlaceScope restore(thread);
+  if (product_) end_product(thread);
+  while (next_ < end_) {
+    check_interrupt();
+    const Node& node = graph_.nodes[next_];
+    if (!overridden_.empty() && overridden_.back()->first == next_) {
+      replace_module(thread, *overridden_.back());
+    } else if (shortcuts_tried_ < node.shortcuts.size()) {
+      try_shortcut(thread, node.shortcuts[shortcuts_tried_++]);
+    } else {
+      run_node(thread, next_);
+      move_to(next_ + 1);
+    }
+    if (!product_) continue;
+    if (product_->weight->storage().frozen()) return;
+    end_product(thread);
+  }
+}
+
+void Run::move_to(size_t node) {
+  for (; next_ < node; ++next_) {
+    for (size_t slot : graph_.nodes[next_].dead) frame_[slot] = {};
+  }
+  shortcuts_tried_ = 0;
+}
+
+// Modules
+
+void Run::find_overridden_modules(ThreadState& thread) {
+  for (const Cut& cut : graph_.cuts) {
+    const Module& module = *places_.of(cut.module).module;
+    const std::optional<Site> site = find_module_override(thread, module);
+    if (!site) continue;
+    if (!cut.obstacle.empty()) {
+      Error error(ErrorKind::Runtime,
+                  concat("the module override at ", *site, " (", *thread.context,
+                         ") cannot replace '", module.path, "': ", cut.obstacle));
+      error.blame(ErrorOrigin::Override);
+      throw error;
+    }
+    overridden_.push_back(&cut);
+  }
+  std::ranges::reverse(overridden_);
+}
+
+// Its frame borrows all of the outer one's, so size nodes can read values that are no inputs.
+Run::Run(const Run& outer, const Cut& cut, Args inputs)
+    : graph_(outer.graph_),
+      weights_(outer.weights_),
+      places_(outer.places_),
+      next_(cut.first),
+      end_(cut.end),
+      allows_channels_last_(false) {
+  frame_.reserve(outer.frame_.size());
+  for (const Value& value : outer.frame_) frame_.push_back(value.borrowed());
+  for (size_t i = 0; i < inputs.size(); ++i) frame_[cut.inputs[i]] = inputs[i].borrowed();
+  for (const Cut* inner : outer.overridden_) {
+    if (inner != &cut && inner->first < cut.end) overridden_.push_back(inner);
+  }
+}
+
+void Run::replace_module(ThreadState& thread, const Cut& cut) {
+  const ModuleBody original = [&](Args inputs) {
+    Run inner(*this, cut, inputs);
+    inner.finish(calling_thread());
+    std::vector<Value> outputs;
+    for (const Cut::Output& output : cut.outputs) outputs.push_back(inner.frame_[output.slot]);
+    return outputs;
+  };
+  std::vector<Value> inputs;
+  for (size_t slot : cut.inputs) inputs.push_back(frame_[slot].borrowed());
+  const Place place = places_.of(cut.module);
+  std::vector<Value> outputs;
+  {
+    const TimedHandler timed(handler_time_);
+    outputs = call_module(thread, place, inputs, cut.outputs.size(), original);
+  }
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (cut.outputs[i].is_tensor && !outputs[i].is_tensor()) {
+      const Site site = find_module_override(thread, *place.module).value_or(Site{});
+      Error error(ErrorKind::Type,
+                  concat("the module override at ", site, " (", *thread.context,
+                         ") must give a tensor as output ", i, " of '", place.module->path,
+                         "', not ", name_of(outputs[i].tag())));
+      error.blame(ErrorOrigin::Override);
+      throw error;
+    }
+    frame_[cut.outputs[i].slot] = outputs[i];
+  }
+  for (const auto& [slot, state] : cut.written_state) frame_[slot] = frame_[state];
+  for (size_t index : cut.size_nodes) run_node(thread, index);
+  while (!overridden_.empty() && overridden_.back()->first < cut.end) overridden_.pop_back();
+  move_to(cut.end);
+}
+
+// Shortcuts
+
+// Does nothing that shows unless the shortcut applies. One with a product stops before it.
+void Run::try_shortcut(ThreadState& thread, const Shortcut& shortcut) {
+  const size_t boundary = overridden_.empty() ? end_ : overridden_.back()->first;
+  if (shortcut.end > boundary) return;
+  if (shortcut.channels_last && !allows_channels_last(thread)) return;
+  const std::optional<Permission> permission = ask_permission(shortcut, thread, places_);
+  if (!permission) return;
+  for (size_t index : shortcut.arithmetic) run_arithmetic(graph_.nodes[index]);
+
+  if (shortcut.product) {
+    product_ = shortcut.product->prepare(frame_, permission->precision);
+    shortcut_ = &shortcut;
+    runs_hooks_ = permission->runs_hooks;
+    return;
+  }
+  thread.place = places_.of(shortcut.module);
+  Span span(thread, shortcut.name);
+  Tensor result = shortcut.run ? shortcut.run(frame_)
+                               : shortcut.run_at_precision(frame_, permission->precision);
+  if (result.defined()) {
+    end_shortcut(shortcut, std::move(result));
+  } else {
+    span.cancel();
+  }
+}
+
+bool Run::allows_channels_last(const ThreadState& thread) {
+  if (!allows_channels_last_) {
+    allows_channels_last_ =
+        !has_module_overrides(thread) &&
+        std::ranges::all_of(graph_.channels_last_needs, &Op::unobserved_anywhere);
+  }
+  return *allows_channels_last_;
+}
+
+void Run::multiply(ThreadState& thread) {
+  if (supplied_) return;
+  const PlaceScope place(thread, shortcut_place());
+  const Span span(thread, shortcut_->name);
+  const nn::LinearCall& call = product_->call;
+  supply(nn::fused_linear(call.input, *product_->weight, product_->order, call.bias, call.epilogue,
+                          product_->precision));
+}
+
+void Run::end_product(ThreadState& thread) {
+  multiply(thread);
+  Tensor result = std::move(*supplied_);
+  supplied_.reset();
+  product_.reset();
+  if (!result.defined()) return;  // The kernel declined, so the next shortcut or the node is next.
+  end_shortcut(*shortcut_, runs_hooks_ ? run_hooks(thread, std::move(result)) : std::move(result));
+}
+
+Value Run::run_hooks(ThreadState& thread, Tensor result) {
+  const Product& product = *shortcut_->product;
+  // The hooks get the operator's arguments, one of which the shortcut did without.
+  if (product.transpose) run_node(thread, product.transpose - graph_.nodes.data());
+  const Target& target = *product.node->target;
+  evaluate_arguments(*target.builtin, product.node->args);
+  thread.place = shortcut_place();
+  const TimedHandler timed(handler_time_);
+  Value hooked = target.reach[0]->run_after_hooks(args_, std::move(result));
+  args_.clear();
+  return hooked;
+}
+
+void Run::end_shortcut(const Shortcut& shortcut, Value result) {
+  frame_[shortcut.slot] = std::move(result);
+  used_channels_last_ |= shortcut.channels_last;
+  fused_node_count() += static_cast<int64_t>(shortcut.end - next_);
+  move_to(shortcut.end);
+}
+
+// Single nodes
+
+void Run::run_node(ThreadState& thread, size_t index) {
+  const Node& node = graph_.nodes[index];
+  if (!node.target) return run_arithmetic(node);
+  thread.place = places_.of(node.module);
+  std::optional<AutocastScope> autocast;
+  if (node.autocast) autocast.emplace(*node.autocast);
+
+  const Target& target = *node.target;
+  if (target.control_flow != ControlFlow::None) {
+    const auto body = [&](const Graph& graph, Args args) { return run_body(thread, graph, args); };
+    return store(node, node.results, run_control_flow(node, frame_, body));
+  }
+  const TimedHandler timed(handler_time_ && may_reach_handler(target) ? handler_time_ : nullptr);
+  if (target.builtin && target.builtin->defined()) return call(index, *target.builtin, node.args);
+  const std::shared_ptr<const Operator> op = target.resolve();
+  PYINTERP_CHECK_AS(NotImplemented, op, target.name, " was removed while the program ran");
+  call(index, *op, bind_arguments(op->schema(), node.args, node.keywords));
+}
+
+void Run::run_arithmetic(const Node& node) {
+  // A conditional lends one of its operands, and a borrowed tensor would outlive its slot.
+  const Value number = node.args[0].evaluate(frame_);
+  PYINTERP_CHECK_AS(Type, number.is_number(), "the program's arithmetic on sizes gives ",
+                    name_of(number.tag()), ", not a number");
+  store(node, node.results, number);
+}
+
+Value Run::run_body(ThreadState& thread, const Graph& body, Args arguments) {
+  Frame frame = new_frame(body, weights_);
+  for (size_t i = 0; i < arguments.size(); ++i) frame[i] = arguments[i].borrowed();
+  Run inner(thread, body, weights_, places_.outer, std::move(frame));
+  inner.time_handlers(handler_time_);
+  inner.finish(thread);
+  return inner.result();
+}
+
+void Run::evaluate_arguments(const Operator& op, const std::vector<Operand>& operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    args_.push_back(operands[i].evaluate(frame_, op.schema().arguments[i].type));
+  }
+}
+
+void Run::call(size_t index, const Operator& op, const std::vector<Operand>& operands) {
+  const Node& node = graph_.nodes[index];
+  evaluate_arguments(op, operands);
+  if (cannot_alias(node) && !is_written_afterwards(index)) args_[0] = aten::contiguous(args_[0]);
+  store(node, node.results, op.call(args_));
+  args_.clear();
+}
+
+// Export drops a contiguous() that did nothing, but an override or the caller may have chosen
+// other strides than export saw.
+bool Run::cannot_alias(const Node& node) const {
+  if (args_.size() != 2 || !args_[0].is_tensor()) return false;
+  const Tensor& self = args_[0].to_tensor();
+  if (self.is_contiguous()) return false;
+  if (node.is("aten::view_as")) return !view_strides(self, args_[1].to_tensor().shape());
+  if (!node.is("aten::view") && !node.is("aten::_unsafe_view")) return false;
+  return !view_strides(self, infer_shape(args_[1].to_ints(), self.numel()));
+}
+
+// Worked out in each run that asks, because it depends on the caller's own operators.
+bool Run::is_written_afterwards(size_t index) {
+  if (written_.empty()) written_ = written_afterwards(graph_);
+  return written_[index];
+}
+
+void Run::store(const Node& node, const Operand& place, Value value) {
+  if (place.is_slot()) frame_[place.slot] = std::move(value);
+  if (place.kind != Operand::Kind::Sequence) return;
+  std::vector<Value> numbers;
+  if (value.tag() == Value::Tag::IntList) {
+    numbers.assign(value.to_ints().begin(), value.to_ints().end());
+  }
+  const Args items = value.has_items() ? value.items() : Args(numbers);
+  PYINTERP_CHECK(items.size() == place.items.size(), "the program expects ", place.items.size(),
+                 " results from ", node.target ? node.target->name : "arithmetic", ", but got ",
+                 value.has_items() ? concat(items.size()) : concat(name_of(value.tag())));
+  for (size_t i = 0; i < items.size(); ++i) store(node, place.items[i], items[i]);
+}
+
+Value Run::output(const Operand& operand) const {
+  if (operand.is_literal()) return operand.value;
+  if (operand.is_slot()) {
+    const Value& value = frame_[operand.slot];
+    if (!value.is_tensor()) return value;
+    const Tensor& tensor = value.to_tensor();
+    if (graph_.weight_in(operand.slot)) return tensor.alias();
+    return used_channels_last_ && is_scrambled(tensor) ? tensor.deep_copy() : tensor;
+  }
+  std::vector<Value> items;
+  for (const Operand& item : operand.items) items.push_back(output(item));
+  return Value::sequence(operand.tag, std::move(items));
+}
 
 }  // namespace pyinterp::graph

@@ -3,12 +3,15 @@
 
 #include <functional>
 
+#include "dispatch/place.h"
+#include "graph/interim.h"
 #include "graph/operand.h"
 #include "pyinterp/operator.h"
 
 namespace pyinterp::graph {
 
 struct Graph;
+struct Product;
 
 struct Shortcut {
   /// One past the last node that it replaces. Arithmetic nodes in the stretch still run.
@@ -21,6 +24,27 @@ struct Shortcut {
   bool channels_last = false;
   /// Gives an undefined tensor if the operands do not suit it; the nodes then run as usual.
   std::function<Tensor(const Frame&)> run;
+  /// In place of `run`, for a stretch that can do its work at the caller's precision.
+  std::function<Tensor(const Frame&, nn::Precision)> run_at_precision = nullptr;
+  /// In place of `run`, for a matrix product with a weight, which many runs may do together.
+  std::shared_ptr<const Product> product = nullptr;
+
+  // place_shortcuts() works out the rest.
+
+  /// `skipped`, split by the module in which each operator would be called.
+  struct InModule {
+    const Module* module;
+    std::vector<const Op*> operators;
+  };
+  std::vector<InModule> skipped_by_module = {};
+  /// The module of its product or convolution, or else of its first node.
+  const Module* module = nullptr;
+  /// The skipped operators on which a precision is registered. Empty if it has only `run`.
+  std::vector<const Op*> precision_operators = {};
+  /// Its nodes that do arithmetic on sizes.
+  std::vector<size_t> arithmetic = {};
+  /// For the profiler.
+  const char* name = nullptr;
 };
 
 /// How many nodes shortcuts have replaced on this thread. Nothing else shows that one was taken.
@@ -28,5 +52,7 @@ int64_t& fused_node_count();
 
 /// Fills in each node's shortcuts.
 void plan_shortcuts(Graph& graph);
+/// Completes the shortcuts that plan_shortcuts() made.
+void place_shortcuts(Graph& graph);
 
 }  // namespace pyinterp::graph

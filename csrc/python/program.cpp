@@ -1,10 +1,10 @@
-// The functions under pyinterp.Program.
+// The functions under pyinterp.Program and its instances.
 #include "pyinterp/program.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "graph/shortcut.h"
+#include "graph/weights.h"
 #include "python/constants.h"
 #include "python/convert.h"
 #include "python/crossing.h"
@@ -12,37 +12,163 @@
 namespace pyinterp::python {
 namespace {
 
+/// Null unless the object stands for a T.
+template <class T>
+T* shared_object(State& state, PyObject* object) {
+  if (!PyObject_TypeCheck(object, state.objects.object_type)) return nullptr;
+  return dynamic_cast<T*>(cast<SharedObject>(object).object.get());
+}
+
 const Program& program_in(State& state, PyObject* object) {
-  const bool shared = PyObject_TypeCheck(object, state.objects.object_type);
-  const auto* program =
-      shared ? dynamic_cast<const Program*>(cast<SharedObject>(object).object.get()) : nullptr;
+  const Program* program = shared_object<Program>(state, object);
   PYINTERP_CHECK_AS(Type, program, "expected a Program, got ", type_name(object));
   return *program;
 }
 
-PyRef build_program(PyObject*, PyArgs args) {
-  State& state = State::current();
-  const Value description = state.pack(args[0]);
-  return state.unpack(Ref<Object>::adopt(new Program(description)));
+Instance& instance_in(State& state, PyObject* object) {
+  Instance* instance = shared_object<Instance>(state, object);
+  PYINTERP_CHECK_AS(Type, instance, "expected an instance of a Program, got ", type_name(object));
+  return *instance;
 }
 
-// call_program(program, args, kwargs)
+template <class T>
+PyRef python_object(State& state, Ref<T> object) {
+  return state.unpack(Ref<Object>::adopt(object.release()));
+}
+
+// The graph knows a namedtuple as a tuple, and any kind of dict as a plain one.
+Value input_value(State& state, PyObject* object, int depth = 0) {
+  if (is_tensor(state, object)) return tensor_value(state, object);
+  if (depth > graph::kMaxNesting) return state.pack(object);
+  std::vector<Value> items;
+  const auto add = [&](PyObject* item) { items.push_back(input_value(state, item, depth + 1)); };
+  if (PyTuple_Check(object) || PyList_Check(object)) {
+    const PyRef tuple = PyRef::take(PySequence_Tuple(object));
+    std::ranges::for_each(tuple_items(tuple.get()), add);
+    return Value::tuple(std::move(items));
+  }
+  if (!PyDict_Check(object)) return state.pack(object);
+  const PyRef pairs = PyRef::take(PyDict_Items(object));
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs.get()); ++i) {
+    std::ranges::for_each(tuple_items(PyList_GET_ITEM(pairs.get(), i)), add);
+  }
+  return Value::sequence(Value::Tag::Dict, std::move(items));
+}
+
+// Gives name, value, name, value.
+std::vector<Value> named_values(State& state, PyObject* dict) {
+  PYINTERP_CHECK_AS(Type, PyDict_Check(dict), "expected a dict, got ", type_name(dict));
+  std::vector<Value> values;
+  PyObject *name, *object;
+  for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &object);) {
+    PYINTERP_CHECK_AS(Type, PyUnicode_Check(name), "a name must be a str, not ", type_name(name));
+    values.emplace_back(utf8(name));
+    values.push_back(input_value(state, object));
+  }
+  return values;
+}
+
+PyRef dict_of(State& state, const NamedTensors& tensors) {
+  PyRef dict = PyRef::take(PyDict_New());
+  for (const auto& [name, tensor] : tensors) {
+    ok(PyDict_SetItem(dict.get(), py_str(name).get(), new_tensor_object(state, tensor).get()));
+  }
+  return dict;
+}
+
+PyRef build_program(PyObject*, PyArgs args) {
+  State& state = State::current();
+  return python_object(state, Ref<Program>::adopt(new Program(state.pack(args[0]))));
+}
+
+template <class Callee>
+Value call(Callee& callee, bool shared, Args positional, Args keywords) {
+  return shared ? callee.call_shared(positional, keywords) : callee.call(positional, keywords);
+}
+
+// call_program(program or instance, args, kwargs, shared)
 PyRef call_program(PyObject*, PyArgs args) {
   State& state = State::current();
-  PYINTERP_CHECK_AS(Type, PyTuple_Check(args[1]) && PyDict_Check(args[2]),
-                    "expected a tuple and a dict");
-  const auto input = [&](PyObject* object) {
-    return is_tensor(state, object) ? tensor_value(state, object) : state.pack(object);
-  };
-  std::vector<Value> positional, keywords;
-  for (PyObject* object : tuple_items(args[1])) positional.push_back(input(object));
-  PyObject *name, *object;
-  for (Py_ssize_t position = 0; PyDict_Next(args[2], &position, &name, &object);) {
-    keywords.emplace_back(utf8(name));
-    keywords.push_back(input(object));
+  PYINTERP_CHECK_AS(Type, PyTuple_Check(args[1]), "expected a tuple, got ", type_name(args[1]));
+  std::vector<Value> positional;
+  for (PyObject* object : tuple_items(args[1])) positional.push_back(input_value(state, object));
+  const std::vector<Value> keywords = named_values(state, args[2]);
+  const bool shared = is_true(args[3]);
+  const PythonCall python_call(state, tuple_items(args[1]));
+  Instance* instance = shared_object<Instance>(state, args[0]);
+  Value result = instance ? call(*instance, shared, positional, keywords)
+                          : call(program_in(state, args[0]), shared, positional, keywords);
+  return to_python(state, &python_call, std::move(result));
+}
+
+PyRef program_weights(PyObject*, PyArgs args) {
+  State& state = State::current();
+  return dict_of(state, program_in(state, args[0]).weights());
+}
+
+PyRef program_state_names(PyObject*, PyArgs args) {
+  return tuple_of(program_in(State::current(), args[0]).state_names(), py_str);
+}
+
+// program_with_weights(program, dict)
+PyRef program_with_weights(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const std::vector<Value> replacements = named_values(state, args[1]);
+  return python_object(state, program_in(state, args[0]).with_weights(replacements));
+}
+
+// A tuple for each call of a module: path, type, the parent's path, inputs, outputs, obstacle.
+PyRef program_modules(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const graph::Plan& plan = program_in(state, args[0]).plan();
+  std::multimap<const Module*, Value> calls;
+  plan.graph.for_each_graph([&](const graph::Graph& graph) {
+    for (const graph::Cut& cut : graph.cuts) {
+      std::vector<Value> inputs, outputs;
+      for (size_t slot : cut.inputs) inputs.emplace_back(graph.slot_names[slot]);
+      for (const auto& output : cut.outputs) outputs.emplace_back(graph.slot_names[output.slot]);
+      const Module& module = *cut.module;
+      calls.emplace(&module, Value::tuple({module.path, module.class_name(),
+                                           module.parent ? Value(module.parent->path) : Value(),
+                                           Value::tuple(inputs), Value::tuple(outputs),
+                                           cut.obstacle.empty() ? Value() : Value(cut.obstacle)}));
+    }
+  });
+  std::vector<Value> in_order;
+  for (const graph::ModuleCall& call : plan.calls) {
+    const auto [first, end] = calls.equal_range(call.module);
+    for (auto found = first; found != end; ++found) in_order.push_back(found->second);
+    calls.erase(first, end);
   }
-  const PythonCall call(state, tuple_items(args[1]));
-  return to_python(state, &call, program_in(state, args[0]).call(positional, keywords));
+  return state.unpack(Value::list(std::move(in_order)));
+}
+
+// A list with the number of passes that have served 0, 1, 2 ... requests.
+PyRef program_passes(PyObject*, PyArgs args) {
+  return list_of(program_in(State::current(), args[0]).plan().passes_by_size,
+                 [](const std::atomic<int64_t>& count) { return py_int(count); });
+}
+
+PyRef instantiate_program(PyObject*, PyArgs args) {
+  State& state = State::current();
+  return python_object(state, program_in(state, args[0]).instantiate());
+}
+
+PyRef instance_program(PyObject*, PyArgs args) {
+  State& state = State::current();
+  return python_object(state, instance_in(state, args[0]).program());
+}
+
+PyRef instance_state(PyObject*, PyArgs args) {
+  State& state = State::current();
+  return dict_of(state, instance_in(state, args[0]).state());
+}
+
+void reset_instance(PyObject*, PyArgs args) { instance_in(State::current(), args[0]).reset(); }
+
+PyRef copy_instance(PyObject*, PyArgs args) {
+  State& state = State::current();
+  return python_object(state, instance_in(state, args[0]).copy());
 }
 
 // describe_program(program, field)
@@ -73,22 +199,36 @@ void check_bools(const Tensor& tensor) {
                     "a bool tensor holds a byte that is neither 0 nor 1");
 }
 
-// read_frozen(read, nbytes, [(dtype, shape, strides, offset), ...]) gives views of one new storage.
-// It reads in small pieces, so the data is never in memory twice, and calls no operator.
-PyRef read_frozen(PyObject*, PyArgs args) {
+// Reads in small pieces, so the data is never in memory twice. Nothing is allocated until a piece
+// holds more than zeros, so an empty cache takes no memory.
+Ref<Storage> read_storage(PyObject* read, int64_t nbytes) {
   constexpr int64_t kPiece = 64 << 10;
-  State& state = State::current();
-  const Ref<Storage> storage = Storage::allocate(to_int64(args[1]), Device::CPU);
-  for (int64_t done = 0; done < storage->nbytes();) {
-    const int64_t wanted = std::min(kPiece, storage->nbytes() - done);
-    const PyRef piece = PyRef::share(args[0])(py_int(wanted).get());
+  PYINTERP_CHECK_AS(Value, nbytes >= 0, "cannot read ", nbytes, " bytes");
+  Ref<Storage> storage;
+  for (int64_t done = 0; done < nbytes;) {
+    const int64_t wanted = std::min(kPiece, nbytes - done);
+    const PyRef piece = PyRef::share(read)(py_int(wanted).get());
     const int64_t got = ok(PyBytes_Size(piece.get()));
     PYINTERP_CHECK_AS(Value, got > 0 && got <= wanted, "a weight is truncated after ", done, " of ",
-                      storage->nbytes(), " bytes");
-    std::memcpy(static_cast<char*>(storage->data()) + done, PyBytes_AS_STRING(piece.get()), got);
+                      nbytes, " bytes");
+    const std::string_view bytes(PyBytes_AS_STRING(piece.get()), got);
+    if (!storage && !graph::is_all_zero(bytes)) {
+      storage = Storage::allocate(nbytes, Device::CPU);
+      std::memset(storage->data(), 0, done);
+    }
+    if (storage) bytes.copy(static_cast<char*>(storage->data()) + done, got);
     done += got;
   }
-  storage->try_freeze();
+  if (!storage) return graph::frozen_zeros(nbytes);
+  storage->freeze_unread();
+  return storage;
+}
+
+// read_frozen(read, nbytes, [(dtype, shape, strides, offset), ...]) gives views of one new storage.
+// It calls no operator.
+PyRef read_frozen(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const Ref<Storage> storage = read_storage(args[0], to_int64(args[1]));
   const Value layouts = state.pack(args[2]);
   return list_of(layouts.items(), [&](const Value& layout) {
     const auto [dtype, shape, strides, offset] =
@@ -110,11 +250,24 @@ PyRef tensor_identity(PyObject*, PyArgs args) {
 }  // namespace
 
 void add_programs(State&, PyObject* module) {
-  static PyMethodDef functions[] = {
-      def<build_program, 1>("build_program"),       def<call_program, 3>("call_program"),
-      def<describe_program, 2>("describe_program"), def<missing_operators, 1>("missing_operators"),
-      def<fused_nodes, 0>("fused_nodes"),           def<read_frozen, 3>("read_frozen"),
-      def<tensor_identity, 1>("tensor_identity"),   {}};
+  static PyMethodDef functions[] = {def<build_program, 1>("build_program"),
+                                    def<call_program, 4>("call_program"),
+                                    def<describe_program, 2>("describe_program"),
+                                    def<missing_operators, 1>("missing_operators"),
+                                    def<program_weights, 1>("program_weights"),
+                                    def<program_state_names, 1>("program_state_names"),
+                                    def<program_with_weights, 2>("program_with_weights"),
+                                    def<program_modules, 1>("program_modules"),
+                                    def<program_passes, 1>("program_passes"),
+                                    def<instantiate_program, 1>("instantiate_program"),
+                                    def<instance_program, 1>("instance_program"),
+                                    def<instance_state, 1>("instance_state"),
+                                    def<reset_instance, 1>("reset_instance"),
+                                    def<copy_instance, 1>("copy_instance"),
+                                    def<fused_nodes, 0>("fused_nodes"),
+                                    def<read_frozen, 3>("read_frozen"),
+                                    def<tensor_identity, 1>("tensor_identity"),
+                                    {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

@@ -5,10 +5,13 @@ from pyinterp import _C
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
-    from collections.abc import Callable
-    from typing import Any
+    from collections.abc import Callable, Mapping
+    from typing import IO, Any
 
     from pyinterp import Tensor, dtype
+
+    from .instance import Instance
+    from .modules import ProgramModule
 
 
 class Port:
@@ -34,7 +37,25 @@ class Program(_C.Object):
     __module__ = "pyinterp"
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        return _C.call_program(self, inputs, named)
+        return _C.call_program(self, inputs, named, False)
+
+    def _call_shared(self, /, *inputs: Any, **named: Any) -> Any:
+        """The same call with the same result, sharing its products with others in flight."""
+        return _C.call_program(self, inputs, named, True)
+
+    def instantiate(self) -> Instance:
+        """A callable with its own copy of any buffers that the graph writes to."""
+        instance: Instance = _C.instantiate_program(self)
+        return instance
+
+    def with_weights(self, weights: Mapping[str, Any], /) -> Program:
+        """A program with these weights replaced, which shares all the rest with this one.
+
+        Each has the shape and dtype of the one that it replaces, and is copied unless it is frozen.
+        Weights that are tied to it are replaced too.
+        """
+        program: Program = _C.program_with_weights(self, dict(weights))
+        return program
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -47,13 +68,27 @@ class Program(_C.Object):
     @property
     def weights(self) -> dict[str, Tensor]:
         """Parameters, buffers and constants by name, all frozen."""
-        return dict(self._part("weights"))
+        return _C.program_weights(self)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """The weights that the graph writes to. With any, only an instance can be called."""
+        return _C.program_state_names(self)
+
+    @property
+    def modules(self) -> tuple[ProgramModule, ...]:
+        """The model's modules, in the order of their first calls."""
+        from .modules import distinct_modules
+
+        return distinct_modules(_C.program_modules(self))
 
     @property
     def operators(self) -> dict[str, int]:
         """How many nodes call each operator."""
+        from .description import all_nodes
+
         counts: dict[str, int] = {}
-        for node in self._part("nodes"):
+        for node in all_nodes(self._part("nodes")):
             if "::" in node["target"]:
                 counts[node["target"]] = counts.get(node["target"], 0) + 1
         return counts
@@ -86,13 +121,14 @@ class Program(_C.Object):
         return tuple(Port(p["name"], p["dtype"], tuple(p["shape"])) for p in self._part(name))
 
 
-def load_program(path: str | os.PathLike[str]) -> Program:
-    """Read a .pt2 file that `torch.export.save` wrote. It needs no PyTorch."""
-    import os
+def load_program(path: str | os.PathLike[str] | IO[bytes] | Any) -> Program:
+    """Read a .pt2 file that `torch.export.save` wrote. It needs no PyTorch.
 
+    `path` may also be a file opened in binary mode, or an `ExportedProgram`.
+    """
     from .loader import load
 
-    return load(os.fspath(path))
+    return load(path)
 
 
 def trace_program(fn: Callable[..., Any], /, *inputs: Any) -> Program:

@@ -95,6 +95,14 @@ class Names:
         return name.encode()
 
 
+def all_nodes(nodes: list[Node]) -> Iterator[Node]:
+    """These nodes, and those of their bodies."""
+    for node in nodes:
+        yield node
+        for body in node.get("bodies", []):
+            yield from all_nodes(body["nodes"])
+
+
 def weight_reference(name: str) -> bytes:
     return b"@" + name.encode()
 

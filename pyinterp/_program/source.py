@@ -1,6 +1,7 @@
 """Prints a description as Python."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import pyinterp
@@ -38,9 +39,11 @@ def _targets(results: Any) -> str:
     return "_" if results is None else _text(results)
 
 
-def _statement(node: Node) -> str:
+def _statement(node: Node, functions: list[str]) -> str:
     target = node["target"]
     args = [*map(_text, node["args"]), *(f"{k}={_text(v)}" for k, v in node["kwargs"].items())]
+    if functions:  # Control flow, spelled with its bodies first.
+        args = [*functions, *args]
     if "::" in target:
         target = "ops." + target.replace("::", ".") + ("" if "." in target else ".default")
     if target == "if":
@@ -54,11 +57,25 @@ def _statement(node: Node) -> str:
     return f"with pyinterp.autocast('cpu', {setting}): {line}"
 
 
+def _function(
+    name: str, parameters: Iterable[str], prologue: list[str], nodes: list[Node], result: Any
+) -> list[str]:
+    lines = list(prologue)
+    for index, node in enumerate(nodes):
+        functions = []
+        for number, body in enumerate(node.get("bodies", [])):
+            functions.append(f"{node['target']}_{index}_body_{number}")
+            names = map(_text, body["parameters"])
+            lines += _function(functions[-1], names, [], body["nodes"], body["result"])
+        lines.append(_statement(node, functions))
+    lines.append(f"return {_text(result)}")
+    return [f"def {name}({', '.join(parameters)}):", *(f"    {line}" for line in lines)]
+
+
 def source(parameters: dict[str, Any], nodes: list[Node], result: Any) -> str:
-    lines = [
+    unpacking = [
         f"{_text(value)} = {input_name(path)}"
         for path, value in leaves(parameters)
         if isinstance(value, bytes) and _text(value) != input_name(path)
     ]
-    lines += [*map(_statement, nodes), f"return {_text(result)}"]
-    return f"def forward({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
+    return "\n".join(_function("forward", parameters, unpacking, nodes, result)) + "\n"

@@ -55,7 +55,6 @@ def test_describes_itself(program):
         ((np.ones((2, 3)),), {}, TypeError, "'x' must have dtype float32, not float64"),
         ((randn(3),), {}, ValueError, r"2 dimensions, but its shape is \(3,?\)"),
         ((randn(2, 4),), {}, ValueError, r"dimension 1 of input 'x' must be 3; got x \(2, 4\)"),
-        ((randn(0, 3),), {}, ValueError, "dimension 0 of input 'x' must be at least 1"),
     ],
 )
 def test_wrong_inputs_are_named(program, args, kwargs, error, message):
@@ -81,7 +80,7 @@ def test_dynamic_sizes_keep_their_ranges_and_relations(tmp_path):
     graph.input("y", "n", "Add(Mul(Integer(2), Symbol('n')), Integer(1))")
     graph.input("z", "Mul(Integer(3), Symbol('m'))")
     graph.ranges |= {"n": {"min_val": 3, "max_val": 9}, "m": {"min_val": 2, "max_val": 4}}
-    graph.guards += ["L['x'].size()[0] % 2 == 0 or L['z'].size()[0] > 6", "L['x'].stride()[0] == 9"]
+    graph.guards += ["L['x'].size()[0] % 2 == 0 or L['z'].size()[0] > 6", "L['x'].stride()[0] == 1"]
     program = graph.load(tmp_path, x)
     assert program.inputs[1].shape == ("n", "2*n + 1")
 

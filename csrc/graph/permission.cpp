@@ -1,0 +1,114 @@
+#include "graph/permission.h"
+
+#include <algorithm>
+
+#include "dispatch/profiler.h"
+#include "graph/product.h"
+
+namespace pyinterp::graph {
+namespace {
+
+void add_once(std::vector<const Op*>& operators, const Op* op) {
+  if (std::ranges::find(operators, op) == operators.end()) operators.push_back(op);
+}
+
+void split_by_module(Shortcut& shortcut, std::span<const Node> nodes) {
+  auto& modules = shortcut.skipped_by_module;
+  std::vector<const Op*> others = std::exchange(shortcut.skipped, {});
+  for (const Node& node : nodes) {
+    if (!node.target) continue;
+    auto found = std::ranges::find(modules, node.module, &Shortcut::InModule::module);
+    if (found == modules.end()) found = modules.insert(found, {node.module, {}});
+    for (const Op* op : node.target->reach) {
+      add_once(found->operators, op);
+      std::erase(others, op);
+    }
+  }
+  // What no node accounts for, such as an operator that the shortcut calls, counts in all of them.
+  for (Shortcut::InModule& module : modules) {
+    for (const Op* op : others) add_once(module.operators, op);
+  }
+}
+
+// A precision is registered on the operators that do the multiplying, not on linear or conv2d.
+std::vector<const Op*> precision_operators(const Node& node) {
+  std::vector<const Op*> operators;
+  for (std::string_view name : {"aten::mm", "aten::addmm", "aten::convolution"}) {
+    std::vector<const Op*> reach;
+    add_reach(name, reach);
+    if (std::ranges::count(node.target->reach, reach.front()) > 0) {
+      operators.push_back(reach.front());
+    }
+  }
+  return operators;
+}
+
+// Such as "fused linear+add+gelu".
+const char* span_name(std::span<const Node> nodes) {
+  constexpr size_t kMostNames = 6;
+  std::vector<std::string_view> names;
+  for (const Node& node : nodes) {
+    if (!node.target || node.results.is_literal()) continue;
+    std::string_view name = node.target->name;
+    name.remove_prefix(name.find("::") + 2);
+    name = name.substr(0, name.find('.'));
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  // A long stretch is best known by how it ends.
+  if (names.size() > kMostNames) {
+    names.erase(names.begin() + 1, names.end() - (kMostNames - 1));
+    names.front() = "...";
+  }
+  std::string text;
+  for (std::string_view name : names) text += concat(text.empty() ? "fused " : "+", name);
+  return intern_span_name(text);
+}
+
+}  // namespace
+
+void place_shortcuts(Graph& graph) {
+  for (size_t first = 0; first < graph.nodes.size(); ++first) {
+    for (Shortcut& shortcut : graph.nodes[first].shortcuts) {
+      const auto nodes = std::span(graph.nodes).subspan(first, shortcut.end - first);
+      split_by_module(shortcut, nodes);
+      const Node& main_node = shortcut.product ? *shortcut.product->node : nodes.front();
+      shortcut.module = main_node.module;
+      if (!shortcut.run) shortcut.precision_operators = precision_operators(main_node);
+      shortcut.name = span_name(nodes);
+      for (size_t i = first; i < shortcut.end; ++i) {
+        if (!graph.nodes[i].target) shortcut.arithmetic.push_back(i);
+      }
+    }
+  }
+}
+
+std::optional<Permission> ask_permission(const Shortcut& shortcut, ThreadState& thread,
+                                         const Places& places) {
+  // The shortcut does not know which of these the nodes would have called, so they must agree.
+  std::optional<uint8_t> agreed;
+  thread.place = places.of(shortcut.module);
+  for (const Op* op : shortcut.precision_operators) {
+    const uint8_t variant = op->observation().variant;
+    if (agreed && *agreed != variant) return std::nullopt;
+    agreed = variant;
+  }
+  const uint8_t variant = agreed.value_or(0);
+  Permission permission{nn::precision_of_variant(variant)};
+
+  const Product* product = shortcut.product.get();
+  const Op* may_have_hooks =
+      product && product->is_bare ? product->node->target->reach[0] : nullptr;
+  for (const auto& [module, operators] : shortcut.skipped_by_module) {
+    thread.place = places.of(module);
+    for (const Op* op : operators) {
+      const Observation seen = op->observation();
+      if (seen.observed || (seen.variant != 0 && seen.variant != variant)) return std::nullopt;
+      if (!seen.has_hooks) continue;
+      if (op != may_have_hooks) return std::nullopt;
+      permission.runs_hooks = true;
+    }
+  }
+  return permission;
+}
+
+}  // namespace pyinterp::graph

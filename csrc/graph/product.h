@@ -1,0 +1,42 @@
+// The shortcut for a matrix product, in two steps, so that a run can wait between them for others.
+#pragma once
+
+#include "graph/chain.h"
+
+namespace pyinterp::graph {
+
+/// A product whose operands are all at hand, and suit the fused kernel. It borrows from the frame.
+struct ReadyProduct {
+  nn::LinearCall call;
+  const Tensor* weight;
+  nn::WeightOrder order;
+  nn::Precision precision;
+
+  int64_t rows() const { return call.input.numel() / call.input.size(-1); }
+  /// Whether one pass over the weight can serve both.
+  bool stacks_with(const ReadyProduct& other) const;
+};
+
+/// A product as the graph spells it, and the nodes after it that its kernel can do as well.
+struct Product {
+  /// The call of linear, addmm or mm.
+  const Node* node = nullptr;
+  /// The node that transposes the weight for it, if there is one.
+  const Node* transpose = nullptr;
+  const Operand* input = nullptr;
+  const Operand* weight = nullptr;
+  const Operand* bias = nullptr;
+  nn::WeightOrder order = nn::WeightOrder::Linear;
+  /// addmm and mm refuse an input of any other rank.
+  bool takes_matrix = false;
+
+  /// Whether it stops at `node`, so that its result is what an `after` hook must see.
+  bool is_bare = true;
+  const Node* view = nullptr;
+  Tail tail = {};
+
+  /// Empty if the operands do not suit the fused kernel.
+  std::optional<ReadyProduct> prepare(const Frame& frame, nn::Precision precision) const;
+};
+
+}  // namespace pyinterp::graph

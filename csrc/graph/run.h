@@ -1,0 +1,103 @@
+// Runs a graph's nodes in order, as the calling interpreter.
+#pragma once
+
+#include <atomic>
+
+#include "graph/permission.h"
+#include "graph/product.h"
+#include "graph/weights.h"
+
+namespace pyinterp::graph {
+
+/// The time that a run has spent in code that its caller registered.
+struct HandlerTime {
+  int64_t nanoseconds = 0;
+  /// Whether it is in such code now. Another thread may read this.
+  std::atomic<bool> running{false};
+};
+
+/// A frame for `graph` that holds its weights, borrowed, and nothing else yet.
+Frame new_frame(const Graph& graph, const Weights& weights);
+
+/// A run is plain data, so it can stop before a product and go on later, on any thread that acts
+/// for its caller. Each method takes that thread's state.
+class Run {
+ public:
+  /// Throws if the caller overrides a module that cannot be cut out. `outer` is the caller's place.
+  Run(ThreadState& thread, const Graph& graph, const Weights& weights, const Place& outer,
+      Frame frame);
+
+  /// Runs all the nodes that remain.
+  void finish(ThreadState& thread);
+
+  /// Runs nodes until the next product with a frozen weight is ready, or else to the end.
+  void advance(ThreadState& thread);
+  /// The product at which it has stopped, or null.
+  const ReadyProduct* product() const { return product_ ? &*product_ : nullptr; }
+  /// Computes that product for this run alone, unless it has the result. So does `advance`.
+  void multiply(ThreadState& thread);
+  /// Takes that product's result from whoever computed it.
+  void supply(Tensor result) { supplied_ = std::move(result); }
+  /// The shortcut to which that product belongs, and the caller's place for it.
+  const Shortcut& shortcut() const { return *shortcut_; }
+  Place shortcut_place() const { return places_.of(shortcut_->module); }
+
+  /// The index of its next node.
+  size_t position() const { return next_; }
+  /// From now on, adds the time in the caller's handlers to `time`.
+  void time_handlers(HandlerTime* time) { handler_time_ = time; }
+
+  /// The graph's result, once every node has run.
+  Value result() const { return output(graph_.result); }
+
+ private:
+  /// A run of the nodes of `cut` alone, for the `base` of a module override.
+  Run(const Run& outer, const Cut& cut, Args inputs);
+
+  void find_overridden_modules(ThreadState& thread);
+  void replace_module(ThreadState& thread, const Cut& cut);
+
+  void try_shortcut(ThreadState& thread, const Shortcut& shortcut);
+  bool allows_channels_last(const ThreadState& thread);
+  void end_product(ThreadState& thread);
+  Value run_hooks(ThreadState& thread, Tensor result);
+  void end_shortcut(const Shortcut& shortcut, Value result);
+
+  void run_node(ThreadState& thread, size_t index);
+  void run_arithmetic(const Node& node);
+  Value run_body(ThreadState& thread, const Graph& body, Args arguments);
+  void call(size_t index, const Operator& op, const std::vector<Operand>& operands);
+  void evaluate_arguments(const Operator& op, const std::vector<Operand>& operands);
+  bool cannot_alias(const Node& node) const;
+  bool is_written_afterwards(size_t index);
+  void store(const Node& node, const Operand& place, Value value);
+
+  /// Frees what the nodes before `node` were the last to read, and makes it the next.
+  void move_to(size_t node);
+  Value output(const Operand& operand) const;
+
+  const Graph& graph_;
+  const Weights& weights_;
+  const Places places_;
+  Frame frame_;
+  size_t next_ = 0;
+  size_t end_;
+  /// How many of the next node's shortcuts have been tried.
+  size_t shortcuts_tried_ = 0;
+  /// The modules ahead that the caller overrides, the nearest last.
+  std::vector<const Cut*> overridden_;
+
+  // While it is stopped at a product.
+  const Shortcut* shortcut_ = nullptr;
+  std::optional<ReadyProduct> product_;
+  bool runs_hooks_ = false;
+  std::optional<Tensor> supplied_;
+
+  HandlerTime* handler_time_ = nullptr;
+  std::vector<Value> args_;
+  std::vector<bool> written_;
+  std::optional<bool> allows_channels_last_;
+  bool used_channels_last_ = false;
+};
+
+}  // namespace pyinterp::graph
