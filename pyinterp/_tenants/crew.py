@@ -17,12 +17,12 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from pyinterp._interpreters.signals import SafeFuture
 from pyinterp._tenants.errors import Abandoned, QueueFull, TimedOut, Unavailable, blame
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.jobs import Job, Latch
@@ -69,7 +69,7 @@ class Crew:
         self.observer: Observer | None = None
         self.calls = Counter["Row"]()
         self.replicas: list[Replica] = []  # from their creation to their retirement
-        self.closed = Future[None]()
+        self.closed = SafeFuture[None]()
         self._model, self._steps = model, steps
         self._lock = threading.Lock()  # for the crew's own threads only
         self._own_threads: set[int] = set()

@@ -1,10 +1,12 @@
 """A job: a request's whole stay with a tenant, from its place in the queue to its result."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
+
+from pyinterp._interpreters.signals import SafeFuture
 
 if TYPE_CHECKING:
     from pyinterp._tenants.crew import Crew
@@ -30,7 +32,7 @@ class Latch:
         self._bell.put(None)  # for the next waiter
 
 
-class Job(Future[Any]):
+class Job(SafeFuture[Any]):
     """The Future of a function that a worker calls with its Seat, in the main interpreter."""
 
     def __init__(self, crew: Crew, deadline: float) -> None:

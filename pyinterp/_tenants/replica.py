@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pyinterp import Interpreter, Tensor
+from pyinterp._interpreters.stopping import Stopper
 from pyinterp._tenants import inside
 from pyinterp._tenants.errors import Unavailable, blame
 from pyinterp._tenants.signature import Signature
@@ -54,9 +55,6 @@ class Replica:
     def wait_for_wanted_jobs(self) -> None:
         """One job's time-out retires the replica, and the others that it has still finish."""
         while self.has_wanted_job():
-            for seat in self.seats:
-                if seat.interrupt_owed:
-                    seat.interrupt()
             time.sleep(0.01)
 
     def has_wanted_job(self) -> bool:
@@ -72,9 +70,9 @@ class Seat:
         self.bell: SimpleQueue[None] = SimpleQueue()
         self.job: Job | None = None
         self.signature: Signature | None = None
-        self.interrupt_owed = False
         self.interrupted = False
-        self._calling_thread: int | None = None
+        self._calling = False
+        self._stopper = Stopper()  # One is enough, since an interrupted seat takes no more jobs.
 
     @property
     def stopped(self) -> bool:
@@ -103,22 +101,17 @@ class Seat:
         outputs: dict[str, Tensor] = self.call(inside.forward, self.signature.arguments(inputs))
         return outputs
 
-    def interrupt(self, job: Job | None = None) -> None:
-        """Interrupt the call in progress, if there is one, and if it is that job's.
+    def interrupt(self, job: Job) -> None:
+        """Interrupt the job's call, if it is in one.
 
         The interrupt may land anywhere in the user's code and leave its state half changed, so
         the replica takes no more jobs.
         """
         with self.replica.lock:
-            if self._calling_thread is None or job not in (None, self.job):
-                self.interrupt_owed = False
-                return
-            if not self.interrupted:
+            if self._calling and self.job is job:
                 self.interrupted = True
                 self.replica.retire()
-            # A call that is still converting its arguments cannot be interrupted until it is in.
-            native = self.replica.interpreter._native
-            self.interrupt_owed = not native.interrupt(self._calling_thread)
+                self._stopper.stop()
 
     def _call(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], even_if_stopped: bool
@@ -127,15 +120,17 @@ class Seat:
         with self.replica.lock:
             if not even_if_stopped:
                 self.check()
-            self._calling_thread = threading.get_ident()
+            self._calling = True
         try:
-            result, totals = self.replica.interpreter.call(inside.call, _name(target), args, kwargs)
+            result, totals = self.replica.interpreter._call_stoppable(
+                self._stopper, inside.call, _name(target), args, kwargs
+            )
         except BaseException as error:
             blame(error, self._origin_of_failure())
             raise
         finally:
             with self.replica.lock:
-                self._calling_thread = None
+                self._calling = False
         self.replica.report(totals)
         return result
 

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
 from pyinterp import Interpreter, Tensor
+from pyinterp._interpreters.signals import shielded
 from pyinterp._tenants import inside
 from pyinterp._tenants.crew import Crew, Limits, Observer, Status
 from pyinterp._tenants.errors import UsageError
@@ -127,8 +128,15 @@ class Tenant:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def _begin_exit(self, *exception: object) -> None:
+        self._crew.begin_close(drain=False)
+
+    def _finish_exit(self, kind: type[BaseException] | None, *exception: object) -> None:
+        # After Ctrl-C the user is waiting, and the crew finishes closing by itself.
+        if kind is not KeyboardInterrupt:
+            self._crew.wait_until_closed()
+
+    __exit__ = shielded(_begin_exit, then=_finish_exit)
 
     def __del__(self) -> None:
         if "_crew" in vars(self):
