@@ -115,3 +115,48 @@ def test_other_formats_are_recognised(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a safetensors or npz file"):
             pyinterp.load_weights(path)
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    homes = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(ARRAYS)}
+    for shard in set(homes.values()):
+        save_file({name: ARRAYS[name] for name in homes if homes[name] == shard}, tmp_path / shard)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": homes}), "utf-8-sig")
+    return index
+
+
+def test_a_sharded_folder_and_its_index_give_every_tensor(sharded):
+    for path in (sharded, sharded.parent):
+        weights = pyinterp.load_weights(path)
+        assert list(weights) == list(ARRAYS) and weights["scalar"].item() == 2.5
+
+
+def test_a_folder_with_one_file_gives_that(tmp_path):
+    save_file(ARRAYS, tmp_path / "adapter_model.safetensors")
+    assert pyinterp.load_weights(tmp_path).keys() == ARRAYS.keys()
+
+
+@pytest.mark.parametrize(
+    ("index", "cause"),
+    [
+        ('{"weight_map": {"a": "gone.safetensors"}}', "'gone.safetensors', which is not beside"),
+        ('{"weight_map": {"a": "model-00001-of-00002.safetensors"}}', "'a' in model-0.* lacks it"),
+        ('{"weight_map": []}', "needs a weight_map"),
+        ('{"weight_map": ', "not valid JSON"),
+    ],
+)
+def test_a_bad_index_is_refused_with_its_cause(sharded, index, cause):
+    sharded.write_text(index)
+    with pytest.raises(ValueError, match=rf"index\.json: .*{cause}"):
+        pyinterp.load_weights(sharded.parent)
+
+
+def test_shards_with_no_index_are_not_taken_for_the_whole(sharded):
+    sharded.unlink()
+    with pytest.raises(ValueError, match="it has several"):
+        pyinterp.load_weights(sharded.parent)
+    next(sharded.parent.iterdir()).unlink()
+    with pytest.raises(ValueError, match="one shard of several"):
+        pyinterp.load_weights(sharded.parent)
