@@ -28,10 +28,25 @@ endfunction()
 
 file(GLOB_RECURSE loops CONFIGURE_DEPENDS kernels/loops/*.cpp)
 file(GLOB wide_loops CONFIGURE_DEPENDS kernels/loops/nn/*.cpp)
+# These need instructions that the CPU is asked for when the library loads.
+list(FILTER loops EXCLUDE REGEX "/kernels/loops/dot_products/")
+set(int8_dots kernels/loops/dot_products/int8.cpp)
+set(bfloat16_dots kernels/loops/dot_products/bfloat16.cpp)
+
 add_cpu_loops(Baseline "${loops}")
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT PYINTERP_SANITIZE)
-  add_cpu_loops(AVX2 "${loops}" -mavx2 -mfma -mf16c)
-  add_cpu_loops(AVX512 "${wide_loops}" -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # A sanitizer's build is slow to make, and runs where it was made: it gets what this CPU has.
+  set(cpu_flags "avx2 avx512f")
+  if(PYINTERP_SANITIZE)
+    file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)
+  endif()
+  if(cpu_flags MATCHES "avx2")
+    add_cpu_loops(AVX2 "${loops};${int8_dots}" -mavx2 -mfma -mf16c)
+  endif()
+  if(cpu_flags MATCHES "avx512f")
+    add_cpu_loops(AVX512 "${wide_loops};${int8_dots};${bfloat16_dots}"
+                  -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+  endif()
 endif()
 
 install(TARGETS pyinterp_core EXPORT pyinterp LIBRARY DESTINATION pyinterp/lib)

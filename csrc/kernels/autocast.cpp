@@ -1,6 +1,9 @@
 // The AutocastCPU layer: the matmul family runs in the thread's lower precision.
+#include <algorithm>
+
 #include "kernels/aten.h"
 #include "kernels/builtin.h"
+#include "kernels/ops/linalg/packed_weight.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
@@ -11,6 +14,18 @@ bool is_eligible(const Tensor& tensor) {
          tensor.dtype() != DType::Float64;
 }
 
+/// A frozen weight is converted once for the process, unless the caller would see the conversion.
+Tensor lowered(const Tensor& tensor, DType dtype) {
+  const auto is_unobserved = [](const Op* op) { return op->unobserved(); };
+  const Op* const converters[] = {&aten::to,         &aten::_to_copy, &aten::copy_,
+                                  &aten::empty_like, &aten::empty,    &aten::empty_strided};
+  if (tensor.storage().frozen() && !tensor.subclass() &&
+      std::ranges::all_of(converters, is_unobserved)) {
+    if (Tensor kept = nn::kept_conversion(tensor, dtype); kept.defined()) return kept;
+  }
+  return aten::to(tensor, dtype);
+}
+
 Value in_lower_precision(const Operator& op, DispatchKeySet, Args args) {
   const ExcludeKeys inner_calls({DispatchKey::AutocastCPU});
   const DType lower = local_keys().autocast_dtype;
@@ -19,7 +34,7 @@ Value in_lower_precision(const Operator& op, DispatchKeySet, Args args) {
   for (const Value& arg : args) {
     const bool convert =
         arg.is_tensor() && is_eligible(arg.to_tensor()) && arg.to_tensor().dtype() != lower;
-    cast.push_back(convert ? Value(aten::to(arg.to_tensor(), lower)) : arg.borrowed());
+    cast.push_back(convert ? Value(lowered(arg.to_tensor(), lower)) : arg.borrowed());
   }
   return op.call(cast);
 }

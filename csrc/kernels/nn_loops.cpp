@@ -1,11 +1,20 @@
 #include "kernels/nn_loops.h"
 
+#include "kernels/product_loops.h"
 #include "pyinterp/storage.h"
 
 namespace pyinterp::nn {
 
 DEFINE_DISPATCH(gemm_stub);
 DEFINE_DISPATCH(pack_stub);
+DEFINE_DISPATCH(pack_columns_stub);
+DEFINE_DISPATCH(copy_block_stub);
+DEFINE_DISPATCH(bfloat16_gemm_stub);
+DEFINE_DISPATCH(int8_weight_gemm_stub);
+DEFINE_DISPATCH(int8_gemm_stub);
+DEFINE_DISPATCH(narrow_gemm_stub);
+DEFINE_DISPATCH(finish_stub);
+DEFINE_DISPATCH(finish_bfloat16_stub);
 DEFINE_DISPATCH(copy_matrix_stub);
 DEFINE_DISPATCH(activate_stub);
 DEFINE_DISPATCH(softmax_stub);

@@ -50,7 +50,7 @@ struct Matrix {
 /// The right operand of a product. A filter's rows come in runs, one for each tap, so row `p`
 /// starts at `p / run * run_stride + p % run * row_stride`.
 struct RightMatrix : Matrix {
-  DType dtype = DType::Float32;  ///< The product's, or a half type if that is float32.
+  DType dtype = DType::Float32;  ///< The product's; for float32, also a half type or int8.
   int64_t run = INT64_MAX;
   int64_t run_stride = 0;
   bool operator==(const RightMatrix&) const = default;
@@ -67,29 +67,33 @@ class RowSource {
   ~RowSource() = default;
 };
 
-/// `c = activation(a @ b * alpha * scale + bias + addend)`, of (m, k) by (k, n).
+/// `(x - mean) * scale + shift`, with one of each for a column. It is skipped if `mean` is null.
+struct ColumnNorm {
+  const void *mean = nullptr, *scale = nullptr, *shift = nullptr;
+};
+
+/// `c = activation(norm(a @ b * alpha * scale + bias) + addend) * gate`, of (m, k) by (k, n).
+/// The bits of an element depend on k, and never on m, n or where in `c` it lies.
 struct Gemm {
   DType dtype;
   int64_t m, n, k;
   Matrix a = {};
-  const RowSource* a_source = nullptr;  ///< Replaces `a`.
+  const RowSource* a_source = nullptr;  ///< Replaces `a`, from its row `first_row` on.
+  int64_t first_row = 0;
   RightMatrix b = {};
-  const void* packed_b = nullptr;  ///< What pack_stub made of `b`. It changes no result.
+  const void* packed_b = nullptr;  ///< What pack_stub made of `b`. See product_loops.h.
   void* c = nullptr;
   int64_t c_stride = 0;
   double alpha = 1;
   const void* scale = nullptr;  ///< One for each column, as is the bias.
   const void* bias = nullptr;
-  const void* addend = nullptr;  ///< It may be `c` itself.
+  ColumnNorm norm = {};
+  const void* addend = nullptr;  ///< It may be `c` itself, if there is no scale or norm.
   int64_t addend_stride = 0;
   Activation activation = Activation::None;
+  const void* gate = nullptr;  ///< Its rows are `c_stride` apart.
 };
 DECLARE_DISPATCH(void(const Gemm&), gemm_stub);
-
-/// No instruction set pads a packed matrix past a multiple of this many columns.
-inline constexpr int64_t kWidestPanel = 32;
-/// Packs the `b` of a product into `k * round_up(n, kWidestPanel)` elements.
-DECLARE_DISPATCH(void(const Gemm&, void* to), pack_stub);
 
 /// Copies a matrix to contiguous rows. It is quick at transposing.
 DECLARE_DISPATCH(void(DType, Matrix from, int64_t rows, int64_t columns, void* to),
@@ -158,8 +162,7 @@ struct WindowReduction {
   int64_t* indices = nullptr;     ///< For Max, if wanted: the pixel of each maximum.
   double divisor = 1;             ///< For Mean.
   const void* weights = nullptr;  ///< For Weighted: (taps, channels).
-  const void* scale = nullptr;    ///< For Weighted, if wanted: one for each channel.
-  const void* bias = nullptr;     ///< The same.
+  const void* bias = nullptr;     ///< For Weighted, if wanted: one for each channel.
 };
 DECLARE_DISPATCH(void(const WindowReduction&), reduce_window_stub);
 

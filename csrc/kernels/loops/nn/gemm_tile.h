@@ -1,12 +1,27 @@
-// The innermost loop of a matrix product: a tile of the result, held in registers.
+// The innermost loop of a floating-point product: a tile of the result, held in registers.
 #pragma once
 
 #include <utility>
 
-#include "kernels/loops/nn/vector_activations.h"
+#include "kernels/loops/nn/tiling.h"
 
 namespace pyinterp::nn {
 namespace {
+
+/// A *form* says how a tile multiplies a step of its panels. This one is for Plain panels, and the
+/// others change what they need to.
+template <class T>
+struct PlainForm {
+  using Real = T;
+  static constexpr Packing kPacking = Packing::Plain;
+  /// The elements down k in a word of a panel, and the multiply-adds that a word takes.
+  static constexpr int kDepth = 1, kParts = 1;
+  /// Whether `a` is first rounded to bfloat16, two to a word.
+  static constexpr bool kRoundsLeft = false;
+
+  static Vec<T> part(Vec<T> words, int) { return words; }
+  static void add(Vec<T>& sum, Vec<T> a, Vec<T> b) { sum = multiply_add(sum, a, b); }
+};
 
 // A tile is two vectors wide. Six rows fill 16 registers; AVX-512 has more, and eight rows divide
 // the usual token counts. float64 gets fewer shapes because each one costs compile time.
@@ -15,96 +30,116 @@ constexpr int kTileRows = sizeof(T) == 8       ? 4
                           : kVectorBytes == 64 ? 8
                                                : 6;
 template <class T>
-constexpr int kPanel = 2 * kLanes<T>;
-static_assert(kWidestPanel % kPanel<float> == 0);
+constexpr int kTileColumns = 2 * kLanes<T>;
 
-/// `c = a @ b * alpha * scale + bias + addend` on a few rows of one panel. Each element is one
-/// chain of multiply-adds in the order of k, whatever the tile's shape.
+// A product of very few rows waits for memory. Its one tile is wider, to read up to four panels at
+// once, and the CPU's own prefetcher follows those best if left alone.
+constexpr int kFewRows = kVectorBytes == 64 ? 4 : 3;
+constexpr int wide_vectors(int rows) { return rows == 1 && kVectorBytes < 64 ? 8 : 4; }
+
+/// `c = a @ b * alpha + partial` on a few rows. Each element is one chain of multiply-adds in the
+/// order of k, whatever the tile's shape.
 template <class T>
 struct Tile {
-  int64_t depth;
+  int64_t steps;
   const T* a;
   int64_t a_stride;
-  const T* b;  ///< `depth` rows of kPanel.
+  const T* b;
+  int64_t panel_size;
   T* c;
   int64_t c_stride;
   T alpha;
-  const T *scale, *bias, *addend;
-  int64_t addend_stride;
-  bool relu;
-  /// Memory that a later tile needs, to prefetch `ahead_step` bytes with each step. It is a number
-  /// because it may point past the end.
-  uintptr_t ahead;
-  int64_t ahead_step;
+  const T* partial = nullptr;
+  int64_t partial_stride = 0;
+  Prefetcher ahead = {};
+  /// If set, a tile of two vectors also does the work of finish_stub, to the same bits. The product
+  /// has no gate, and no activation but relu.
+  const Gemm* finishes = nullptr;
+  int64_t row = 0, column = 0;
 };
 
-template <class T, int Rows, int Vectors>
-void multiply_tile(const Tile<T>& tile) {
+template <class Form, int Rows, int Vectors>
+void multiply_tile(const Tile<typename Form::Real>& tile) {
+  using T = typename Form::Real;
+  constexpr bool kWide = Vectors > 2;
   Vec<T> sums[Rows][Vectors] = {};
-  const auto each = [&](auto body) __attribute__((always_inline)) {
-#pragma GCC unroll 16
-    for (int n = 0; n < Rows * Vectors; ++n) {
-      body(sums[n / Vectors][n % Vectors], n / Vectors, n % Vectors * kLanes<T>);
-    }
+  // The outer index is that of the operand with more vectors, so that fewer are in use at once.
+  const auto each = [&](auto body) PYINTERP_INLINE {
+    unrolled<Rows * Vectors>([&](int n) PYINTERP_INLINE {
+      const int i = kWide ? n % Rows : n / Vectors, j = kWide ? n / Rows : n % Vectors;
+      body(sums[i][j], i, j * kLanes<T>);
+    });
   };
-  T* const c = tile.c;
-  const int64_t c_stride = tile.c_stride;
-  for (int i = 0; i < Rows; ++i) {
-    __builtin_prefetch(c + i * c_stride);
-    if (tile.addend) __builtin_prefetch(tile.addend + i * tile.addend_stride);
+  const Gemm* const g = kWide ? nullptr : tile.finishes;
+  const T* const addend = g ? at<T>(g->addend, tile.row * g->addend_stride + tile.column) : nullptr;
+  for (int i = 0; !kWide && i < Rows; ++i) {
+    __builtin_prefetch(tile.c + i * tile.c_stride);
+    if (addend) __builtin_prefetch(addend + i * g->addend_stride);
   }
 
   const T* a = tile.a;
   const T* b = tile.b;
-  const int64_t a_stride = tile.a_stride;
-  uintptr_t ahead = tile.ahead;
-  const int64_t ahead_step = tile.ahead_step;
-  // Unrolled by hand, the steps get interleaved, and the sums no longer fit in registers.
-#pragma GCC unroll 2
-  for (const T* end = a + tile.depth; a != end; ++a, b += kPanel<T>, ahead += ahead_step) {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-    each([&](Vec<T>& sum, int i, int j) { sum += a[i * a_stride] * load(b + j); });
+  const int64_t a_stride = tile.a_stride, panel_size = tile.panel_size;
+  const auto step = [&](int) PYINTERP_INLINE {
+    unrolled<Form::kParts>([&](int part) PYINTERP_INLINE {
+      each([&](Vec<T>& sum, int i, int j) PYINTERP_INLINE {
+        const Vec<T> words = load(b + column_offset<T>(j, panel_size));
+        Form::add(sum, broadcast(a + i * a_stride + part), Form::part(words, part));
+      });
+    });
+    a += Form::kParts;
+    b += kPanel<T>;
+  };
+  int64_t steps = tile.steps;
+  if constexpr (!kWide) {
+    for (Prefetcher ahead = tile.ahead; steps >= Prefetcher::kSteps; steps -= Prefetcher::kSteps) {
+      ahead.fetch();
+      if constexpr (Form::kParts == 1) {
+        unrolled<Prefetcher::kSteps>(step);
+      } else {
+#pragma GCC unroll 1
+        for (int i = 0; i < Prefetcher::kSteps; ++i) step(i);
+      }
+    }
   }
+#pragma GCC unroll 1
+  for (; steps > 0; --steps) step(0);
 
-  if (tile.alpha != 1) each([&](Vec<T>& sum, int, int) { sum *= tile.alpha; });
-  if (tile.scale) each([&](Vec<T>& sum, int, int j) { sum *= load(tile.scale + j); });
-  if (tile.bias) each([&](Vec<T>& sum, int, int j) { sum += load(tile.bias + j); });
-  if (tile.addend) {
-    each([&](Vec<T>& sum, int i, int j) { sum += load(tile.addend + i * tile.addend_stride + j); });
+  if (tile.alpha != 1) each([&](Vec<T>& sum, int, int) { sum = rounded(sum * tile.alpha); });
+  if (tile.partial) {
+    each([&](Vec<T>& sum, int i, int j) {
+      sum += load(tile.partial + i * tile.partial_stride + j);
+    });
   }
-  if (tile.relu) each([&](Vec<T>& sum, int, int) { sum = relu(sum); });
+  if (g) {
+    const auto of_column = [&](const void* vector, int j) PYINTERP_INLINE {
+      return load(static_cast<const T*>(vector) + tile.column + j);
+    };
+    if (g->scale)
+      each([&](Vec<T>& sum, int, int j) { sum = rounded(sum * of_column(g->scale, j)); });
+    if (g->bias) each([&](Vec<T>& sum, int, int j) { sum += of_column(g->bias, j); });
+    if (g->norm.mean) {
+      each([&](Vec<T>& sum, int, int j) {
+        const Vec<T> centred = sum - of_column(g->norm.mean, j);
+        sum = of_column(g->norm.shift, j);
+        sum = multiply_add(sum, centred, of_column(g->norm.scale, j));
+      });
+    }
+    if (addend)
+      each([&](Vec<T>& sum, int i, int j) { sum += load(addend + i * g->addend_stride + j); });
+    if (g->activation == Activation::Relu) each([&](Vec<T>& sum, int, int) { sum = relu(sum); });
+  }
+  T* const c = tile.c;
+  const int64_t c_stride = tile.c_stride;
   each([&](Vec<T>& sum, int i, int j) { store(c + i * c_stride + j, sum); });
 }
 
-template <class T, int... Row>
-void multiply_rows(const Tile<T>& tile, int64_t rows, bool wide,
+template <class Form, bool Wide, int... Row>
+void multiply_rows(const Tile<typename Form::Real>& tile, int64_t rows,
                    std::integer_sequence<int, Row...>) {
-  static constexpr void (*kShapes[][2])(const Tile<T>&) = {
-      {multiply_tile<T, Row + 1, 1>, multiply_tile<T, Row + 1, 2>}...};
-  kShapes[rows - 1][wide](tile);
-}
-
-/// Computes a tile of any shape up to kTileRows by kPanel.
-template <class T>
-void multiply(const Tile<T>& tile, int64_t rows, int64_t columns) {
-  constexpr std::make_integer_sequence<int, kTileRows<T>> kRows;
-  const bool wide = columns > kLanes<T>;
-  if (columns % kLanes<T> == 0) return multiply_rows(tile, rows, wide, kRows);
-
-  // Whole vectors would pass the end of the row, so the sums are finished here.
-  T sums[kTileRows<T> * kPanel<T>];
-  multiply_rows<T>({tile.depth, tile.a, tile.a_stride, tile.b, sums, kPanel<T>, tile.alpha, nullptr,
-                    nullptr, nullptr, 0, false, tile.ahead, tile.ahead_step},
-                   rows, wide, kRows);
-  for (int64_t i = 0; i < rows; ++i) {
-    for_vectors<T>(0, columns, [&](auto lanes) {
-      Vec<T> sum = load(sums + i * kPanel<T> + lanes.at);
-      if (tile.scale) sum *= lanes.get(tile.scale);
-      if (tile.bias) sum += lanes.get(tile.bias);
-      if (tile.addend) sum += lanes.get(tile.addend + i * tile.addend_stride);
-      lanes.put(tile.c + i * tile.c_stride, tile.relu ? relu(sum) : sum);
-    });
-  }
+  static constexpr void (*kShapes[])(const Tile<typename Form::Real>&) = {
+      multiply_tile < Form, Row + 1, Wide ? wide_vectors(Row + 1) : 2 > ...};
+  kShapes[rows - 1](tile);
 }
 
 }  // namespace

@@ -115,6 +115,11 @@ template <class T, class Term>
   return total;
 }
 
+template <class V>
+V relu(V x) {
+  return x < 0 ? V{} : x;
+}
+
 /// c0 + x * (c1 + x * (...))
 template <class... Rest>
 Vec<float> polynomial(Vec<float> x, float c0, Rest... rest) {

@@ -25,11 +25,6 @@ inline Vec<double> normal_cdf(Vec<double> x) {
   return x;
 }
 
-template <class V>
-V relu(V x) {
-  return x < 0 ? V{} : x;
-}
-
 /// Applies an activation to rows that are `stride` apart in both `from` and `to`.
 template <class T>
 [[gnu::noinline, gnu::flatten]] void activate(Activation activation, const T* from, T* to,

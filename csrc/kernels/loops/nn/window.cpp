@@ -42,7 +42,6 @@ template <class T>
       for (const Tap& tap : taps) {
         sum += lanes.get(image + tap.pixel * channels) * lanes.get(weights + tap.tap * channels);
       }
-      if (w.scale) sum *= lanes.get(static_cast<const T*>(w.scale));
       if (w.bias) sum += lanes.get(static_cast<const T*>(w.bias));
       lanes.put(out, sum);
     });

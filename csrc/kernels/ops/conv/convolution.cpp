@@ -4,7 +4,6 @@
 #include "kernels/aten.h"
 #include "kernels/ops/conv/convolve.h"
 #include "kernels/ops/fused.h"
-#include "kernels/ops/norm/norm.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -55,11 +54,13 @@ Convolution prepare(const Tensor& input, const Tensor& weight, OptionalTensor bi
           .bias = contiguous_or_none(bias, dtype)};
 }
 
+template <Precision P>
 Tensor convolution(const Tensor& input, const Tensor& weight, OptionalTensor bias, IntSpan stride,
                    IntSpan padding, IntSpan dilation, bool transposed, IntSpan output_padding,
                    int64_t groups) {
-  const Convolution conv = prepare(input, weight, bias, stride, padding, dilation, groups,
-                                   transposed ? std::optional(output_padding) : std::nullopt);
+  Convolution conv = prepare(input, weight, bias, stride, padding, dilation, groups,
+                             transposed ? std::optional(output_padding) : std::nullopt);
+  conv.precision = P;
   if (!input.is_meta() && input.numel() > 0)
     transposed ? convolve_transposed(conv) : convolve(conv);
   return from_pixels(conv.out, input.dtype(),
@@ -136,29 +137,35 @@ void define_convolutions(Builtins& m) {
               conv_transpose<Rank>);
 }
 
-/// Replaces the bias with a scale and a bias that include the normalisation.
-void fold(const BatchNorm& norm, Convolution& conv) {
+/// Gives the convolution the numbers that native_batch_norm would use. Folding the mean into the
+/// bias would save a subtraction, and lose precision when the mean is large beside the deviation.
+void add_norm(const BatchNorm& norm, Convolution& conv) {
   const int64_t channels = conv.out.size(-1);
-  const auto mean = values_of(norm.mean, channels, 0);
-  const auto variance = values_of(norm.variance, channels, 1);
-  const auto bias = values_of(conv.bias, channels, 0);
-  auto scale = values_of(norm.weight, channels, 1), shift = values_of(norm.bias, channels, 0);
+  const Tensor variance = contiguous(*norm.variance);
+  const Tensor weight = contiguous_or_none(norm.weight, DType::Float32);
+  conv.norm.mean = contiguous(*norm.mean);
+  conv.norm.scale = Tensor::empty(Dims{channels}, DType::Float32);
+  conv.norm.shift =
+      norm.bias ? contiguous(*norm.bias) : Tensor::empty(Dims{channels}, DType::Float32);
+  if (!norm.bias) fill(conv.norm.shift, 0);
+
+  const float* variances = variance.data<float>();
+  const auto* weights = static_cast<const float*>(address(weight));
+  float* scales = conv.norm.scale.mutable_data<float>();
   for (int64_t c = 0; c < channels; ++c) {
-    scale[c] /= std::sqrt(static_cast<float>(variance[c] + norm.eps));
-    shift[c] += (bias[c] - mean[c]) * scale[c];
+    scales[c] = static_cast<float>((weights ? weights[c] : 1) / std::sqrt(variances[c] + norm.eps));
   }
-  conv.scale = tensor_of(scale, DType::Float32);
-  conv.bias = tensor_of(shift, DType::Float32);
 }
 
 }  // namespace
 
 Tensor fused_convolution(const Tensor& input, const Tensor& weight, OptionalTensor bias,
                          IntSpan stride, IntSpan padding, IntSpan dilation, int64_t groups,
-                         const BatchNorm& norm, const Epilogue& epilogue, bool channels_last) {
+                         const BatchNorm& norm, const Epilogue& epilogue, bool channels_last,
+                         Precision precision) {
   if (!all_plain_float32({input, weight, bias, norm.weight, norm.bias, norm.mean, norm.variance,
                           epilogue.residual}) ||
-      input.numel() == 0 || (norm.mean && !norm.variance)) {
+      input.numel() == 0 || (norm.mean && !norm.variance) || epilogue.gate) {
     return {};
   }
   std::optional<Convolution> conv;
@@ -175,7 +182,8 @@ Tensor fused_convolution(const Tensor& input, const Tensor& weight, OptionalTens
     conv->residual = to_pixels(*epilogue.residual, DType::Float32);
     if (!same_shape(conv->residual.shape(), conv->out.shape())) return {};
   }
-  if (norm.mean) fold(norm, *conv);
+  if (norm.mean) add_norm(norm, *conv);
+  conv->precision = precision;
   conv->activation = epilogue.activation;
   convolve(*conv);
   return from_pixels(conv->out, DType::Float32, channels_last);
@@ -185,7 +193,10 @@ PYINTERP_BUILTINS(m) {
   m.kernel(
       "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
       "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor",
-      convolution);
+      convolution<Precision::Full>);
+  offer_precision(Precision::Int8, "aten::convolution", make_kernel(convolution<Precision::Int8>));
+  offer_precision(Precision::BFloat16, "aten::convolution",
+                  make_kernel(convolution<Precision::BFloat16>));
   define_convolutions<1>(m);
   define_convolutions<2>(m);
   define_convolutions<3>(m);

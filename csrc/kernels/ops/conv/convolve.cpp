@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/ops/linalg/packed_weight.h"
 #include "kernels/ops/shape/view_strides.h"
 
 namespace pyinterp::nn {
@@ -66,13 +65,10 @@ class Patches final : public RowSource {
   const int64_t joined_;  // How many taps make a run.
 };
 
-/// The weight viewed as `shape`, for a product of (k, n). A half weight that stays packed is
-/// converted as it is packed, and any other is converted here.
-Tensor filter_matrix(const Convolution& conv, IntSpan shape, int64_t k, int64_t n) {
-  const DType dtype = conv.out.dtype();
-  const Tensor weight = keeps_packed(conv.weight, k, n) ? conv.weight : cast(conv.weight, dtype);
+/// The weight viewed as `shape`, if its strides allow, and otherwise a copy.
+Tensor filter_matrix(const Tensor& weight, IntSpan shape) {
   const std::optional<Dims> strides = view_strides(weight, shape);
-  if (!strides) return viewed(contiguous(weight, dtype), shape);
+  if (!strides) return viewed(contiguous(weight), shape);
   return weight.as_strided(shape, *strides, weight.storage_offset());
 }
 
@@ -82,7 +78,7 @@ void convolve_by_products(const Convolution& conv) {
   Gemm gemm{conv.out.dtype(), conv.out.numel() / outputs, outputs / conv.groups, taps * inputs};
   gemm.c_stride = gemm.addend_stride = outputs;
   gemm.activation = conv.activation;
-  const Tensor filters = filter_matrix(conv, Dims{outputs, inputs, taps}, gemm.k, gemm.n);
+  const Tensor filters = filter_matrix(conv.weight, Dims{outputs, inputs, taps});
   const bool pointwise = std::ranges::all_of(conv.window.axes, [](const Axis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0;
   });
@@ -94,16 +90,16 @@ void convolve_by_products(const Convolution& conv) {
     } else {
       gemm.a_source = &patches;
     }
-    gemm.b = {{address(filters, first * filters.stride(0)), filters.stride(1), filters.stride(0)},
-              filters.dtype(),
-              inputs,
-              filters.stride(2)};
+    gemm.b = right_matrix(filters, first * filters.stride(0), filters.stride(1), filters.stride(0));
+    gemm.b.run = inputs;
+    gemm.b.run_stride = filters.stride(2);
     gemm.c = output_address(conv.out, first);
-    gemm.scale = address(conv.scale, first);
     gemm.bias = address(conv.bias, first);
+    gemm.norm = {address(conv.norm.mean, first), address(conv.norm.scale, first),
+                 address(conv.norm.shift, first)};
     gemm.addend = address(conv.residual, first);
-    use_packed(gemm, filters);
-    gemm_stub(Device::CPU, gemm);
+    const Multiplier multiplier(gemm, filters, conv.precision);
+    multiplier(gemm);
   }
 }
 
@@ -117,7 +113,6 @@ void convolve_depthwise(const Convolution& conv) {
                       .kind = WindowReduction::Kind::Weighted,
                       .channels = channels,
                       .weights = weights.data(),
-                      .scale = address(conv.scale),
                       .bias = address(conv.bias)};
   std::vector<Tap> taps;
   for (int64_t i = 0; i < conv.out.size(0) * pixels; ++i) {
@@ -126,6 +121,12 @@ void convolve_depthwise(const Convolution& conv) {
     sum.taps = taps;
     sum.out = output_address(conv.out, i * channels);
     reduce_window_stub(Device::CPU, sum);
+  }
+  if (conv.norm.mean.defined()) {
+    channel_affine_stub(
+        Device::CPU,
+        {dtype, conv.out.numel() / channels, channels, 1, conv.out.data(), conv.norm.mean.data(),
+         conv.norm.scale.data(), conv.norm.shift.data(), output_address(conv.out)});
   }
   if (conv.activation == Activation::None) return;
   activate_stub(Device::CPU, dtype, conv.activation, conv.out.data(), output_address(conv.out),
@@ -159,7 +160,7 @@ void convolve_transposed(const Convolution& conv) {
   const int64_t pixels = rows / conv.input.size(0),
                 image_size = conv.out.numel() / conv.out.size(0);
   Gemm gemm{dtype, 0, outputs * tap_count, inputs / conv.groups};
-  const Tensor filters = filter_matrix(conv, Dims{inputs, gemm.n}, gemm.k, gemm.n);
+  const Tensor filters = filter_matrix(conv.weight, Dims{inputs, gemm.n});
   const int64_t block = std::min(rows, std::clamp<int64_t>((1 << 18) / gemm.n, 24, 144));
   const Tensor terms = Tensor::empty(Dims{block, gemm.n}, dtype);
   gemm.c = output_address(terms);
@@ -168,14 +169,13 @@ void convolve_transposed(const Convolution& conv) {
   const ReleaseGil unlocked(product({conv.input.numel(), gemm.n}));
   std::vector<Tap> taps;
   for (int64_t group = 0; group < conv.groups; ++group) {
-    gemm.b = {{address(filters, group * gemm.k * filters.stride(0)), filters.stride(0),
-               filters.stride(1)},
-              filters.dtype()};
-    use_packed(gemm, filters);
+    gemm.b = right_matrix(filters, group * gemm.k * filters.stride(0), filters.stride(0),
+                          filters.stride(1));
+    const Multiplier multiplier(gemm, filters, conv.precision);
     for (int64_t row = 0; row < rows; row += block) {
       gemm.m = std::min(block, rows - row);
       gemm.a = {address(conv.input, row * inputs + group * gemm.k), inputs, 1};
-      gemm_stub(Device::CPU, gemm);
+      multiplier(gemm);
       for (int64_t i = row; i < row + gemm.m; ++i) {
         conv.window.covered(conv.window.position(i % pixels), taps);
         visit_real(dtype, [&]<class T>() {

@@ -2,17 +2,23 @@
 #pragma once
 
 #include "kernels/ops/conv/window.h"
+#include "kernels/ops/linalg/multiplier.h"
 
 namespace pyinterp::nn {
 
-/// `out = activation(convolution(input, weight) * scale + bias + residual)`. The images are
+/// `out = activation(norm(convolution(input, weight) + bias) + residual)`. The images are
 /// contiguous (batch, ..., channels). All but the weight have the dtype to compute in.
 struct Convolution {
   Window window;
   int64_t groups;
   Tensor input, weight, out;
-  Tensor scale = {}, bias = {}, residual = {};
+  Tensor bias = {}, residual = {};
+  /// `(x - mean) * scale + shift`, with one of each for a channel. It is skipped without a mean.
+  struct {
+    Tensor mean, scale, shift;
+  } norm = {};
   Activation activation = Activation::None;
+  Precision precision = Precision::Full;
 };
 
 void convolve(const Convolution& conv);

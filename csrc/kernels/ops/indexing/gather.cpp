@@ -3,13 +3,19 @@
 #include "kernels/builtin.h"
 #include "kernels/copy.h"
 #include "kernels/ops/indexing/selection.h"
+#include "kernels/ops/linalg/packed_weight.h"
 #include "kernels/ops/shape/geometry.h"
 
 namespace pyinterp {
 namespace {
 
 Tensor index_select(const Tensor& self, int64_t dim, const Tensor& index) {
-  const Tensor out = select_slices(self, wrap_dim(dim, self.dim()), index).read();
+  dim = wrap_dim(dim, self.dim());
+  const Selection slices = select_slices(self, dim, index);
+  if (dim == 0 && self.storage().unread()) {
+    if (Tensor rows = nn::look_up_rows(self, slices.offsets); rows.defined()) return rows;
+  }
+  const Tensor out = slices.read();
   if (self.dim() > 0) return out;
   PYINTERP_CHECK(index.numel() == 1, "a 0-d tensor takes one index, got ", index.numel());
   return out.as_strided({}, {}, 0);

@@ -1,16 +1,27 @@
-// Frozen weights are packed for the matrix product once, for every interpreter.
+// What is made once from a frozen weight, for every interpreter, and kept with its storage.
 #pragma once
 
-#include "kernels/nn_loops.h"
+#include "kernels/product_loops.h"
 #include "pyinterp/tensor.h"
 
 namespace pyinterp::nn {
 
-/// Whether a (k, n) view of this tensor is one to keep packed.
-bool keeps_packed(const Tensor& weight, int64_t k, int64_t n);
+/// The matrix that starts `offset` elements into `weight`. Unlike Tensor::data(), this does not ask
+/// for the elements, so a packed copy can still stand in for them. Pass it to a Multiplier.
+RightMatrix right_matrix(const Tensor& weight, int64_t offset, int64_t row_stride,
+                         int64_t column_stride);
 
-/// Sets `gemm.packed_b` if `gemm.b`, which lies in `weight`, has a packed copy or can be given one.
-/// A storage never has more packed elements than its own, so a second layout goes without.
-void use_packed(Gemm& gemm, const Tensor& weight);
+/// The panels of `gemm.b`, which lies in the frozen `storage`. They are made on first use. For each
+/// packing, a storage never has more packed elements than its own, so a second layout gets null.
+const void* kept_panels(const Gemm& gemm, Storage& storage, Packing packing);
+
+/// The rows of a matrix that start at `offsets`, in elements from its first. An embedding that is
+/// tied to a product is read this way, so that it is held once. Gives an undefined tensor if the
+/// caller should read the elements itself.
+Tensor look_up_rows(const Tensor& table, const Tensor& offsets);
+
+/// A frozen tensor in another dtype, as a frozen one. Gives an undefined tensor if it is only part
+/// of its storage.
+Tensor kept_conversion(const Tensor& tensor, DType dtype);
 
 }  // namespace pyinterp::nn

@@ -1,6 +1,5 @@
 // mm, bmm, mv and dot, and the forms that add a tensor to the product.
-#include "kernels/ops/fused.h"
-#include "kernels/ops/linalg/packed_weight.h"
+#include "kernels/ops/linalg/multiplier.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -48,18 +47,19 @@ void multiply_integers(const Tensor& out, const Tensor& left, const Tensor& righ
 }
 
 void multiply_reals(const Tensor& out, const Tensor& left, const Tensor& right,
-                    const Scaling& scaling) {
+                    const Scaling& scaling, Precision precision) {
   const DType dtype = out.dtype();
   Gemm gemm{dtype, out.size(-2), out.size(-1), left.size(-1)};
   gemm.alpha = scaling.alpha.to<double>();
   if (gemm.alpha == 0) gemm.k = 0;
 
-  const bool packs = broadcast_stride(right, -3) == 0 && keeps_packed(right, gemm.k, gemm.n);
-  const Tensor a = cast(left, dtype), b = packs ? right : cast(right, dtype);
+  // Half types are widened as they are packed, but a vector is never packed.
+  const Tensor a = cast(left, dtype), b = gemm.n == 1 ? cast(right, dtype) : right;
   gemm.a = {nullptr, a.stride(-2), a.stride(-1)};
-  gemm.b = {{b.data(), b.stride(-2), b.stride(-1)}, b.dtype()};
+  gemm.b = right_matrix(b, 0, b.stride(-2), b.stride(-1));
   gemm.c_stride = gemm.n;
-  if (packs) use_packed(gemm, b);
+  const int64_t b_stride = broadcast_stride(b, -3);
+  const Multiplier multiplier = b_stride == 0 ? Multiplier(gemm, b, precision) : Multiplier();
 
   Tensor addend;
   if (const double beta = scaling.beta.to<double>();
@@ -73,15 +73,16 @@ void multiply_reals(const Tensor& out, const Tensor& left, const Tensor& right,
 
   for (int64_t i = 0, batches = out.numel() / (gemm.m * gemm.n); i < batches; ++i) {
     gemm.a.data = address(a, i * broadcast_stride(a, -3));
-    gemm.b.data = address(b, i * broadcast_stride(b, -3));
+    if (b_stride != 0) gemm.b.data = address(b, i * b_stride);
     gemm.c = output_address(out, i * gemm.m * gemm.n);
     if (addend.defined()) gemm.addend = address(addend, i * broadcast_stride(addend, -3));
-    gemm_stub(Device::CPU, gemm);
+    multiplier(gemm);
   }
 }
 
 /// Multiplies matrices, or batches of them, whose ranks the caller has checked.
-Tensor multiply(const Tensor& a, const Tensor& b, const Scaling& scaling = {}) {
+Tensor multiply(const Tensor& a, const Tensor& b, const Scaling& scaling = {},
+                Precision precision = Precision::Full) {
   PYINTERP_CHECK(a.size(-1) == b.size(-2), "cannot multiply ", a.shape(), " by ", b.shape(), ": ",
                  a.size(-1), " != ", b.size(-2));
   PYINTERP_CHECK(a.dim() == 2 || a.size(0) == b.size(0), "cannot multiply ", a.shape(), " by ",
@@ -100,7 +101,11 @@ Tensor multiply(const Tensor& a, const Tensor& b, const Scaling& scaling = {}) {
   if (!out.is_meta() && out.numel() > 0) {
     // A vector does eight or more multiply-adds in the time of one element operation.
     const ReleaseGil unlocked(product({out.numel(), a.size(-1)}) / 8);
-    (real ? multiply_reals : multiply_integers)(out, a, b, scaling);
+    if (real) {
+      multiply_reals(out, a, b, scaling, precision);
+    } else {
+      multiply_integers(out, a, b, scaling);
+    }
   }
   return cast(out, a.dtype());
 }
@@ -115,17 +120,17 @@ Tensor as_column(const Tensor& vector) {
                            vector.storage_offset());
 }
 
-template <int Rank>
+template <int Rank, Precision P = Precision::Full>
 Tensor matrix_product(const Tensor& a, const Tensor& b) {
   check_ranks(a, Rank, b, Rank);
-  return multiply(a, b);
+  return multiply(a, b, {}, P);
 }
 
-template <int Rank>
+template <int Rank, Precision P = Precision::Full>
 Tensor add_product(const Tensor& self, const Tensor& a, const Tensor& b, Scalar beta,
                    Scalar alpha) {
   check_ranks(a, Rank, b, Rank);
-  return multiply(a, b, {self, beta, alpha});
+  return multiply(a, b, {self, beta, alpha}, P);
 }
 
 Tensor vector_product(const Tensor& matrix, const Tensor& vector, const Scaling& scaling) {
@@ -192,41 +197,15 @@ void define_sum(Builtins& m, const char* name, const char* factors) {
   m.kernel(concat(name, "_(Tensor(a!)", rest, ") -> Tensor(a!)").c_str(), add_in_place<Function>);
 }
 
-}  // namespace
-
-Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order,
-                    OptionalTensor bias, const Epilogue& epilogue) {
-  const int in = order == WeightOrder::Linear, out = 1 - in;
-  if (!all_plain_float32({input, weight, bias, epilogue.residual}) || input.dim() == 0 ||
-      input.numel() == 0 || weight.dim() != 2 || input.size(-1) != weight.size(in)) {
-    return {};
-  }
-  const int64_t k = weight.size(in), n = weight.size(out);
-  Dims shape = input.shape();
-  shape.back() = n;
-  if (bias && !same_shape(bias->shape(), Dims{n})) return {};
-  if (epilogue.residual && !same_shape(epilogue.residual->shape(), shape)) return {};
-
-  const Tensor result = Tensor::empty(shape, DType::Float32), rows = contiguous(input);
-  const Tensor biases = contiguous_or_none(bias, DType::Float32);
-  const Tensor residual = contiguous_or_none(epilogue.residual, DType::Float32);
-  Gemm gemm{.dtype = DType::Float32,
-            .m = input.numel() / k,
-            .n = n,
-            .k = k,
-            .a = {rows.data(), k, 1},
-            .b = {{weight.data(), weight.stride(in), weight.stride(out)}},
-            .c = output_address(result),
-            .c_stride = n,
-            .bias = address(biases),
-            .addend = address(residual),
-            .addend_stride = n,
-            .activation = epilogue.activation};
-  const ReleaseGil unlocked(product({result.numel(), k}) / 8);
-  use_packed(gemm, weight);
-  gemm_stub(Device::CPU, gemm);
-  return result;
+template <Precision P>
+void offer_products() {
+  offer_precision(P, "aten::mm", make_kernel(matrix_product<2, P>));
+  offer_precision(P, "aten::bmm", make_kernel(matrix_product<3, P>));
+  offer_precision(P, "aten::addmm", make_kernel(add_product<2, P>));
+  offer_precision(P, "aten::baddbmm", make_kernel(add_product<3, P>));
 }
+
+}  // namespace
 
 PYINTERP_BUILTINS(m) {
   define_product<matrix_product<2>>(m, "mm", "Tensor self, Tensor mat2");
@@ -236,6 +215,8 @@ PYINTERP_BUILTINS(m) {
   define_sum<add_product<2>>(m, "addmm", "Tensor mat1, Tensor mat2");
   define_sum<add_product<3>>(m, "baddbmm", "Tensor batch1, Tensor batch2");
   define_sum<addmv>(m, "addmv", "Tensor mat, Tensor vec");
+  offer_products<Precision::Int8>();
+  offer_products<Precision::BFloat16>();
 }
 
 }  // namespace pyinterp::nn

@@ -1,0 +1,163 @@
+// Products of integers: quantises blocks of `a`, has a form multiply them, and finishes the sums.
+//
+// Weights are stored plus 128, so a sum over a block is too large by 128 times the sum of its
+// activations. Each block carries that correction, and sums start from it.
+#pragma once
+
+#include "kernels/loops/nn/tiling.h"
+#include "pyinterp/caller.h"
+
+namespace pyinterp::nn {
+namespace {
+
+/// What is known about one block of one row of `a`.
+struct Block {
+  float scale;
+  uint32_t start;  ///< -128 times the sum of its integers.
+  uint32_t cross;  ///< For the form's own use.
+};
+
+/// Some rows of `a` as integers, and the panels to multiply them by.
+struct Int8Operands {
+  int64_t rows;
+  int64_t steps;        ///< In a row, and in a panel.
+  int64_t block_steps;  ///< In a block. The last may have fewer.
+  const uint32_t* a;
+  int64_t a_stride;
+  const Block* blocks;
+  int64_t block_stride;
+  const uint32_t* b;
+  /// Whether the blocks' sums are added as integers. If not, they are scaled and added as floats.
+  bool exact;
+
+  int64_t panel_size() const { return steps * kPanelColumns; }
+};
+
+inline uint32_t sum_of(Words words) {
+  return fold_lanes<uint32_t>(words, [](auto a, auto b) { return a + b; });
+}
+
+/// As integers, magnitudes keep their order and a NaN is the largest, so it reaches the scale.
+inline float largest_magnitude(const float* x, int64_t count) {
+  const auto larger = [](auto a, auto b) { return a > b ? a : b; };
+  Ints largest = {};
+  for (int64_t i = 0; i < count; i += kLanes<float>) {
+    largest = larger(largest, reinterpret_cast<Ints>(load(x + i)) & 0x7fffffff);
+  }
+  return std::bit_cast<float>(fold_lanes<int32_t>(largest, larger));
+}
+
+/// A form has
+///   kLargest, kWordsPerStep   the largest activation, and the words that four of them take
+///   block_depth(k, exact)     how many activations share a scale
+///   zero_in(grid)             the zero point that it wants added to exact activations
+///   quantise(x, count, inverse, zero, to, block)
+///   width(rows)               the columns that one call of multiply covers
+///   multiply(operands, sums)  writes that many sums for each row
+template <class Form>
+class Int8Product {
+ public:
+  Int8Product(const Gemm& g, const std::optional<Grid>& grid, const int32_t* column_sums)
+      : g_(g),
+        grid_(grid),
+        column_sums_(column_sums),
+        zero_(grid ? Form::zero_in(*grid) : 0),
+        k_(round_up(g.k, kInt8Block)),
+        depth_(Form::block_depth(k_, grid.has_value())),
+        blocks_(ceil_div(k_, depth_)),
+        // An odd number of cache lines spreads the rows over the cache's sets.
+        a_stride_(round_up(k_ / 4 * Form::kWordsPerStep, 16) | 16),
+        rows_(block_size(g.m, most_rows(), kRowsInUnit)),
+        copies_a_(!has_contiguous_rows(g) || k_ != g.k),
+        scratch_((rows_ * (kWidestTile + a_stride_) + (copies_a_ ? kRowsInUnit * k_ : 0)) * 4 +
+                 rows_ * blocks_ * sizeof(Block)),
+        sums_(scratch_.data<uint32_t>()),
+        a_(sums_ + rows_ * kWidestTile),
+        copy_(reinterpret_cast<float*>(a_ + rows_ * a_stride_)),
+        block_list_(reinterpret_cast<Block*>(copy_ + (copies_a_ ? kRowsInUnit * k_ : 0))) {}
+
+  void run() const {
+    for (int64_t row = 0; row < g_.m; row += rows_) {
+      const int64_t rows = smaller(rows_, g_.m - row), width = Form::width(rows);
+      quantise_rows(row, rows);
+      Int8Operands operands{rows,    k_ / 4,  depth_ / 4,       a_, a_stride_, block_list_,
+                            blocks_, nullptr, grid_.has_value()};
+      for (int64_t j = 0; j < g_.n; j += width) {
+        if (j % (8 * kWidestTile) == 0) check_interrupt();
+        operands.b = at<uint32_t>(g_.packed_b, column_offset<float>(j, operands.panel_size()));
+        Form::multiply(operands, sums_);
+        finish({sums_, width, row, rows, j, smaller(width, g_.n - j)});
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kRowsInUnit = 12;  // Every form's tile divides it.
+
+  /// So many rows of integers fit in L2.
+  int64_t most_rows() const {
+    const int64_t units = (256 << 10) / (4 * a_stride_ * kRowsInUnit);
+    return kRowsInUnit * (units < 4 ? 4 : smaller(units, 12));
+  }
+
+  void quantise_rows(int64_t row, int64_t rows) const {
+    for (int64_t i = 0; i < rows; ++i) {
+      float* const copy = copy_ + i % kRowsInUnit * k_;
+      if (copies_a_ && i % kRowsInUnit == 0) {
+        read_left(g_, row + i, smaller(kRowsInUnit, rows - i), 0, g_.k, copy_, k_);
+      }
+      for (int64_t p = g_.k; p < k_; ++p) copy[p] = 0;
+      const float* x = copies_a_ ? copy : at<float>(g_.a.data, (row + i) * g_.a.row_stride);
+      Block* block = block_list_ + i * blocks_;
+      for (int64_t p = 0; p < k_; p += depth_, ++block) {
+        const int64_t count = smaller(depth_, k_ - p);
+        block->scale =
+            grid_ ? grid_->step : largest_magnitude(x + p, count) * (1.f / Form::kLargest);
+        const float inverse = block->scale >= kLeastScale ? 1 / block->scale : 0;
+        uint32_t* to = a_ + i * a_stride_ + p / 4 * Form::kWordsPerStep;
+        Form::quantise(x + p, count, inverse, zero_, to, *block);
+      }
+    }
+  }
+
+  void finish(const Sums& sums) const {
+    if (grid_) correct_exact_sums(sums);
+    if (!grid_ || !grid_->integer_result) return finish_stub(Device::CPU, g_, sums);
+    for (int64_t i = 0; i < sums.rows; ++i) {
+      int32_t* c = static_cast<int32_t*>(g_.c) + (sums.row + i) * g_.c_stride + sums.column;
+      std::memcpy(c, sums_ + i * sums.stride, sums.columns * sizeof *c);
+    }
+  }
+
+  /// Takes out the zero point's share, and turns the sums into floats if those are wanted.
+  void correct_exact_sums(const Sums& sums) const {
+    for (int64_t j = 0; j < sums.stride; j += kLanes<float>) {
+      const Words share = reinterpret_cast<Words>(load(column_sums_ + sums.column + j)) * zero_;
+      for (int64_t i = 0; i < sums.rows; ++i) {
+        uint32_t* place = sums_ + i * sums.stride + j;
+        const Words sum = load(place) - share;
+        const auto scaled = reinterpret_cast<Words>(to_floats(sum) * grid_->step);
+        store(place, grid_->integer_result ? sum : scaled);
+      }
+    }
+  }
+
+  const Gemm& g_;
+  const std::optional<Grid>& grid_;
+  const int32_t* const column_sums_;
+  const uint32_t zero_;
+  const int64_t k_, depth_, blocks_, a_stride_, rows_;
+  const bool copies_a_;
+  const Scratch scratch_;
+  uint32_t *const sums_, *const a_;
+  float* const copy_;
+  Block* const block_list_;
+};
+
+template <class Form>
+void multiply_integers(const Gemm& g, const std::optional<Grid>& grid, const int32_t* column_sums) {
+  Int8Product<Form>(g, grid, column_sums).run();
+}
+
+}  // namespace
+}  // namespace pyinterp::nn

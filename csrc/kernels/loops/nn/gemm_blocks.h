@@ -1,0 +1,227 @@
+// Cuts a floating-point product into blocks for the caches, and those into tiles.
+#pragma once
+
+#include "kernels/loops/nn/gemm_tile.h"
+#include "pyinterp/caller.h"
+
+namespace pyinterp::nn {
+namespace {
+
+constexpr int64_t kMaxDepth = 384;    // A panel this deep fits in L1.
+constexpr int64_t kMaxRows = 144;     // This many rows of `a` fit in L2.
+constexpr int64_t kMaxColumns = 512;  // Bounds the scratch memory for a `b` that is not packed.
+
+template <class Form>
+class Product {
+  using T = typename Form::Real;
+  /// The columns of the panels that are packed, or fetched, at one time.
+  static constexpr int64_t kGroup = kPanelsInTile * kPanel<T>;
+
+ public:
+  explicit Product(const Gemm& g)
+      : g_(g),
+        // It depends on k alone, and so the order of a sum does.
+        depth_(block_size(g.k, kMaxDepth, 16)),
+        rows_(block_size(g.m, kMaxRows, kTileRows<T>)),
+        packed_size_(PackedShape{Form::kPacking, g.dtype, g.k, g.n}.steps() * kPanel<T>),
+        copies_a_(!has_contiguous_rows(g) || g.k % Form::kDepth != 0 || Form::kRoundsLeft),
+        a_stride_(copies_a_ ? round_up(depth_, Form::kDepth) : g.a.row_stride),
+        // With one block of rows, each panel is used at once and never again.
+        b_size_(g.packed_b
+                    ? 0
+                    : depth_ * round_up(g.m == rows_ ? 1 : smaller(g.n, kMaxColumns), kGroup)),
+        scratch_((b_size_ + (copies_a_ ? (rows_ + 1) * a_stride_ : 0)) * sizeof(T)),
+        starts_from_c_(g.addend == g.c) {
+    if (starts_from_c_) g_.addend = nullptr;
+  }
+
+  void run() const {
+    if (!g_.packed_b) return run_packing();
+    const int64_t first = g_.m <= kFewRows && !starts_from_c_ ? run_few_rows() : 0;
+    for (int64_t row = 0; first < g_.n && row < g_.m; row += rows_) {
+      for (int64_t p = 0; p < g_.k; p += depth_) multiply_block(row, first, g_.n, p);
+    }
+  }
+
+ private:
+  /// Packs `b` on the way. Each part of it serves all the rows before the next is packed.
+  void run_packing() const {
+    const int64_t columns = g_.m == rows_ ? g_.n : kMaxColumns;
+    for (int64_t column = 0; column < g_.n; column += columns) {
+      int64_t p = 0;
+      do {
+        for (int64_t row = 0; row < g_.m; row += rows_) {
+          multiply_block(row, column, smaller(column + columns, g_.n), p);
+        }
+      } while ((p += depth_) < g_.k);
+    }
+  }
+
+  /// Computes as many columns as wide tiles cover, and returns their number.
+  int64_t run_few_rows() const {
+    if constexpr (std::is_same_v<T, float>) {
+      constexpr int64_t kRun = 8 * kWidestTile;  // Columns that are finished together.
+      const int64_t width = wide_vectors(g_.m) * kLanes<T>;
+      const int64_t padded = PackedShape{Form::kPacking, g_.dtype, g_.k, g_.n}.columns();
+      const int64_t end = smaller(padded / width * width, g_.n);
+
+      const int64_t whole_stride = round_up(g_.k, Form::kDepth);
+      const Scratch copy(copies_a_ ? (g_.m + 1) * whole_stride * sizeof(T) : 0);
+      alignas(kVectorBytes) T sums[kFewRows * kRun];
+      Tile<T> tile{.steps = 0,
+                   .a = nullptr,
+                   .a_stride = copies_a_ ? whole_stride : g_.a.row_stride,
+                   .b = nullptr,
+                   .panel_size = packed_size_,
+                   .c = nullptr,
+                   .c_stride = kRun,
+                   .alpha = static_cast<T>(g_.alpha),
+                   .partial_stride = kRun};
+      const T* a = left_block(0, g_.m, 0, g_.k, copy.data<T>(), whole_stride);
+      for (int64_t run = 0; run < end; run += kRun) {
+        check_interrupt();
+        const int64_t columns = smaller(kRun, end - run);
+        for (int64_t j = 0; j < columns; j += width) {
+          tile.c = sums + j;
+          for (int64_t p = 0; p < g_.k; p += depth_) {
+            tile.steps = ceil_div(smaller(depth_, g_.k - p), Form::kDepth);
+            tile.a = a + p / Form::kDepth * Form::kParts;
+            tile.b = packed_panel(p, run + j);
+            tile.partial = p > 0 ? tile.c : nullptr;
+            multiply_rows<Form, true>(tile, g_.m, std::make_integer_sequence<int, kFewRows>());
+          }
+        }
+        finish_stub(Device::CPU, g_, {sums, kRun, 0, g_.m, run, columns});
+      }
+      return end;
+    }
+    return 0;
+  }
+
+  /// Adds the part of the sums from `p` on to a block of the result.
+  void multiply_block(int64_t row, int64_t first, int64_t end, int64_t p) const {
+    check_interrupt();
+    const int64_t rows = smaller(rows_, g_.m - row), depth = smaller(depth_, g_.k - p);
+    const int64_t steps = ceil_div(depth, Form::kDepth);
+    const int64_t panel_size = g_.packed_b ? packed_size_ : depth * kPanel<T>;
+    const T* a = left_block(row, rows, p, depth, scratch_.data<T>() + b_size_, a_stride_);
+    const EvenTiles tiles(rows, kTileRows<T>);
+    Tile<T> tile{.steps = steps,
+                 .a = nullptr,
+                 .a_stride = a_stride_,
+                 .b = nullptr,
+                 .panel_size = panel_size,
+                 .c = nullptr,
+                 .c_stride = 0,
+                 .alpha = static_cast<T>(g_.alpha),
+                 .ahead = Prefetcher(steps, tiles.count, panel_size * sizeof(T))};
+
+    for (int64_t group = first; group < end; group += kGroup) {
+      const T* panels =
+          g_.packed_b ? packed_panel(p, group) : pack_group(row, first, group, p, depth);
+      aim_past(tile.ahead, panels, row, first, group, p, depth);
+      for (int64_t j = group; j < smaller(group + kGroup, end); j += kTileColumns<T>) {
+        tile.b = panels + (j - group);
+        tile.column = j;
+        tile.row = row;
+        for (int64_t t = 0; t < tiles.count; tile.row += tiles.rows_of(t++)) {
+          tile.a = a + (tile.row - row) * a_stride_;
+          multiply_into_c(tile, tiles.rows_of(t), p > 0 || starts_from_c_, p + depth == g_.k);
+          tile.ahead.skip_tile();
+        }
+      }
+    }
+  }
+
+  /// Runs a tile. Between blocks of k, `c` holds the sums so far.
+  [[gnu::always_inline]] void multiply_into_c(Tile<T>& tile, int64_t rows, bool continues,
+                                              bool last) const {
+    constexpr int64_t kWidth = kTileColumns<T>;
+    const int64_t columns = smaller(kWidth, g_.n - tile.column);
+    T* const c = static_cast<T*>(g_.c) + tile.row * g_.c_stride + tile.column;
+    const bool simple_end = g_.activation <= Activation::Relu && !g_.gate;
+    const bool in_place = columns == kWidth && (!last || simple_end);
+
+    alignas(kVectorBytes) T sums[kTileRows<T> * kWidth];
+    tile.c = in_place ? c : sums;
+    tile.c_stride = in_place ? g_.c_stride : kWidth;
+    tile.finishes = in_place && last ? &g_ : nullptr;
+    tile.partial = continues ? c : nullptr;
+    tile.partial_stride = g_.c_stride;
+    if (continues && columns < kWidth) {  // Whole vectors would pass the end of the row.
+      std::memset(sums, 0, sizeof sums);
+      copy_block_stub(Device::CPU, g_.dtype, {c, g_.c_stride, 1}, rows, columns, sums, kWidth);
+      tile.partial = sums;
+      tile.partial_stride = kWidth;
+    }
+    multiply_rows<Form, false>(tile, rows, std::make_integer_sequence<int, kTileRows<T>>());
+    if (in_place) return;
+    if (last)
+      return finish_stub(Device::CPU, g_, {sums, kWidth, tile.row, rows, tile.column, columns});
+    copy_block_stub(Device::CPU, g_.dtype, {sums, kWidth, 1}, rows, columns, c, g_.c_stride);
+  }
+
+  const T* packed_panel(int64_t p, int64_t column) const {
+    return at<T>(g_.packed_b,
+                 column_offset<T>(column, packed_size_) + p / Form::kDepth * kPanel<T>);
+  }
+
+  /// The panels of a `b` that is not packed. The first block of rows makes them.
+  const T* pack_group(int64_t row, int64_t first, int64_t column, int64_t p, int64_t depth) const {
+    T* panels = scratch_.data<T>() + (g_.m == rows_ ? 0 : (column - first) * depth);
+    if (row == 0) pack_columns_stub(Device::CPU, g_, p, depth, column, kGroup, panels);
+    return panels;
+  }
+
+  /// Aims at the memory that the group of columns after `column` needs.
+  void aim_past(Prefetcher& ahead, const T* panels, int64_t row, int64_t first, int64_t column,
+                int64_t p, int64_t depth) const {
+    if (g_.packed_b && column + kGroup < g_.n) {
+      ahead.aim(panels, kPanelsInTile * packed_size_ * sizeof(T));
+    } else if (g_.packed_b) {
+      ahead.aim(packed_panel(p + depth < g_.k ? p + depth : 0, first), 0);
+    } else if (row == 0 && g_.b.row_stride == 1 && g_.b.column_stride == depth) {
+      ahead.aim(g_.b.data, (column + kGroup) * depth * item_size(g_.b.dtype));
+    } else {
+      ahead.aim(panels, g_.m == rows_ ? 0 : kGroup * depth * sizeof(T));
+    }
+  }
+
+  /// A block of `a` as tiles read it: in place if it can be, and otherwise in `copy`, which has
+  /// room for one row more.
+  const T* left_block(int64_t row, int64_t rows, int64_t p, int64_t depth, T* copy,
+                      int64_t stride) const {
+    if (!copies_a_) return at<T>(g_.a.data, row * g_.a.row_stride + p);
+    const T* from = copy + (Form::kRoundsLeft ? stride : 0);
+    int64_t from_stride = stride;
+    if (Form::kRoundsLeft && has_contiguous_rows(g_)) {
+      from = at<T>(g_.a.data, row * g_.a.row_stride + p);
+      from_stride = g_.a.row_stride;
+    } else {
+      read_left(g_, row, rows, p, depth, const_cast<T*>(from), stride);
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      if constexpr (Form::kRoundsLeft) {
+        Form::round_row(from + i * from_stride, depth, copy + i * stride);
+      } else {
+        for (int64_t j = depth; j % Form::kDepth != 0; ++j) copy[i * stride + j] = 0;
+      }
+    }
+    return copy;
+  }
+
+  Gemm g_;
+  const int64_t depth_, rows_, packed_size_;
+  const bool copies_a_;
+  const int64_t a_stride_, b_size_;
+  const Scratch scratch_;
+  const bool starts_from_c_;
+};
+
+template <class Form>
+void multiply_in_form(const Gemm& g) {
+  if (g.m > 0 && g.n > 0) Product<Form>(g).run();
+}
+
+}  // namespace
+}  // namespace pyinterp::nn
