@@ -25,8 +25,9 @@ def serve(index: int, listener: socket.socket, forward: Callable[..., Any] | Non
     from starlette.routing import Route
 
     import pyinterp
-    from pyinterp.serve import _http, _protocol, _server
+    from pyinterp.serve import _config, _server, _v2_bodies
 
+    config = _config.Config({})
     model = forward or _minilm.on_pytorch()
     if index % 2:  # A process of its own needs no dispatcher for this, so the override is free.
         functional = torch.nn.functional
@@ -34,14 +35,17 @@ def serve(index: int, listener: socket.socket, forward: Callable[..., Any] | Non
 
     # The model runs on the event loop, which is the fastest that a one-tenant process can do.
     async def infer(request: Request) -> Response:
-        length = request.headers.get(_protocol.JSON_LENGTH_HEADER)
-        query = _protocol.decode_request(await request.body(), length)
+        length = request.headers.get(_v2_bodies.JSON_LENGTH_HEADER)
+        query = _v2_bodies.decode_request(await request.body(), length, {}, config.max_json_bytes)
         output = model(**{k: torch.from_numpy(np.from_dlpack(v)) for k, v in query.inputs.items()})
         outputs = {"embeddings": pyinterp.from_dlpack(output.numpy())}
-        return _http.infer_response(*_protocol.encode_response(f"t{index}", query, outputs))
+        response = _v2_bodies.InferResponse(f"t{index}", query, outputs)
+        text = b"".join(response.json_pieces())
+        headers = {_v2_bodies.JSON_LENGTH_HEADER: str(len(text))}
+        return Response(b"".join([text, *response.binary_pieces()]), headers=headers)
 
     app = Starlette(routes=[Route("/v2/models/{name}/infer", infer, methods=["POST"])])
-    _server.http_server(app).run([listener])
+    _server.http_server(app, config).run([listener])
 
 
 def main(method: str, tenants: int) -> None:

@@ -1,31 +1,26 @@
-"""Eight tenants on MiniLM at 16 tokens, beside one PyTorch process per tenant.
+"""Eight tenants on MiniLM at 16 tokens, beside one process per tenant: PyTorch's, and ours.
 
 Every other tenant uses the tanh gelu. Each has one client, which sends its next request when the
-last is answered, in binary, over loopback.
+last is answered, in binary, over loopback. Our own forked processes have our kernels, so their
+ratio to PyTorch is the part of the gain that is kernel speed.
 """
 
 import asyncio
 import json
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from benchmarks import _minilm
+from benchmarks import _minilm, _servers
+from benchmarks._servers import Servers
 from benchmarks.harness import Result, installed, pss_mb
 
 TENANTS, ROUNDS, SECONDS = 8, 4, 2.0
-
-
-@dataclass(frozen=True)
-class Servers:
-    pids: list[int]
-    ports: list[int]  # one for each tenant
 
 
 @dataclass(frozen=True, order=True)
@@ -41,7 +36,8 @@ class Load:
 
 def run() -> Iterator[Result]:
     peers = ["spawn", "fork"] if installed("torch") else []
-    systems = {"ours": _ours} | {m: lambda m=m: _pytorch(m) for m in peers}
+    systems = {"ours": partial(_ours, forked=False), "ours forked": partial(_ours, forked=True)}
+    systems |= {method: partial(_pytorch, method) for method in peers}
     # Memory is measured with one system running, or they would share the pages of their libraries.
     memory = {}
     for name, start in systems.items():
@@ -59,6 +55,7 @@ def run() -> Iterator[Result]:
     best = {name: max(loads[name] for loads in rounds) for name in systems}
 
     labels = {"ours": "pyinterp serve", "spawn": "PyTorch, spawned", "fork": "PyTorch, forked"}
+    labels["ours forked"] = "pyinterp, forked"
     for name, load in best.items():
         got, ours = (np.frombuffer(b"".join(x.answers), np.float32) for x in (load, best["ours"]))
         np.testing.assert_allclose(got, ours, atol=1e-4)
@@ -68,34 +65,28 @@ def run() -> Iterator[Result]:
         for peer, bound in zip(peers, (0.2, 0.7), strict=True):
             ratio = memory["ours"] / memory[peer]
             yield Result(f"Total PSS against {labels[peer]}", ratio, "x", bound, pytorch=1)
-        ratio = best["ours"].per_second / max(best[peer].per_second for peer in peers)
+        pytorch = max(best[peer].per_second for peer in peers)
+        ratio = best["ours"].per_second / pytorch
         yield Result("Throughput against the better of the two", ratio, "x", None, 1.3, pytorch=1)
+        ratio = best["ours forked"].per_second / pytorch
+        yield Result(
+            "Of that, kernel speed: our forked processes against it", ratio, "x", pytorch=1
+        )
+    ratio = best["ours"].per_second / best["ours forked"].per_second
+    yield Result("The rest: one process against our forked ones", ratio, "x")
 
 
 @contextmanager
-def _process(*arguments: str) -> Iterator[tuple[int, Iterator[str]]]:
-    """A Python module's process id, and its output."""
-    command = [sys.executable, "-m", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout
-        try:
-            yield process.pid, process.stdout
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def _ours() -> Iterator[Servers]:
-    tanh = f"={_minilm.EXAMPLE / 'tanh_gelu.py'}"
-    tenants = [f"--tenant=t{index}{tanh * (index % 2)}" for index in range(TENANTS)]
-    model = str(_minilm.EXAMPLE / "model.py")
-    with _process("pyinterp", "serve", model, "--port=0", *tenants) as (pid, lines):
-        yield Servers([pid], [int(next(lines).rpartition(":")[2])] * TENANTS)
+def _ours(forked: bool) -> Iterator[Servers]:
+    files = [{}, {"file": _minilm.EXAMPLE / "tanh_gelu.py"}]
+    tenants = [files[index % 2] for index in range(TENANTS)]
+    with _servers.ours(_minilm.EXAMPLE / "model.py", tenants, forked=forked) as servers:
+        yield servers
 
 
 @contextmanager
 def _pytorch(method: str) -> Iterator[Servers]:
-    with _process("benchmarks._pytorch_servers", method, str(TENANTS)) as (parent, lines):
+    with _servers.process("benchmarks._pytorch_servers", method, str(TENANTS)) as (parent, lines):
         pids, ports = zip(*(map(int, next(lines).split()) for _ in range(TENANTS)), strict=True)
         # Only a forking parent is needed: it holds its share of the children's pages.
         yield Servers([*pids, parent] if method == "fork" else [*pids], [*ports])

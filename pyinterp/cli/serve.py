@@ -1,4 +1,4 @@
-"""Serve tenants over HTTP, with the Open Inference Protocol (KServe v2).
+"""Serve tenants over HTTP, with the Open Inference Protocol (KServe v2) and OpenAI's API.
 
 With no model and no --config, it serves the demo. Set PYINTERP_ADMIN_TOKEN to allow loading and
 unloading tenants while it runs.
@@ -9,14 +9,21 @@ import dataclasses
 from pathlib import Path
 
 from pyinterp import demo
-from pyinterp._tenants.model import UsageError
-from pyinterp.cli._shared import add_tenant_option, parse_tenants
+from pyinterp._tenants.errors import UsageError
+from pyinterp.cli._shared import add_host_torch_option, add_tenant_option, tenant_keywords
 from pyinterp.serve._config import Config, TenantConfig, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", type=Path, metavar="MODEL", help="a .py or .pt2 file")
+    parser.add_argument(
+        "model",
+        nargs="?",
+        type=Path,
+        metavar="MODEL",
+        help="a .py or .pt2 file, or a folder from `pyinterp export`",
+    )
     add_tenant_option(parser)
+    add_host_torch_option(parser)
     parser.add_argument("--config", type=Path, metavar="FILE", help="models and tenants, in TOML")
     parser.add_argument("--host", help=f"default: {Config.host}")
     parser.add_argument("--port", type=int, help=f"default: {Config.port}; 0 picks a free one")
@@ -25,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     config = _config(args)
     given = {key: value for key in ("host", "port") if (value := getattr(args, key)) is not None}
+    if args.host_torch:
+        given["host_torch"] = True
     try:
         from pyinterp.serve._server import run_server
     except ModuleNotFoundError as error:
@@ -37,12 +46,15 @@ def main(args: argparse.Namespace) -> int:
 
 def _config(args: argparse.Namespace) -> Config:
     if args.config:
-        if args.model or args.tenant:
-            raise UsageError("--config names the models and tenants, so give no MODEL or --tenant")
+        if args.model or args.tenant or args.precision:
+            raise UsageError(
+                "--config names the models and tenants, so give no MODEL or --tenant, "
+                "and no --precision"
+            )
         return read_config(args.config)
-    tenants = parse_tenants(args.tenant)
+    tenants = tenant_keywords(args)
     if args.model and not tenants:
         raise UsageError("name at least one tenant with --tenant NAME[=FILE]")
     model = args.model or demo.MODEL
-    files = tenants or demo.TENANTS
-    return Config({name: TenantConfig(name, model, file) for name, file in files.items()})
+    tenants = tenants or {name: {"file": file} for name, file in demo.TENANTS.items()}
+    return Config({name: TenantConfig(name, model, **keys) for name, keys in tenants.items()})

@@ -1,14 +1,15 @@
 """The server's settings, and serve.toml."""
 
 import difflib
+import math
 import os
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.tenant import check_name
 
 
@@ -17,11 +18,38 @@ class TenantConfig:
     name: str
     model: Path
     file: Path | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    adapter: Path | None = None
+    weights: Path | None = None
+    precision: str | None = None
+    share: bool = True
     replicas: int = 1
+    concurrency: int = 1
     queue_size: int = 64
     timeout: float = 30
+    generate_timeout: float = 600
     load_timeout: float = 60
     autoload: bool = True
+
+    @property
+    def seats(self) -> int:
+        """How many of its requests may run at once."""
+        return self.replicas * self.concurrency
+
+    @property
+    def places(self) -> int:
+        """How many of its requests the server admits at once."""
+        return self.seats + self.queue_size
+
+    @property
+    def longest_timeout(self) -> float:
+        # Only a folder from `pyinterp export` can generate.
+        return max(self.timeout, self.generate_timeout) if self.model.is_dir() else self.timeout
+
+    def keywords(self) -> dict[str, Any]:
+        """The keywords for Tenant. The server keeps the queue's size and the deadlines itself."""
+        names = "file params adapter weights precision share replicas concurrency load_timeout"
+        return {name: getattr(self, name) for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -29,8 +57,21 @@ class Config:
     tenants: Mapping[str, TenantConfig]
     host: str = "127.0.0.1"
     port: int = 8000
+    host_torch: bool = False
+    max_connections: int = 1024
     max_body_bytes: int = 16 * 2**20
+    max_json_bytes: int = 2**20
+    max_output_bytes: int = 128 * 2**20
+    max_buffered_bytes: int = 256 * 2**20
+    header_timeout: float = 10
+    send_timeout: float = 60
     path: Path | None = None  # the file that it came from
+
+    @property
+    def drain_seconds(self) -> int:
+        """How long a shutdown waits. By then, all that is left is clients that do not read."""
+        longest = max((tenant.longest_timeout for tenant in self.tenants.values()), default=0)
+        return math.ceil(longest) + 3
 
 
 type Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and the test for it
@@ -40,7 +81,9 @@ def _integer(low: int, high: int) -> Rule:
     return f"an integer from {low} to {high}", lambda v: type(v) is int and low <= v <= high
 
 
-_FILE_KEYS = ("model", "file")
+_PATH_KEYS = ("model", "file", "adapter", "weights")
+_BYTES = _integer(1, 2**40)
+_SWITCH: Rule = "true or false", lambda v: type(v) is bool
 _TEXT: Rule = "a string that is not empty", lambda v: type(v) is str and v != ""
 _SECONDS: Rule = (
     "a number of seconds, above 0 and at most 86400",
@@ -49,17 +92,31 @@ _SECONDS: Rule = (
 _SERVER_RULES: dict[str, Rule] = {
     "host": _TEXT,
     "port": _integer(0, 65535),
-    "max_body_bytes": _integer(1, 2**40),
+    "host_torch": _SWITCH,
+    "max_connections": _integer(1, 2**20),
+    "max_body_bytes": _BYTES,
+    "max_json_bytes": _BYTES,
+    "max_output_bytes": _BYTES,
+    "max_buffered_bytes": _BYTES,
+    "header_timeout": _SECONDS,
+    "send_timeout": _SECONDS,
     "tenants": ("tables such as [tenants.NAME]", lambda v: type(v) is dict),
 }
 _TENANT_RULES: dict[str, Rule] = {
     "model": _TEXT,
     "file": _TEXT,
+    "params": ("a table, such as { by = 2 }", lambda v: type(v) is dict),
+    "adapter": _TEXT,
+    "weights": _TEXT,
+    "precision": _TEXT,
+    "share": _SWITCH,
     "replicas": _integer(1, 256),
+    "concurrency": _integer(1, 256),
     "queue_size": _integer(0, 2**20),
     "timeout": _SECONDS,
+    "generate_timeout": _SECONDS,
     "load_timeout": _SECONDS,
-    "autoload": ("true or false", lambda v: type(v) is bool),
+    "autoload": _SWITCH,
 }
 
 
@@ -88,17 +145,18 @@ def _tenant(name: str, table: object, directory: Path) -> TenantConfig:
         raise UsageError(f"{prefix}: expected a table, [{prefix}]; got {table!r}")
     _check_keys(table, _TENANT_RULES, f"{prefix}.")
     if "model" not in table:
-        raise UsageError(f"{prefix}.model: missing; it names a .py or .pt2 file")
-    for key in table.keys() & _FILE_KEYS:
+        raise UsageError(f"{prefix}.model: missing; it names a .py or .pt2 file, or a folder")
+    for key in table.keys() & _PATH_KEYS:
         table[key] = directory / os.path.expanduser(table[key])
     return TenantConfig(name, **table)
 
 
 def check_files(tenant: TenantConfig) -> None:
     """Kept apart from parsing, so that one tenant's missing file stops no other from loading."""
-    for key in _FILE_KEYS:
-        if (path := getattr(tenant, key)) and not path.is_file():
-            raise UsageError(f"tenants.{tenant.name}.{key}: there is no file {path}")
+    for key in _PATH_KEYS:
+        if (path := getattr(tenant, key)) and not path.exists():
+            kind = "folder" if key == "adapter" else "file"
+            raise UsageError(f"tenants.{tenant.name}.{key}: there is no {kind} {path}")
 
 
 def _check_keys(table: Mapping[str, object], rules: Mapping[str, Rule], prefix: str) -> None:

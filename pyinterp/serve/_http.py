@@ -1,35 +1,89 @@
-"""Reading bodies within a limit, and answering in the protocol's forms."""
+"""Bodies and errors, as all routes have them."""
 
-import asyncio
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import AsyncIterator, Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from pyinterp._tenants.model import UsageError
-from pyinterp.serve._protocol import JSON_LENGTH_HEADER
+from pyinterp._tenants.errors import UsageError
+
+RETRY_SOON = {"Retry-After": "1"}
+CLIENT_LEFT = 499  # Nobody receives it, but it has a series in the metrics.
+
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_MAX_GZIP_MEMBERS = 64
 
 
-async def read_body(request: Request, limit: int, seconds: float) -> bytes:
-    too_large = HTTPException(413, f"the body is larger than the limit, {limit} bytes")
-    if int(request.headers.get("Content-Length", 0)) > limit:
-        raise too_large
-    if (encoding := request.headers.get("Content-Encoding", "identity")) != "identity":
-        raise HTTPException(415, f"Content-Encoding {encoding!r:.40} is not supported")
-    chunks, size = [], 0
+class Refusal(HTTPException):
+    """An error with the fields that OpenAI's form has beyond the message."""
+
+    def __init__(
+        self, status: int, message: str, *, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(status, message)
+        self.param = param
+        self.code = code
+
+
+def declared_length(request: Request, limit: int) -> int:
+    """The body's length if the headers give it, and otherwise 0."""
+    length = int(request.headers.get("Content-Length", 0))
+    if length > limit:
+        raise _too_large(limit)
+    return length
+
+
+def content_encoding(request: Request) -> str | None:
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    if encoding == "identity":
+        return None
+    if encoding not in _WINDOW_BITS:
+        message = f"Content-Encoding {encoding!r:.40} is not supported; use gzip or deflate"
+        raise HTTPException(415, message)
+    return encoding
+
+
+async def body_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+    size = 0
     try:
-        async with asyncio.timeout(seconds):
-            async for chunk in request.stream():
-                if (size := size + len(chunk)) > limit:
-                    raise too_large
-                chunks.append(chunk)
-    except TimeoutError:
-        raise HTTPException(408, f"the body did not arrive within {seconds:g} s") from None
+        async for chunk in request.stream():
+            size += len(chunk)
+            if size > limit:
+                raise _too_large(limit)
+            if chunk:
+                yield chunk
     except ClientDisconnect:
-        raise UsageError("the client left before it had sent the body") from None
-    return b"".join(chunks)
+        raise HTTPException(CLIENT_LEFT, "the client left before it had sent the body") from None
+
+
+def expand(body: bytes | bytearray, encoding: str | None, limit: int) -> bytes | bytearray:
+    """Undo a body's compression, which zlib does without the GIL."""
+    if encoding is None:
+        return body
+    members = []
+    room = limit
+    while body or not members:
+        if len(members) == _MAX_GZIP_MEMBERS:
+            raise UsageError(f"the body has more than {_MAX_GZIP_MEMBERS} compressed members")
+        decompressor = zlib.decompressobj(_WINDOW_BITS[encoding])
+        try:
+            members.append(decompressor.decompress(body, room + 1))
+        except zlib.error as error:
+            raise UsageError(f"the body is not valid {encoding} data: {error}") from None
+        room -= len(members[-1])
+        if room < 0:
+            raise HTTPException(413, f"the body expands to more than the limit, {limit} bytes")
+        if not decompressor.eof:
+            raise UsageError(f"the body's {encoding} data is cut short")
+        body = decompressor.unused_data
+    return b"".join(members)
+
+
+def _too_large(limit: int) -> HTTPException:
+    return HTTPException(413, f"the body is larger than the limit, {limit} bytes")
 
 
 def json_response(
@@ -38,24 +92,25 @@ def json_response(
     return Response(json.dumps(content), status, headers, "application/json")
 
 
-def infer_response(body: bytes, json_length: int | None) -> Response:
-    if json_length is None:
-        return Response(body, media_type="application/json")
-    headers = {JSON_LENGTH_HEADER: str(json_length)}
-    return Response(body, headers=headers, media_type="application/octet-stream")
-
-
-def status_of(error: Exception) -> int:
+def as_http(error: Exception) -> HTTPException:
     if isinstance(error, HTTPException):
-        return error.status_code
-    return 400 if isinstance(error, UsageError) else 500
+        return error
+    if isinstance(error, UsageError):
+        return HTTPException(400, str(error))
+    return HTTPException(500, "internal error; see the log")
 
 
-async def error_response(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        message = error.detail
-        if message in ("Not Found", "Method Not Allowed"):  # The router's own.
-            message += f": {request.method} {request.scope['path']!r:.200}"
-        return json_response({"error": message}, error.status_code, error.headers)
-    message = str(error) if isinstance(error, UsageError) else "internal error; see the log"
-    return json_response({"error": message}, status_of(error))
+def openai_error(error: HTTPException) -> dict[str, object]:
+    kind = "invalid_request_error" if error.status_code < 500 else "server_error"
+    param, code = (error.param, error.code) if isinstance(error, Refusal) else (None, None)
+    return {"error": {"message": error.detail, "type": kind, "param": param, "code": code}}
+
+
+async def error_response(request: Request, raised: Exception) -> Response:
+    """The error in the form of the protocol that the request's path belongs to."""
+    error, path = as_http(raised), request.scope["path"]
+    if error.detail in ("Not Found", "Method Not Allowed"):  # The router's own.
+        error.detail += f": {request.method} {path!r:.200}"
+    is_openai = path.removeprefix(request.scope.get("root_path", "")).startswith("/v1/")
+    content = openai_error(error) if is_openai else {"error": error.detail}
+    return json_response(content, error.status_code, error.headers)

@@ -1,5 +1,8 @@
 """What /metrics reports. A label holds only a name from the config, never one from a request."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 _SECONDS = [scale * 10**power for power in range(-3, 2) for scale in (1, 2.5, 5)]
@@ -18,17 +21,22 @@ class Metrics:
         self.queue_depth = metric(Gauge, "queue_depth", "Requests waiting for an interpreter.")
         self.override_calls = metric(Counter, "override_calls", "Calls of kernels.", "op", "key")
         self.set_aside = metric(Counter, "stuck_interpreters", "Interpreters that would not stop.")
-        self.latency = Histogram(
-            "pyinterp_request_duration_seconds",
-            "Time from a request's arrival to its answer.",
-            ["tenant"],
-            registry=self.registry,
-            buckets=_SECONDS,
-        )
+        self.admitted = metric(Gauge, "admitted_requests", "Requests that hold a place.")
+        self.prompt_tokens = metric(Counter, "prompt_tokens", "Tokens of prompts and of inputs.")
+        self.generated_tokens = metric(Counter, "generated_tokens", "Tokens generated.")
+
+        def seconds(name: str, text: str) -> Histogram:
+            name = f"pyinterp_{name}_seconds"
+            return Histogram(name, text, ["tenant"], registry=self.registry, buckets=_SECONDS)
+
+        self.latency = seconds("request_duration", "Time from a request's arrival to its answer.")
+        self.first_token = seconds("time_to_first_token", "Time from arrival to the first token.")
 
     def add_tenant(self, name: str) -> None:
         """Start its series at zero, so that a rate over the first requests is right."""
         for metric in (self.requests, self.queue_depth, self.set_aside, self.latency):
+            metric.labels(name)
+        for metric in (self.prompt_tokens, self.generated_tokens):
             metric.labels(name)
 
     def count_request(self, tenant: str, status: int, seconds: float) -> None:
@@ -36,3 +44,18 @@ class Metrics:
         self.latency.labels(tenant).observe(seconds)
         if status != 200:
             self.errors.labels(tenant, status).inc()
+
+
+class TenantObserver:
+    """What a Tenant's workers report to, so that reading the metrics enters no interpreter."""
+
+    def __init__(self, metrics: Metrics, name: str) -> None:
+        self._metrics = metrics
+        self._name = name
+
+    def counted(self, calls: Mapping[tuple[Any, ...], int]) -> None:
+        for (op, key, *_), count in calls.items():
+            self._metrics.override_calls.labels(self._name, op, key).inc(count)
+
+    def set_aside(self) -> None:
+        self._metrics.set_aside.labels(self._name).inc()

@@ -2,21 +2,46 @@
 
 import asyncio
 import logging
+import time
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import prometheus_client
 from starlette.exceptions import HTTPException
 
-from pyinterp._tenants.model import Model, UsageError, load_model
-from pyinterp._tenants.tenant import check_name, read_overrides
+import pyinterp
+from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.explaining import explain
+from pyinterp._tenants.model import Model, load_model
+from pyinterp._tenants.tenant import Tenant, check_name
+from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
-from pyinterp.serve._metrics import Metrics
-from pyinterp.serve._pool import LoadError, Pool
-from pyinterp.serve._threads import finishes, in_thread
+from pyinterp.serve._metrics import Metrics, TenantObserver
+from pyinterp.serve._threads import finished, in_thread
 
 log = logging.getLogger("pyinterp.serve")
+
+
+class LoadError(Exception):
+    """A tenant could not start. The message has no traceback; `details` does."""
+
+    def __init__(self, tenant: str, cause: BaseException) -> None:
+        super().__init__(f"tenant {tenant!r} failed to load: {type(cause).__name__}: {cause}")
+        self.details = f"tenant {tenant!r} failed to load:\n{explain(cause)}"
+
+
+@dataclass(frozen=True)
+class Served:
+    """One loaded version of a tenant."""
+
+    tenant: Tenant
+    config: TenantConfig
+    allowance: Allowance  # shared by all versions, so that a replacement doubles no limit
+    loaded_at: int  # seconds since the epoch
 
 
 class Repository:
@@ -26,7 +51,8 @@ class Repository:
         self.config = config
         self.metrics = Metrics()
         self.configured = config.tenants
-        self.loaded: dict[str, Pool] = {}
+        self.loaded: dict[str, Served] = {}
+        self._allowances = defaultdict[str, Allowance](lambda: Allowance(config.max_buffered_bytes))
         self._reasons: dict[str, str] = {}  # why a tenant is not loaded
         self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._loading_model = defaultdict[Path, asyncio.Lock](asyncio.Lock)
@@ -37,6 +63,8 @@ class Repository:
         tenants = [tenant for tenant in self.configured.values() if tenant.autoload]
         for tenant in tenants:
             check_files(tenant)
+        if self.config.host_torch:
+            pyinterp.host_torch()
         try:
             for tenant in tenants:
                 await self._load(tenant)
@@ -61,14 +89,23 @@ class Repository:
                 )
             raise HTTPException(404, f"there is no tenant {check_name(name)!r}")
 
-    def find(self, name: str) -> Pool:
+    def find(self, name: str) -> Served:
         self.check_known(name)
         if name not in self.loaded:
             raise HTTPException(404, f"tenant {name!r} is not loaded")
         return self.loaded[name]
 
     def is_ready(self, name: str) -> bool:
-        return name in self.loaded and self.loaded[name].replicas > 0
+        return name in self.loaded and self.loaded[name].tenant._status().replicas > 0
+
+    def report(self) -> bytes:
+        """The text of /metrics."""
+        for name, allowance in self._allowances.items():
+            served = self.loaded.get(name)
+            waiting = served.tenant._status().waiting if served else 0
+            self.metrics.queue_depth.labels(name).set(waiting)
+            self.metrics.admitted.labels(name).set(allowance.requests)
+        return prometheus_client.generate_latest(self.metrics.registry)
 
     def index(self) -> list[dict[str, str]]:
         try:
@@ -105,8 +142,8 @@ class Repository:
     async def unload(self, name: str) -> None:
         self.check_known(name)
         async with self._changing[name]:
-            if pool := self.loaded.pop(name, None):
-                self._retire(pool)
+            if served := self.loaded.pop(name, None):
+                self._retire(served)
                 log.info("tenant %r is unloaded", name)
 
     def _reread(self) -> None:
@@ -116,32 +153,38 @@ class Repository:
             except OSError as error:
                 raise UsageError(f"cannot read the config: {error}") from None
 
-    async def _load(self, tenant: TenantConfig) -> None:
-        try:
-            overrides = read_overrides(tenant.file)
-        except OSError as error:
-            raise LoadError(tenant.name, error) from None
-        pool = Pool(tenant, await self._model(tenant), overrides, self.metrics)
-        await pool.start()
-        self.metrics.add_tenant(tenant.name)
-        self._reasons.pop(tenant.name, None)
-        # From this line on, new requests reach the new pool; the old one finishes what it has.
-        old, self.loaded[tenant.name] = self.loaded.get(tenant.name), pool
+    async def _load(self, config: TenantConfig) -> None:
+        name, model = config.name, await self._model(config)
+        tenant = await _loading(name, lambda: Tenant(model, name, **config.keywords()))
+        tenant._observer = observer = TenantObserver(self.metrics, name)
+        for row in tenant.registrations():
+            observer.counted({(row.op, row.key): row.calls})
+        self.metrics.add_tenant(name)
+        self._reasons.pop(name, None)
+        # From here on, new requests reach the new version; the old one finishes what it has.
+        old = self.loaded.get(name)
+        self.loaded[name] = Served(tenant, config, self._allowances[name], int(time.time()))
         if old:
             self._retire(old)
 
-    async def _model(self, tenant: TenantConfig) -> Model:
-        path = tenant.model.resolve()
+    async def _model(self, config: TenantConfig) -> Model:
+        path = config.model.resolve()
         async with self._loading_model[path]:
             if (model := self._models.get(path)) is None:
-                loading = in_thread(lambda: load_model(tenant.model))
-                await finishes(loading, None)
-                if error := loading.exception():
-                    raise LoadError(tenant.name, error)
-                model = self._models[path] = loading.result()
+                model = await _loading(config.name, lambda: load_model(config.model))
+                self._models[path] = model
             return model
 
-    def _retire(self, pool: Pool) -> None:
-        task = asyncio.create_task(pool.drain())
+    def _retire(self, served: Served) -> None:
+        task = asyncio.create_task(finished(served.tenant._begin_close(drain=True)))
         self._draining.add(task)
         task.add_done_callback(self._draining.discard)
+
+
+async def _loading[T](name: str, step: Callable[[], T]) -> T:
+    """Take one slow step of loading a tenant, while the others are served."""
+    future = in_thread(step)
+    await finished(future)
+    if error := future.exception():
+        raise LoadError(name, error)
+    return future.result()

@@ -1,24 +1,27 @@
 """Running the app on uvicorn, from binding the port to draining at SIGTERM."""
 
 import asyncio
+import functools
 import logging
-import math
 import os
 import signal
 import socket
 import sys
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.errors import UsageError
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config
-from pyinterp.serve._pool import LoadError
-from pyinterp.serve._repository import Repository
+from pyinterp.serve._connections import Connection, Connections
+from pyinterp.serve._memory import memory_bound
+from pyinterp.serve._repository import LoadError, Repository
 
 TOKEN_VARIABLE = "PYINTERP_ADMIN_TOKEN"
-_SENDING_SECONDS = 3
+
+log = logging.getLogger("pyinterp.serve")
 
 
 def run_server(config: Config) -> int:
@@ -28,7 +31,7 @@ def run_server(config: Config) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with listen(config.host, config.port) as listener:
         try:
-            asyncio.run(_serve(config, listener))
+            asyncio.run(serve(Repository(config), listener))
         except LoadError as error:
             print(error.details, file=sys.stderr)
             return 1
@@ -46,28 +49,32 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def http_server(app: ASGIApp, drain_seconds: int | None = None) -> uvicorn.Server:
+def http_server(app: ASGIApp, config: Config) -> uvicorn.Server:
+    protocol: Any = functools.partial(Connection, Connections(config))
     return uvicorn.Server(
         uvicorn.Config(
             app,
+            http=protocol,
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
-            timeout_graceful_shutdown=drain_seconds,
+            timeout_graceful_shutdown=config.drain_seconds,
         )
     )
 
 
-async def _serve(config: Config, listener: socket.socket) -> None:
+async def serve(repository: Repository, listener: socket.socket) -> None:
+    config = repository.config
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    repository = Repository(config)
     app = create_app(repository, token, f"the server was started without {TOKEN_VARIABLE}")
     # Not in the app's lifespan, where uvicorn would bury a tenant's mistake in its own traceback.
     async with repository:
         host = f"[{config.host}]" if ":" in config.host else config.host
         names = ", ".join(repository.loaded) or "no tenant yet"
+        server = http_server(app, config)
+        log.info(
+            "requests hold at most %d MiB, beside what models compute", memory_bound(config) >> 20
+        )
         print(f"Serving {names} on http://{host}:{listener.getsockname()[1]}", flush=True)
-        # By then every request has ended, and what is left is clients that do not read.
-        longest = max((tenant.timeout for tenant in config.tenants.values()), default=0)
-        await http_server(app, math.ceil(longest) + _SENDING_SECONDS).serve([listener])
+        await server.serve([listener])

@@ -25,16 +25,19 @@ def in_thread[T](function: Callable[[], T]) -> Future[T]:
     return future
 
 
-async def finishes(future: Future[Any], seconds: float | None) -> bool:
-    """Whether the future is done within that time. Its outcome stays in it."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
+def waker(event: asyncio.Event) -> Callable[..., None]:
+    """A function that sets the running loop's event from any thread, and ignores its arguments."""
+    loop = asyncio.get_running_loop()
 
-    def wake(_: object) -> None:
+    def wake(*_: object) -> None:
         with contextlib.suppress(RuntimeError):  # A stuck call can outlast the loop.
-            loop.call_soon_threadsafe(done.set)
+            loop.call_soon_threadsafe(event.set)
 
-    future.add_done_callback(wake)
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await done.wait()
-    return future.done()
+    return wake
+
+
+async def finished(future: Future[Any]) -> None:
+    """Wait until the future is done. Its outcome stays in it."""
+    done = asyncio.Event()
+    future.add_done_callback(waker(done))
+    await done.wait()

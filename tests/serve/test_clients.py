@@ -30,13 +30,13 @@ def forward(weights, a, b=None):
 """
 
 
-def infer(client, tenant, arrays, outputs, binary):
+def infer(client, tenant, arrays, outputs, binary, **options):
     inputs = []
     for name, array in arrays.items():
         inputs.append(triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
         inputs[-1].set_data_from_numpy(array, binary_data=binary)
     wanted = [triton.InferRequestedOutput(name, binary_data=binary) for name in outputs]
-    result = client.infer(tenant, inputs, outputs=wanted)
+    result = client.infer(tenant, inputs, outputs=wanted, **options)
     return [result.as_numpy(name) for name in outputs]
 
 
@@ -98,12 +98,24 @@ def test_an_exported_model_describes_itself_and_is_served(tmp_path):
     ):
         metadata = client.get_model_metadata("t")
         assert metadata["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}]
-        (got,) = infer(client, "t", {"x": x}, [metadata["outputs"][0]["name"]], True)
-    np.testing.assert_allclose(got, expected(x), atol=1e-5)
+        config = client.get_model_config("t")
+        assert config["max_batch_size"] == 0
+        assert (config["input"][0]["data_type"], config["input"][0]["dims"]) == (
+            "TYPE_FP32",
+            [-1, 3],
+        )
+        names = [config["output"][0]["name"]]
+        for algorithm in (None, "gzip", "deflate"):
+            (got,) = infer(
+                client, "t", {"x": x}, names, True, request_compression_algorithm=algorithm
+            )
+            np.testing.assert_allclose(got, expected(x), atol=1e-5)
+        with pytest.raises(InferenceServerException, match=r"\[400\].*sequence_id"):
+            infer(client, "t", {"x": x}, names, True, sequence_id=3)
 
 
 def test_the_manuals_curl_command_works_on_the_demo():
-    manual = (ROOT / "docs" / "serving.md").read_text()
+    manual = (ROOT / "docs" / "guides" / "serving.md").read_text()
     command = re.search(r"```sh\n(curl .*?)```", manual, re.DOTALL)[1]
     with serving() as server:
         command = command.replace("127.0.0.1:8000", server.address)

@@ -1,13 +1,16 @@
+import dataclasses
+import inspect
 import socket
 import subprocess
 import sys
 
 import pytest
 
-from pyinterp._tenants.model import UsageError
-from pyinterp.serve._config import read_config
+import pyinterp
+from pyinterp._tenants.errors import UsageError
+from pyinterp.serve._config import TenantConfig, read_config
 
-from .server import write_config
+from .server import serving, tenant_source, write_config
 
 TENANT = '[tenants.a]\nmodel = "model.py"\n'
 
@@ -26,6 +29,8 @@ TENANT = '[tenants.a]\nmodel = "model.py"\n'
         (TENANT + "replicas = 0", "tenants.a.replicas: expected"),
         (TENANT + "replicas = true", "tenants.a.replicas: expected"),
         (TENANT + "timeout = nan", "tenants.a.timeout: expected"),
+        (TENANT + "params = 1", "tenants.a.params: expected a table"),
+        (TENANT + "share = 'no'", "tenants.a.share: expected true or false"),
         (TENANT + "queue-size = 1", "tenants.a.queue-size: unknown key; did you mean queue_size?"),
     ],
 )
@@ -42,6 +47,18 @@ def test_a_file_saved_on_windows_reads_the_same_with_paths_from_its_own_folder(t
     config = read_config(path)
     tenant = config.tenants["a"]
     assert (config.host, tenant.file, tenant.timeout) == ("127.0.0.1", tmp_path / "my é.py", 2)
+
+
+def test_every_keyword_of_a_tenant_is_a_key():
+    keys = {field.name for field in dataclasses.fields(TenantConfig)}
+    assert set(inspect.signature(pyinterp.Tenant).parameters) <= keys
+
+
+def test_tenants_with_one_file_each_get_their_own_params(tmp_path):
+    source = tenant_source("return base(x) + pyinterp.current_tenant().params['by']")
+    tenants = {"a": (source, "params = { by = 1 }"), "b": (source, "[tenants.b.params]", "by = 20")}
+    with serving("--config", write_config(tmp_path, tenants)) as server:
+        assert [server.result(name, 0, 1) for name in tenants] == [[1, 2], [20, 21]]
 
 
 def start(*arguments):

@@ -1,5 +1,7 @@
+import gzip
 import json
 import struct
+import zlib
 from urllib.parse import quote
 
 import pytest
@@ -10,6 +12,7 @@ from .server import query, read_reply, serving, signing, tenant_source, write_co
 
 LIMIT = 400_000
 INFER = "/v2/models/plain/infer"
+RAW = {"Inference-Header-Content-Length": "0"}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +44,7 @@ def test_health_and_metadata(server):
     assert server.get("/v2").json == {
         "name": "pyinterp",
         "version": pyinterp.__version__,
-        "extensions": ["binary_tensor_data", "model_repository"],
+        "extensions": ["binary_tensor_data", "model_configuration", "model_repository"],
     }
     assert server.get("/v2/models/plain").json == {
         "name": "plain",
@@ -73,6 +76,49 @@ def test_binary_input_may_ask_for_json_output(server):
     assert reply.json["outputs"][0]["data"] == [3, 4]
 
 
+def test_a_raw_binary_request_takes_its_shape_from_the_model(server):
+    reply = server.post(INFER, struct.pack("<4f", -1, 2, -3, 4), RAW)
+    split = int(reply.headers["Inference-Header-Content-Length"])
+    assert json.loads(reply.body[:split])["outputs"][0]["shape"] == [2, 2]
+    assert reply.body[split:] == struct.pack("<4f", 1, 2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [
+        ("gzip", gzip.compress),
+        ("deflate", zlib.compress),
+        ("gzip", lambda body: gzip.compress(body[:9]) + gzip.compress(body[9:])),
+    ],
+)
+def test_a_compressed_body_is_limited_by_its_expanded_size(server, encoding, compress):
+    body, headers = json.dumps(query(-1, 2)).encode(), {"Content-Encoding": encoding}
+    reply = server.post(INFER, compress(body.ljust(LIMIT)), headers)
+    assert reply.json["outputs"][0]["data"] == [1, 2]
+    reply = server.post(INFER, compress(body.ljust(LIMIT + 1)), headers)
+    assert reply.status == 413 and "expands" in reply.json["error"]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace('"data"', r'"d\u0061ta"'),
+        lambda text: json.dumps(json.loads(text), indent="\t").replace("\n", "\r\n"),
+    ],
+    ids=["bom", "utf-16", "escaped key", "indented"],
+)
+def test_other_spellings_of_a_body_get_the_same_answer(server, spell):
+    reply = server.post(INFER, spell(json.dumps(query(-1, 2.5))))
+    assert reply.json["outputs"][0]["data"] == [1, 2.5]
+
+
+def test_options_that_ask_for_nothing_are_accepted(server):
+    request = query(1, 2) | {"parameters": {"sequence_id": 0, "priority": 0, "timeout": None}}
+    assert server.post(INFER, request).status == 200
+
+
 def test_an_outputs_own_choice_beats_the_requests(server):
     request = query(-3, 4) | {"parameters": {"binary_data_output": True}}
     reply = server.post(INFER, request)
@@ -86,7 +132,22 @@ def test_an_outputs_own_choice_beats_the_requests(server):
 BAD_BODIES = {
     "not valid JSON: Expecting value": ['{"inputs": ['],
     "not valid JSON: 'utf-8'": [b'{"\xff": 1}'],
-    "not valid JSON": ["[" * 300_000],
+    "not valid JSON": ["[" * 30_000],
+    "more than 32768 values": ["[" * 300_000],
+    "it ends inside 'data'": ['{"inputs": [{"data": [1, 2'],
+    "expected a value at its byte 3": [json.dumps(query(1, 2)).replace("[1, 2]}", "[1,]}")],
+    "01 is not a value": [json.dumps(query(1, 2)).replace("[1, 2]}", "[01, 2]}")],
+    "'data' must be an array": [changed(data="12")],
+    "nested too deep": [changed(data=json.loads("[" * 33 + "]" * 33))],
+    "parameter 'sequence_id' is not": [query(1, 2) | {"parameters": {"sequence_id": 7}}],
+    "parameter 'priority' is not": [query(1, 2) | {"parameters": {"priority": 1}}],
+    "parameter 'shared_memory_region'": [changed(parameters={"shared_memory_region": "r"})],
+    "parameter 'classification'": [
+        query(1, 2) | {"outputs": [{"name": "y", "parameters": {"classification": 2}}]}
+    ],
+    "7 bytes do not fit input 'x', FP32 [-1, 2]": [bytes(7), RAW],
+    "not valid gzip data": [b"{}", {"Content-Encoding": "gzip"}],
+    "cut short": [gzip.compress(b"{}")[:-3], {"Content-Encoding": "gzip"}],
     "must be a JSON object": ["[]"],
     "'inputs' is missing": ["{}"],
     "'inputs' must be an array": [{"inputs": {}}],
@@ -107,7 +168,7 @@ BAD_BODIES = {
     "the limit is 32": [changed(shape=[1] * 33)],
     "has dtype int64; the model takes float32": [changed(datatype="INT64")],
     "datatype 'BYTES' is not one of": [changed(datatype="BYTES")],
-    "'2' is not a value of type float32": [changed(data=[1, "2"])],
+    '"2" is not a value of type float32': [changed(data=[1, "2"])],
     "1.5 is not a value of type int64": [changed(datatype="INT64", data=[1, 1.5])],
     "out of range for uint8": [changed(datatype="UINT8", data=[1, 256])],
     "out of range for float32": [changed(data=[1, 1e300])],
@@ -153,10 +214,10 @@ def test_a_bad_name_is_explained_and_reaches_no_metric_or_log(server, name, stat
 
 def test_wrong_paths_methods_and_encodings_get_the_protocols_errors(server):
     for reply, status, cause in [
-        (server.get("/v1/models"), 404, "/v1/models"),
-        (server.get("/v2/models/plain/config"), 404, "/plain/config"),
+        (server.get("/v3/models"), 404, "/v3/models"),
+        (server.get("/v2/models/plain/stats"), 404, "/plain/stats"),
         (server.get(INFER), 405, "GET"),
-        (server.post(INFER, b"", {"Content-Encoding": "gzip"}), 415, "gzip"),
+        (server.post(INFER, b"", {"Content-Encoding": "br"}), 415, "'br'"),
     ]:
         assert reply.status == status and cause in reply.json["error"]
 

@@ -1,0 +1,113 @@
+"""Our servers for the serving benchmarks: one process for all tenants, or a forked one for each.
+
+As `python -m benchmarks._servers CONFIG`, it is the forking parent, and prints `pid port` for each.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyinterp
+from pyinterp.serve import _server
+from pyinterp.serve._app import create_app
+from pyinterp.serve._config import Config, TenantConfig, read_config
+from pyinterp.serve._repository import Repository
+
+
+@dataclasses.dataclass(frozen=True)
+class Servers:
+    pids: list[int]
+    ports: list[int]  # one for each tenant, whose names are t0, t1 and so on
+    config: Config | None = None
+
+
+@contextlib.contextmanager
+def process(*arguments: str) -> Iterator[tuple[int, Iterator[str]]]:
+    """A Python module's process id, and its output."""
+    command = [sys.executable, "-m", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdout
+        try:
+            yield child.pid, child.stdout
+        finally:
+            child.terminate()
+
+
+@contextlib.contextmanager
+def ours(
+    model: Path, tenants: Sequence[Mapping[str, object]], *, forked: bool = False, top: str = ""
+) -> Iterator[Servers]:
+    """`tenants` has each one's keys of serve.toml, and `top` the lines for the whole server."""
+    lines = [top]
+    for index, keys in enumerate(tenants):
+        lines.append(f"[tenants.t{index}]")
+        for key, value in {"model": model, **keys}.items():
+            lines.append(f"{key} = {json.dumps(value, default=str, ensure_ascii=False)}")
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+        print(*lines, sep="\n", file=file, flush=True)
+        if forked:
+            with process("benchmarks._servers", file.name) as (parent, output):
+                children = [next(output).split() for _ in tenants]
+                pids = [int(pid) for pid, _ in children]
+                yield Servers([*pids, parent], [int(port) for _, port in children])
+        else:
+            with process("pyinterp", "serve", "--port=0", "--config", file.name) as (pid, output):
+                port = int(next(output).rpartition(":")[2])
+                yield Servers([pid], [port] * len(tenants), read_config(Path(file.name)))
+
+
+def _serve_alone(tenant: TenantConfig, model: pyinterp.Model, listener: socket.socket) -> None:
+    # With more processes than cores, passing work to other threads only costs time.
+    tenant = dataclasses.replace(tenant, share=False)
+    repository = Repository(Config({tenant.name: tenant}))
+    repository._models[tenant.model.resolve()] = model
+
+    async def serve() -> None:
+        async with repository:
+            repository.find(tenant.name).tenant.interpreter.call(pyinterp.set_num_threads, 1)
+            app = create_app(repository, None, "")
+            await _server.http_server(app, repository.config).serve([listener])
+
+    asyncio.run(serve())
+
+
+def _warm_up(model: pyinterp.Model) -> None:
+    """Pack the weights before the fork, so that the children share that copy too."""
+    from benchmarks import _minilm
+
+    with pyinterp.Tenant(model, share=False) as tenant:
+        if "generate" in tenant._abilities():
+            list(tenant.generate(list(range(1, 33)), max_new_tokens=2))
+        else:
+            tenant.run(**_minilm.inputs(16))
+
+
+def main(config: Config) -> None:
+    (path,) = {tenant.model for tenant in config.tenants.values()}
+    model = pyinterp.load_model(path)
+    _warm_up(model)
+    gc.freeze()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Exiting ends the daemon children.
+    for tenant in config.tenants.values():
+        listener = _server.listen("127.0.0.1", 0)
+        child = multiprocessing.get_context("fork").Process(
+            target=_serve_alone, args=(tenant, model, listener), daemon=True
+        )
+        child.start()
+        os.write(1, f"{child.pid} {listener.getsockname()[1]}\n".encode())
+    signal.pause()
+
+
+if __name__ == "__main__":
+    main(read_config(Path(sys.argv[1])))

@@ -1,0 +1,72 @@
+"""Bodies that no tenant answers for yet: OpenAI's name the tenant inside, and some name none."""
+
+import asyncio
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from pyinterp.serve._admission import Turns
+from pyinterp.serve._config import Config
+from pyinterp.serve._http import RETRY_SOON, body_chunks, content_encoding, declared_length, expand
+from pyinterp.serve._json import Document
+
+BODY_SECONDS = 30
+BODIES = 64  # The lobby holds as many bytes as this many of the largest bodies.
+
+_SMALL_BYTES = 16 * 1024
+
+
+class Lobby:
+    def __init__(self, config: Config) -> None:
+        self._limit = min(config.max_json_bytes, config.max_body_bytes)
+        self._oldest_first: dict[asyncio.Timeout, int] = {}  # each request's deadline and bytes
+        self._total = 0
+        self._turns = Turns()
+        self._parsing = asyncio.Lock()
+
+    async def read(self, request: Request) -> tuple[dict[str, Any], int]:
+        """The body's JSON object, which is empty if there is no body, and its length as text."""
+        declared_length(request, self._limit)
+        encoding = content_encoding(request)
+        deadline = asyncio.timeout(BODY_SECONDS)
+        self._oldest_first[deadline] = 0
+        try:
+            async with deadline:
+                body = bytearray()
+                async for chunk in body_chunks(request, self._limit):
+                    body += chunk
+                    self._count(deadline, len(chunk))
+                    if len(body) > _SMALL_BYTES:
+                        await self._turns.wait()
+                if encoding is None and len(body) <= _SMALL_BYTES:
+                    return self._parse(body, encoding)
+                async with self._parsing:
+                    return await asyncio.to_thread(self._parse, body, encoding)
+        except TimeoutError:
+            if deadline in self._oldest_first:
+                raise HTTPException(
+                    408, f"the body did not arrive within {BODY_SECONDS} s"
+                ) from None
+            raise HTTPException(503, "too many bodies are arriving at once", RETRY_SOON) from None
+        finally:
+            self._total -= self._oldest_first.pop(deadline, 0)
+            body = bytearray()  # An error's traceback would keep it.
+
+    def _count(self, deadline: asyncio.Timeout, size: int) -> None:
+        if deadline not in self._oldest_first:
+            return
+        self._oldest_first[deadline] += size
+        self._total += size
+        # The oldest makes room. To refuse the newest would let stalled uploads shut out all others.
+        while self._total > BODIES * self._limit:
+            oldest = next(iter(self._oldest_first))
+            self._total -= self._oldest_first.pop(oldest)
+            if not oldest.expired():
+                oldest.reschedule(0)
+
+    def _parse(self, body: bytearray, encoding: str | None) -> tuple[dict[str, Any], int]:
+        if not body:
+            return {}, 0
+        text = expand(body, encoding, self._limit)
+        return Document(text, self._limit).fields, len(text)

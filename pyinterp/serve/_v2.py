@@ -1,0 +1,193 @@
+"""The routes of the Open Inference Protocol, with Triton's extensions."""
+
+import hmac
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+import pyinterp
+from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.model import Model, TensorSpec
+from pyinterp.serve import _v2_bodies as bodies
+from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
+from pyinterp.serve._http import content_encoding, expand, json_response
+from pyinterp.serve._json import get
+from pyinterp.serve._lobby import Lobby
+from pyinterp.serve._repository import Repository
+
+
+def routes(repository: Repository, lobby: Lobby, token: str | None, why_none: str) -> list[Route]:
+    status, control = _Status(repository), _Control(repository, lobby, token, why_none)
+    # A name is matched as a path, so that one with a slash gets an error that says so.
+    return [
+        Route("/v2/models/{name:path}/infer", TenantRoute(repository, _infer), methods=["POST"]),
+        Route("/v2", status.server_metadata),
+        Route("/v2/health/live", status.live),
+        Route("/v2/health/ready", status.ready),
+        Route("/v2/models/{name:path}/ready", status.tenant_ready),
+        Route("/v2/models/{name:path}/config", status.config),
+        Route("/v2/models/{name:path}/overrides", status.overrides),
+        Route("/v2/models/{name:path}", status.metadata),
+        Route("/v2/repository/index", control.index, methods=["POST"]),
+        Route("/v2/repository/models/{name:path}/load", control.load, methods=["POST"]),
+        Route("/v2/repository/models/{name:path}/unload", control.unload, methods=["POST"]),
+    ]
+
+
+async def _infer(exchange: Exchange) -> None:
+    request, limits = exchange.request, exchange.repository.config
+    name = request.path_params["name"]
+    timeout = exchange.admit(name).config.timeout
+    encoding = content_encoding(request)
+    json_length = request.headers.get(bodies.JSON_LENGTH_HEADER)
+    await exchange.read_body(timeout)
+    served = exchange.repository.find(name)  # It may have been replaced meanwhile.
+
+    def job(seat: Any) -> tuple[list[Piece], list[Piece]]:
+        model = served.tenant.model
+        body = expand(exchange.take_body(), encoding, limits.max_body_bytes)
+        query = bodies.decode_request(body, json_length, model.inputs, limits.max_json_bytes)
+        del body
+        if model.outputs:
+            query.check_outputs(model.outputs)
+        response = bodies.InferResponse(name, query, seat.run(query.inputs))
+        exchange.check_output(response.tensor_bytes)
+        text = exchange.collect(seat, response.json_pieces())
+        return text, exchange.collect(seat, response.binary_pieces())
+
+    text, binary = await exchange.run(served, job)
+    headers = {"content-type": "application/octet-stream" if binary else "application/json"}
+    if binary:
+        headers[bodies.JSON_LENGTH_HEADER] = str(sum(map(len, text)))
+    await exchange.answer(headers, text + binary)
+
+
+def _platform(model: Model) -> str:
+    return "pyinterp_python" if model.program is None else "pyinterp_pt2"
+
+
+def _config_of(specs: Mapping[str, TensorSpec]) -> list[dict[str, object]]:
+    return [
+        {"name": row["name"], "data_type": f"TYPE_{row['datatype']}", "dims": row["shape"]}
+        for row in bodies.describe(specs)
+    ]
+
+
+class _Status:
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+
+    async def server_metadata(self, request: Request) -> Response:
+        extensions = ["binary_tensor_data", "model_configuration", "model_repository"]
+        return json_response(
+            {"name": "pyinterp", "version": pyinterp.__version__, "extensions": extensions}
+        )
+
+    async def live(self, request: Request) -> Response:
+        return json_response({"live": True})
+
+    async def ready(self, request: Request) -> Response:
+        ready = all(map(self.repository.is_ready, self.repository.loaded))
+        return json_response({"live": True, "ready": ready}, 200 if ready else 400)
+
+    async def tenant_ready(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        self.repository.check_known(name)
+        ready = self.repository.is_ready(name)
+        return json_response({"name": name, "ready": ready}, 200 if ready else 400)
+
+    async def metadata(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        tenant, _, action = name.partition("/")
+        if self.repository.knows(tenant) and "/" in name and not action.startswith("versions/"):
+            # This route also catches every unknown path under a tenant.
+            if action == "infer":
+                raise HTTPException(405, headers={"Allow": "POST"})
+            raise HTTPException(404)
+        model = self.repository.find(name).tenant.model
+        return json_response(
+            {
+                "name": name,
+                "platform": _platform(model),
+                "inputs": bodies.describe(model.inputs),
+                "outputs": bodies.describe(model.outputs),
+            }
+        )
+
+    async def config(self, request: Request) -> Response:
+        """Triton's ModelConfig. With a max_batch_size of 0, `dims` is a tensor's whole shape."""
+        served = self.repository.find(request.path_params["name"])
+        model = served.tenant.model
+        inputs = [
+            row
+            | {"format": "FORMAT_NONE", "optional": row["name"] not in model._signature._required}
+            for row in _config_of(model.inputs)
+        ]
+        return json_response(
+            {
+                "name": served.config.name,
+                "platform": _platform(model),
+                "backend": "pyinterp",
+                "max_batch_size": 0,
+                "input": inputs,
+                "output": _config_of(model.outputs),
+                "instance_group": [{"kind": "KIND_CPU", "count": served.config.replicas}],
+            }
+        )
+
+    async def overrides(self, request: Request) -> Response:
+        served = self.repository.find(request.path_params["name"])
+        fields = "op", "key", "site", "calls", "fallthrough"
+        rows = [
+            {field: getattr(row, field) for field in fields}
+            for row in served.tenant.registrations()
+        ]
+        return json_response({"name": served.config.name, "overrides": rows})
+
+
+class _Control:
+    def __init__(
+        self, repository: Repository, lobby: Lobby, token: str | None, why_no_token: str
+    ) -> None:
+        self.repository = repository
+        self.lobby = lobby
+        self.token = token
+        self.why_no_token = why_no_token
+
+    async def index(self, request: Request) -> Response:
+        only_ready = get(await self._document(request), "ready", bool, False)
+        rows = self.repository.index()
+        return json_response([row for row in rows if row["state"] == "READY" or not only_ready])
+
+    async def load(self, request: Request) -> Response:
+        self._authorise(request)
+        if parameters := get(await self._document(request), "parameters", dict, {}):
+            raise UsageError(
+                f"load takes no parameters, and got {next(iter(parameters))!r:.80}: code and "
+                "settings come only from the files that the server was configured with"
+            )
+        await self.repository.load(request.path_params["name"])
+        return Response()
+
+    async def unload(self, request: Request) -> Response:
+        self._authorise(request)
+        await self._document(request)
+        await self.repository.unload(request.path_params["name"])
+        return Response()
+
+    async def _document(self, request: Request) -> dict[str, Any]:
+        fields, _ = await self.lobby.read(request)
+        return fields
+
+    def _authorise(self, request: Request) -> None:
+        if not self.token:
+            raise HTTPException(403, f"load and unload are off: {self.why_no_token}")
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        matches = hmac.compare_digest(given.strip().encode("latin-1"), self.token.encode())
+        if scheme.lower() != "bearer" or not matches:
+            message = "load and unload need the server's token, as 'Authorization: Bearer TOKEN'"
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
