@@ -3,6 +3,9 @@
 #include "python/capi.h"
 
 namespace pyinterp::python {
+
+void add_threads(State& state, PyObject* module);
+
 namespace {
 
 State*& state_of(PyObject* module) { return *static_cast<State**>(PyModule_GetState(module)); }
@@ -26,7 +29,7 @@ void populate(State& state, PyObject* module) {
       PyRef::take(PyTuple_Pack(2, PyExc_TypeError, PyExc_RuntimeError)).get());
   for (auto add : {add_constants, add_tensor, add_tensor_data, add_buffers, add_dlpack,
                    add_overloads, add_packets, add_registration, add_continuations, add_modes,
-                   add_inspection, add_crossing, add_programs}) {
+                   add_inspection, add_crossing, add_programs, add_threads}) {
     add(state, module);
   }
   static PyMethodDef functions[] = {

@@ -1,0 +1,233 @@
+#include "kernels/parallel.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include "core/machine.h"
+#include "dispatch/thread_state.h"
+
+namespace pyinterp {
+namespace {
+
+/// About 10 microseconds. A helper costs more than it saves on less.
+constexpr int64_t kWorkPerThread = 1 << 18;
+/// A model's next kernel usually comes within this time, and waking a thread takes as long.
+constexpr std::chrono::microseconds kSpinTime{150};
+
+/// The threads inside a UsingCore, and the helpers that are working.
+alignas(64) constinit std::atomic<int> cores_in_use{0};
+constinit thread_local int using_core_depth = 0;
+constinit thread_local bool inside_piece = false;
+
+int free_cores() { return usable_cores() - cores_in_use.load(std::memory_order_relaxed); }
+
+/// Returns whether `done()` came true within the spin time.
+template <class Done>
+bool spin_until(Done done) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!done()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+/// One call of parallel_for. It lives on its caller's stack, which waits for the helpers to leave.
+struct Job {
+  int64_t pieces;
+  void (*run)(const void*, int64_t);
+  const void* body;
+  int most_helpers;
+  /// Helpers take the caller's rounding and flushing of subnormals, or its bits would differ.
+  std::fenv_t environment = {};
+  std::atomic<int64_t> next{0};
+  std::atomic<int> helpers{0};
+  std::atomic_flag failed = {};
+  std::exception_ptr error = nullptr;
+
+  bool wants_help() const { return next < pieces && helpers < most_helpers; }
+
+  /// Returns false if no piece was left.
+  bool run_one() noexcept {
+    const int64_t piece = next.fetch_add(1, std::memory_order_relaxed);
+    if (piece >= pieces) return false;
+    inside_piece = true;
+    try {
+      run(body, piece);
+    } catch (...) {
+      if (!failed.test_and_set()) error = std::current_exception();
+      next = pieces;
+    }
+    inside_piece = false;
+    return true;
+  }
+};
+
+class Pool {
+ public:
+  void run(Job& job) {
+    offer(job);
+    while (job.run_one()) {
+    }
+    std::unique_lock lock(mutex_);
+    std::erase(jobs_, &job);
+    lock.unlock();
+    const auto alone = [&] { return job.helpers == 0; };
+    if (spin_until(alone)) return;
+    lock.lock();
+    helper_left_.wait(lock, alone);
+  }
+
+  std::atomic<int64_t> helped_pieces{0};
+
+ private:
+  void offer(Job& job) {
+    std::unique_lock lock(mutex_);
+    jobs_.push_back(&job);
+    const int missing = std::min(job.most_helpers - idle_, usable_cores() - 1 - threads_);
+    for (int i = 0; i < missing; ++i) start_helper();
+    const int awake = idle_ - asleep_;
+    lock.unlock();
+    ++offers_;
+    for (int i = awake; i < job.most_helpers; ++i) offered_.notify_one();
+  }
+
+  void start_helper() {
+    // The new thread inherits the mask. Signals are for the threads that can act on them.
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const auto main = [](void* pool) -> void* { static_cast<Pool*>(pool)->serve(); };
+    pthread_t thread;
+    // Under a limit on threads this fails, and callers do their own work.
+    if (pthread_create(&thread, nullptr, main, this) == 0) {
+      pthread_setname_np(thread, "pyinterp-helper");
+      pthread_detach(thread);
+      ++threads_;
+      ++idle_;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  [[noreturn]] void serve() {
+    std::unique_lock lock(mutex_);
+    uint64_t seen = offers_;
+    while (true) {
+      const auto job = std::ranges::find_if(jobs_, &Job::wants_help);
+      if (job != jobs_.end() && free_cores() > 0) {
+        help(**job, lock);
+      } else {
+        wait_for_offer(seen, lock);
+        seen = offers_;
+      }
+    }
+  }
+
+  void help(Job& job, std::unique_lock<std::mutex>& lock) {
+    --idle_;
+    ++job.helpers;
+    ++cores_in_use;
+    lock.unlock();
+    std::fesetenv(&job.environment);
+    int64_t done = 0;
+    while (free_cores() >= 0 && job.run_one()) ++done;
+    helped_pieces += done;
+    --cores_in_use;
+    lock.lock();
+    ++idle_;
+    --job.helpers;  // The job may be gone from here on.
+    helper_left_.notify_all();
+  }
+
+  void wait_for_offer(uint64_t seen, std::unique_lock<std::mutex>& lock) {
+    const auto offered = [&] { return offers_ != seen; };
+    lock.unlock();
+    spin_until([&] { return offered() || free_cores() <= 0; });
+    lock.lock();
+    // An offer that is listed but not yet counted found this thread awake, and will not wake it.
+    if (offered()) return;
+    if (free_cores() > 0 && std::ranges::any_of(jobs_, &Job::wants_help)) return;
+    ++asleep_;
+    offered_.wait(lock);
+    --asleep_;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable offered_, helper_left_;
+  std::vector<Job*> jobs_;
+  int threads_ = 0;
+  int idle_ = 0;  ///< Those on no job: spinning, or asleep.
+  int asleep_ = 0;
+  /// Spinning helpers watch this, and so stay off the mutex.
+  alignas(64) std::atomic<uint64_t> offers_{0};
+};
+
+// It is never destroyed, since helpers wait on it until the process ends.
+Pool* pool = new Pool;
+
+// A forked child has no helpers, and the old pool's mutex may be locked there for good.
+[[maybe_unused]] const int restarts_in_child = pthread_atfork(nullptr, nullptr, [] {
+  pool = new Pool;
+  cores_in_use = using_core_depth > 0 ? 1 : 0;
+});
+
+const int threads_from_environment = [] {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  return text ? std::atoi(text) : 0;
+}();
+
+}  // namespace
+
+UsingCore::UsingCore() {
+  if (using_core_depth++ == 0) ++cores_in_use;
+}
+
+UsingCore::~UsingCore() {
+  if (--using_core_depth == 0) --cores_in_use;
+}
+
+int thread_limit() {
+  const int own = calling_thread().context->thread_limit.load(std::memory_order_relaxed);
+  if (own > 0) return own;
+  return threads_from_environment > 0 ? threads_from_environment : usable_cores();
+}
+
+void set_thread_limit(int threads) {
+  PYINTERP_CHECK_AS(Value, threads > 0, "the number of threads must be positive, got ", threads);
+  calling_thread().context->thread_limit = threads;
+}
+
+int threads_for(int64_t work) {
+  if (work < 2 * kWorkPerThread || inside_piece) return 1;
+  const int available = free_cores() + (using_core_depth > 0 ? 1 : 0);
+  const int64_t threads = std::min<int64_t>({work / kWorkPerThread, available, thread_limit()});
+  return std::max(1, static_cast<int>(threads));
+}
+
+int64_t helped_piece_count() { return pool->helped_pieces; }
+
+void detail::run_pieces(int64_t pieces, int64_t work, void (*run)(const void*, int64_t),
+                        const void* body) {
+  std::optional<UsingCore> core;
+  if (work >= 2 * kWorkPerThread && !inside_piece) core.emplace();
+  const int64_t threads = std::min<int64_t>(threads_for(work), pieces);
+  if (threads <= 1) {
+    for (int64_t piece = 0; piece < pieces; ++piece) run(body, piece);
+    return;
+  }
+  Job job{pieces, run, body, static_cast<int>(threads) - 1};
+  std::fegetenv(&job.environment);
+  pool->run(job);
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+}  // namespace pyinterp
