@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/inner_calls.h"
+
 namespace pyinterp::graph {
 namespace {
 
@@ -28,31 +30,39 @@ const Operand* take_residual(Chain& chain) {
   return nullptr;
 }
 
+// Takes the next node if it is `name(slot, ...)` and its other arguments suit `accepts`.
+template <class Accepts>
+bool take_call(Chain& chain, std::string_view name, size_t slot, Accepts accepts) {
+  const Node* node = chain.peek({name});
+  if (!node || !node->args[0].is_slot(slot) || !accepts(*node)) return false;
+  if (node->is("aten::add.Tensor") && !is_number(node->args[2], 1)) return false;
+  return chain.take();
+}
+
 // GPT-2 spells it out: 0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))).
 bool take_spelled_gelu(Chain& chain) {
-  Chain trial = chain;
   const size_t x = chain.value();
-  const auto reads = [&](const char* name, size_t slot, auto other) {
-    const Node* node = trial.peek({name});
-    if (!node || !node->args[0].is_slot(slot)) return false;
-    if (node->is("aten::add.Tensor") && !is_number(node->args[2], 1)) return false;
-    if constexpr (std::is_same_v<decltype(other), double>) {
-      if (!is_number(node->args[1], other)) return false;
-    } else if constexpr (std::is_same_v<decltype(other), size_t>) {
-      if (!node->args[1].is_slot(other)) return false;
-    }
-    const bool inner = trial.value() == x || chain.uses().readers[trial.value()] == 1;
-    return inner && trial.take();
+  if (chain.uses().readers[x] != 3) return false;
+  Chain trial = chain;
+  const auto by_number = [](double number) {
+    return [number](const Node& node) { return is_number(node.args[1], number); };
   };
-  if (chain.uses().readers[x] != 3 || !reads("aten::mul.Tensor", x, 0.5)) return false;
+  const auto by_last = [&](const Node& node) { return node.args[1].is_slot(trial.value()); };
+  const auto alone = [](const Node&) { return true; };
+  // Each value in between must have one reader, since the shortcut never makes it.
+  const auto step = [&](std::string_view name, size_t slot, auto accepts) {
+    return take_call(trial, name, slot, accepts) && chain.uses().readers[trial.value()] == 1;
+  };
+  if (!step("aten::mul.Tensor", x, by_number(0.5))) return false;
   const size_t half = trial.value();
-  const bool matched = reads("aten::pow.Tensor_Scalar", x, 3.0) &&
-                       reads("aten::mul.Tensor", trial.value(), 0.044715) &&
-                       reads("aten::add.Tensor", x, trial.value()) &&
-                       reads("aten::mul.Tensor", trial.value(), std::sqrt(2 / std::numbers::pi)) &&
-                       reads("aten::tanh", trial.value(), nullptr) &&
-                       reads("aten::add.Tensor", trial.value(), 1.0) &&
-                       reads("aten::mul.Tensor", half, trial.value());
+  const bool matched =
+      step("aten::pow.Tensor_Scalar", x, by_number(3)) &&
+      step("aten::mul.Tensor", trial.value(), by_number(0.044715)) &&
+      step("aten::add.Tensor", x, by_last) &&
+      step("aten::mul.Tensor", trial.value(), by_number(std::sqrt(2 / std::numbers::pi))) &&
+      step("aten::tanh", trial.value(), alone) &&
+      step("aten::add.Tensor", trial.value(), by_number(1)) &&
+      take_call(trial, "aten::mul.Tensor", half, by_last);
   if (matched) chain = trial;
   return matched;
 }
@@ -117,7 +127,10 @@ Shortcut Chain::shortcut(std::function<Tensor(const Frame&)> run) const {
 
 bool Tail::extend(Chain& chain) {
   if (activation != Activation::None) return false;
-  if (!residual && (residual = take_residual(chain))) return true;
+  if (!residual) {
+    residual = take_residual(chain);
+    if (residual) return true;
+  }
   activation = take_activation(chain);
   return activation != Activation::None;
 }

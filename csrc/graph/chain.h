@@ -13,9 +13,6 @@ struct Uses {
   std::vector<int> readers;
 };
 
-/// Adds the operators that a call of `name` may reach, itself included.
-void add_reach(std::string_view name, std::vector<const Op*>& operators);
-
 /// A cursor over a graph. Copy it to try something that may not match.
 class Chain {
  public:
@@ -65,8 +62,16 @@ inline bool is_number(const Operand& operand, double x) { return number_in(opera
 // The patterns. Each returns the shortcuts that start at the chain's position, shortest first.
 std::vector<Shortcut> match_linear(Chain chain);
 std::vector<Shortcut> match_convolution(Chain chain, bool channels_last);
-/// This one matches backwards from node `last`, and gives the node at which its shortcut starts.
-std::optional<std::pair<size_t, Shortcut>> match_attention(const Graph& graph, const Uses& uses,
-                                                           size_t last);
+
+/// A shortcut, and the node at which it starts.
+struct Match {
+  size_t first = 0;
+  Shortcut shortcut;
+};
+// These match backwards from the node `last`.
+std::optional<Match> match_attention(const Graph& graph, const Uses& uses, const Node& last);
+std::optional<Match> match_cached_attention(const Graph& graph, const Uses& uses, const Node& last);
+std::optional<Match> match_rms_norm(const Graph& graph, const Uses& uses, const Node& last);
+std::optional<Match> match_rotary(const Graph& graph, const Uses& uses, const Node& last);
 
 }  // namespace pyinterp::graph

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import pyinterp
-from pyinterp.cli.inspect import InnerCalls
 
 from .archives import Graph, Size, close, randn
 
@@ -102,6 +101,31 @@ def attention(graph, safe=True, dim=-1, leak=False, masked=-1e9):
     return graph.call("matmul", weights, result) if leak else result
 
 
+def decoder(graph):
+    x = graph.input("x", 1, 4, 1, 16)
+    variance = graph.call("mean.dim", graph.call("pow.Tensor_Scalar", x, 2), [-1], True)
+    x = graph.call("mul.Tensor", x, graph.call("rsqrt", graph.call("add.Tensor", variance, 1e-5)))
+    x = graph.call("to.dtype", x, {"as_scalar_type": 7})
+    x = graph.call("mul.Tensor", graph.weight("norm", randn(16)), x)
+
+    straight = graph.call("mul.Tensor", x, graph.weight("cos", randn(16, seed=1)))
+    lower, upper = (graph.call("slice.Tensor", x, 3, *ends) for ends in [(0, 8), (8, 2**63 - 1)])
+    turned = graph.call("cat", [graph.call("neg", upper), lower], -1)
+    turned = graph.call("mul.Tensor", turned, graph.weight("sin", randn(16, seed=2)))
+    q = graph.call("add.Tensor", straight, turned)
+
+    def repeated(name, seed):
+        heads = graph.call("unsqueeze", graph.weight(name, randn(1, 2, 9, 16, seed=seed)), 2)
+        return graph.call("reshape", graph.call("expand", heads, [1, 2, 2, 9, 16]), [1, 4, 9, 16])
+
+    mask = graph.weight("mask", np.arange(9)[None] < 6)
+    return graph.call("scaled_dot_product_attention", q, repeated("k", 1), repeated("v", 2), mask)
+
+
+def safe_softmax(graph):
+    return graph.call("_safe_softmax", graph.input("x", 2, 3), -1)
+
+
 def reused(graph):
     y = linear(graph, graph.input("x", 3, 8), 8, 8)
     return graph.call("sub.Tensor", graph.call("relu", y), y)
@@ -142,7 +166,9 @@ def reads_a_stride(graph):
 
 
 GRAPHS = {
-    **{f.__name__: f for f in (encoder, decomposed, gpt2, resnet, attention)},
+    **{
+        f.__name__: f for f in (encoder, decomposed, gpt2, resnet, attention, decoder, safe_softmax)
+    },
     "eager_attention": lambda graph: attention(graph, safe=False),
     "core_resnet": lambda graph: resnet(graph, core=True),
 }
@@ -176,19 +202,37 @@ def test_agrees_with_running_each_node(tmp_path, name):
     assert result.stride() == expected.stride()
 
 
+COUNT_CALLS = """
+import pyinterp
+
+def count_calls(names, program, x):
+    overrides = [pyinterp.override(name)(lambda base, *a, **k: base(*a, **k)) for name in names]
+    result = program(x)
+    for override in overrides:
+        override.remove()
+    return result, {name: each.calls for name, each in zip(names, overrides) if each.calls}
+"""
+EVERY_OPERATOR = [
+    getattr(packet, overload).name()
+    for packet in (getattr(pyinterp.ops.aten, name) for name in pyinterp.ops.aten)
+    for overload in packet
+]
+
+
 @pytest.mark.parametrize("name", GRAPHS)
 def test_an_override_of_any_operator_inside_sees_every_call(tmp_path, name):
     program, x = load(tmp_path, GRAPHS[name])
-    inner, alone = InnerCalls(), np.asarray(program(x))
-    inner.run(program)
+    alone = np.asarray(program(x))
     with pyinterp.Interpreter() as tenant:
-        tenant.exec("import pyinterp")
-        for op, count in (inner.counts + Counter(program.operators)).items():
-            tenant.exec(f"seen = pyinterp.override({op!r})(lambda base, *a, **k: base(*a, **k))")
-            close(tenant.call(program, x), alone)
-            assert (op, tenant.eval("pyinterp.registrations()[0].calls")) == (op, count)
+        tenant.exec(COUNT_CALLS)
+        # With every operator overridden, no path can skip anything.
+        _, unfused = tenant.call("count_calls", EVERY_OPERATOR, program, x)
+        assert unfused.keys() >= program.operators.keys()
+        for op, count in unfused.items():
+            result, counts = tenant.call("count_calls", [op], program, x)
+            close(result, alone)
+            assert counts == {op: count}
             np.testing.assert_array_equal(program(x), alone)
-            tenant.exec("seen.remove()")
         np.testing.assert_array_equal(tenant.call(program, x), alone)
 
 
@@ -210,6 +254,9 @@ def fused_nodes(tenant, program, x):
         ("core_resnet", "aten::add.Tensor", 9, 7),
         ("attention", "aten::bmm", 27, 0),
         ("eager_attention", "aten::_softmax", 21, 0),
+        ("decoder", "aten::rsqrt", 21, 14),
+        ("decoder", "aten::neg", 21, 14),
+        ("decoder", "aten::clone", 21, 14),
     ],
 )
 def test_only_the_overriding_tenant_leaves_the_fused_path(

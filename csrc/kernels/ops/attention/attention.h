@@ -1,4 +1,4 @@
-// The cases that the attention kernel takes.
+// The attention kernel, and the cases that it takes.
 #pragma once
 
 #include "kernels/ops/nn_common.h"
@@ -9,6 +9,14 @@ namespace pyinterp::nn {
 /// query share one of the key and value.
 const char* attention_obstacle(const Tensor& query, const Tensor& key, const Tensor& value,
                                OptionalTensor mask, bool grouped);
+
+struct Attended {
+  Tensor output, log_sums;
+};
+/// For operands with no obstacle. The mask may be bool. Keys after the last that any query may see
+/// are not read, so a step costs what the filled part of a cache does.
+Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, OptionalTensor mask,
+                bool causal, double scale);
 
 /// `scale`, or the default for this query.
 double attention_scale(const Tensor& query, std::optional<double> scale);

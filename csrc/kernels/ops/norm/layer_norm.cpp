@@ -3,6 +3,7 @@
 
 #include "kernels/aten.h"
 #include "kernels/ops/norm/norm.h"
+#include "kernels/parallel.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -28,9 +29,15 @@ Normalised native_layer_norm(const Tensor& input, IntSpan shape, OptionalTensor 
   const Tensor mean = Tensor::empty(reduced, dtype, x.device());
   const Tensor rstd = Tensor::empty(reduced, dtype, x.device());
   const ReleaseGil unlocked(x.numel());
-  layer_norm_stub(x.device(),
-                  {dtype, mean.numel(), product(shape), eps, address(x), address(w), address(b),
-                   output_address(y), output_address(mean), output_address(rstd)});
+  const int64_t rows = x.is_meta() ? 0 : mean.numel(), columns = product(shape);
+  const int64_t rows_per_piece = ceil_div(1 << 13, std::max<int64_t>(columns, 1));
+  parallel_for(ceil_div(rows, rows_per_piece), product({16, x.numel()}), [&](int64_t piece) {
+    const int64_t row = piece * rows_per_piece;
+    layer_norm_stub(x.device(), {dtype, std::min(rows_per_piece, rows - row), columns, eps,
+                                 address(x, row * columns), address(w), address(b),
+                                 output_address(y, row * columns), output_address(mean, row),
+                                 output_address(rstd, row)});
+  });
   if (input.numel() == 0) fill(mean, 0);
   return {cast(y, input.dtype()), cast(mean, saved), cast(rstd, saved)};
 }

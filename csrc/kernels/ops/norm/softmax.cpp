@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/aten.h"
+#include "kernels/inner_calls.h"
 #include "kernels/ops/nn_common.h"
 
 namespace pyinterp::nn {
@@ -40,8 +41,7 @@ Tensor softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
 
 /// Softmax with zeros for a row that is all -inf.
 Tensor safe_softmax(const Tensor& self, int64_t dim, std::optional<DType> dtype) {
-  const std::array inner{&aten::softmax, &aten::_softmax,      &aten::isneginf,
-                         &aten::all_dim, &aten::scalar_tensor, &aten::where};
+  static const auto& inner = *new auto(inner_calls_of("aten::_safe_softmax"));
   if (!dtype && all_plain_float32({self}) && std::ranges::all_of(inner, &Op::unobserved)) {
     return softmax_along(Softmax::Kind::Safe, self, dim);
   }
