@@ -356,7 +356,12 @@ def set_local_keys(included: int, excluded: int, autocast_dtype: dtype, /) -> No
 # Interpreters
 def at_exit() -> None: ...
 def call_in(
-    interpreter: object, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /
+    interpreter: object,
+    target: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    stopper: object,
+    /,
 ) -> Any: ...
 def interpreter_name() -> str: ...
 

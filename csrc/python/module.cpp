@@ -1,6 +1,7 @@
 // pyinterp._C, which every interpreter loads. It uses the C API because pybind11 caches by
 // interpreter address, leaks with each interpreter, and costs ten times as much per call.
 #include "python/capi.h"
+#include "runtime/cpython.h"
 
 namespace pyinterp::python {
 
@@ -42,6 +43,10 @@ void populate(State& state, PyObject* module) {
 }
 
 int execute(PyObject* module) {
+  if (const std::optional<std::string> why = cpython::why_unsupported()) {
+    PyErr_SetString(PyExc_ImportError, why->c_str());
+    return -1;
+  }
   Interpreter& interpreter = Interpreter::current();
   if (interpreter.bridge()) {
     PyErr_SetString(PyExc_ImportError, "pyinterp._C can be loaded only once in an interpreter");
