@@ -4,8 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/inner_calls.h"
-
 namespace pyinterp::graph {
 namespace {
 

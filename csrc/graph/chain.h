@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "kernels/inner_calls.h"
 #include "kernels/ops/fused.h"
 
 namespace pyinterp::graph {

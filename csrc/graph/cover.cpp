@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/inner_calls.h"
-
 namespace pyinterp::graph {
 
 Cover::Cover(const Graph& graph, const Uses& uses, const Node& last)

@@ -3,7 +3,6 @@
 
 #include "graph/aliasing.h"
 #include "graph/chain.h"
-#include "kernels/inner_calls.h"
 
 namespace pyinterp::graph {
 namespace {
