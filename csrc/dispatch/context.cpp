@@ -33,6 +33,7 @@ Context::~Context() {
   {
     const RegistryLock registry;
     registry->contexts.erase(this);
+    registry->seen_modules.erase(this);
     for (const auto& thread : threads) thread->home = nullptr;
   }
   delete recorder.load();

@@ -40,7 +40,10 @@ const Kernel* trampoline() {
 DispatchKeySet keys_of_items(Args items) { return keys_of(items); }
 
 std::string explain_undefined(Context& context, std::string_view name) {
-  const std::string reason = epitaph(context, name);
+  std::string reason = epitaph(context, name);
+  if (reason.empty() && name.starts_with("aten::")) {
+    reason = "if PyTorch has it, pyinterp.host_torch() in the main interpreter adds it";
+  }
   return concat(name, ": no such operator is defined in ", context, reason.empty() ? "" : "; ",
                 reason);
 }

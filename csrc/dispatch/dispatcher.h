@@ -15,8 +15,15 @@ std::string explain_undefined(Context& context, std::string_view name);
 [[noreturn]] void throw_attributed(ErrorKind kind, ErrorOrigin origin, std::string message);
 void check_argument_count(const Operator& op, size_t count);
 
-/// The address below which this thread has less than `reserve` bytes of stack, or half of it.
-uintptr_t find_stack_floor(size_t reserve);
+/// The value of `ThreadState::stack_floor` for this thread.
+uintptr_t find_stack_floor();
+void report_full_stack();
+/// Throws a RecursionError unless the stack has room for a kernel. Some have large frames, and
+/// CPython's own check leaves too little for those.
+inline void check_room_for_kernel(const ThreadState& thread) {
+  if (reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < thread.stack_floor) [[unlikely]]
+    report_full_stack();
+}
 /// Throws a RecursionError if kernels have called each other nearly to the end of the stack.
 void check_stack(const ThreadState& thread);
 

@@ -65,6 +65,7 @@ void Span::end() noexcept {
 }
 
 void Recording::add(const SpanRecord& span) {
+  ++count;
   if (spans.size() < kMaxSpans) {
     spans.push_back(span);
   } else {

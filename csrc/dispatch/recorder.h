@@ -32,6 +32,7 @@ struct Recording {
 
   std::deque<SpanRecord> spans;
   Totals overflow;
+  int64_t count = 0;
 };
 
 /// An interpreter's profiles that are on. Only that interpreter's calls take its lock.

@@ -129,6 +129,11 @@ void RegistrationHandle::remove(std::string_view reason) noexcept {
   }
 }
 
+void set_epitaph(Context& context, std::string_view name, std::string text) {
+  RegistryLock registry;
+  if (!context.closed) make_share(registry.entry(name), context).epitaph = std::move(text);
+}
+
 void close_context(Context& context) {
   Registrations all;  // Outlives the lock, as it may hold the last reference to a kernel.
   RegistryLock registry;

@@ -34,6 +34,14 @@ std::optional<Site> covered_kernel(Context& context, std::string_view name, Disp
 /// Why `context` lost a registration of "ns::name" or "ns::name.overload"; usually empty.
 std::string epitaph(Context& context, std::string_view name);
 
+/// Gives `epitaph` something to say of a registration that was never made.
+void set_epitaph(Context& context, std::string_view name, std::string text);
+
+/// Notes that `context` has been in `module`, and so in those around it.
+void note_seen_module(Context& context, const Module& module);
+/// Those that were noted, and those in which a `where` of the context's was put to the test.
+std::vector<const Module*> list_seen_modules(Context& context);
+
 /// Every (operator, key) whose entry in the shared table is the trampoline.
 std::vector<std::pair<std::string, DispatchKey>> list_trampolines();
 

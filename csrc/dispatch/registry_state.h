@@ -18,6 +18,7 @@ struct RegistryState {
   /// Interpreters' contexts; the base is in neither set.
   std::unordered_set<Context*> contexts;
   std::unordered_set<Context*> with_fallbacks;
+  std::unordered_map<const Context*, std::unordered_set<const Module*>> seen_modules;
 };
 
 /// Holds the lock for a scope. Tables freed meanwhile are destroyed after it is released, since

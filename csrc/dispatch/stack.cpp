@@ -7,7 +7,17 @@
 
 namespace pyinterp {
 
-uintptr_t find_stack_floor(size_t reserve) {
+namespace {
+
+struct Stack {
+  uintptr_t lowest = 0;
+  size_t size = 0;
+
+  /// The address below which less than `bytes` remain, or less than one `part` of a small stack.
+  uintptr_t floor(size_t bytes, size_t part) const { return lowest + std::min(bytes, size / part); }
+};
+
+Stack measure_stack() {
   pthread_attr_t attributes;
   void* lowest = nullptr;
   size_t size = 0;
@@ -15,14 +25,33 @@ uintptr_t find_stack_floor(size_t reserve) {
     pthread_attr_getstack(&attributes, &lowest, &size);
     pthread_attr_destroy(&attributes);
   }
-  return reinterpret_cast<uintptr_t>(lowest) + std::min(size / 2, reserve);
+  return {reinterpret_cast<uintptr_t>(lowest), size};
 }
 
-// CPython's own check leaves too little room for a kernel and for C++ unwinding.
+const Stack& own_stack() {
+  static thread_local const Stack stack = measure_stack();
+  return stack;
+}
+
+// False on a coroutine's stack, which lies somewhere else and whose size is unknown.
+bool is_below(uintptr_t floor) {
+  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  return here >= own_stack().lowest && here < floor;
+}
+
+}  // namespace
+
+uintptr_t find_stack_floor() { return own_stack().floor(256 << 10, 3); }
+
+void report_full_stack() {
+  PYINTERP_CHECK_AS(Recursion, !is_below(find_stack_floor()),
+                    "too little of this thread's stack is left to call an operator");
+}
+
+// Its floor is the higher one, so that a kernel that keeps calling itself is named in the error.
 void check_stack(const ThreadState& thread) {
   if (thread.depth < 4) return;
-  static thread_local const uintptr_t floor = find_stack_floor(512 << 10);
-  PYINTERP_CHECK_AS(Recursion, reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) > floor,
+  PYINTERP_CHECK_AS(Recursion, !is_below(own_stack().floor(512 << 10, 2)),
                     "kernels are nested too deeply for this thread's stack");
 }
 

@@ -1,5 +1,8 @@
 // Applies `where`, by building an ordinary table for each set of registrations that apply together.
+#include <algorithm>
+
 #include "dispatch/registry_state.h"
+#include "dispatch/thread_state.h"
 
 namespace pyinterp {
 namespace {
@@ -10,7 +13,24 @@ bool applies(const Registration& registration, const Module& module) {
   return registration.where->covers(module);
 }
 
+void note_seen(const RegistryLock& registry, const Context& context, const Module& module) {
+  auto& seen = registry->seen_modules[&context];
+  for (const Module* at = &module; at; at = at->parent) seen.insert(at);
+}
+
 }  // namespace
+
+void note_seen_module(Context& context, const Module& module) {
+  note_seen(RegistryLock(), context, module);
+}
+
+std::vector<const Module*> list_seen_modules(Context& context) {
+  const RegistryLock registry;
+  const auto& seen = registry->seen_modules[&context];
+  std::vector<const Module*> modules(seen.begin(), seen.end());
+  std::ranges::sort(modules, {}, &Module::path);
+  return modules;
+}
 
 Table::Table() = default;
 Table::~Table() = default;
@@ -20,7 +40,9 @@ const Table& TablesByModule::build(const Table& outside, const Module& module) {
   for (const auto& registration : all_) {
     if (applies(*registration, module)) applying.push_back(registration);
   }
+  const Context& caller = *calling_thread().context;
   const RegistryLock registry;
+  note_seen(registry, caller, module);
   std::unique_ptr<const Table>& table = built_[applying];
   if (!table) table = build_table(outside.op, applying);
   known_.exchange(module.index, table.get());

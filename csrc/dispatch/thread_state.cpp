@@ -35,6 +35,7 @@ ThreadState& find_thread_state(Context& context) {
     state->context = state->home = &context;
     state->home_id = context.id;
     state->random = &context.random;
+    state->stack_floor = find_stack_floor();
     const RegistryLock registry;
     std::erase_if(states, [](const auto& item) { return !item.second->home; });
     state->watched = context.profiled || show_dispatch_trace;

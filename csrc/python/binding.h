@@ -18,6 +18,10 @@ struct CallArguments {
   PyArgs names;
 };
 
+/// The type of `object`, for an error. A sequence is "list of int and str", to show which item is
+/// wrong.
+std::string describe_object(PyObject* object);
+
 /// Whether PyTorch takes a number for this operator's tensors without trying its other overloads.
 bool prefers_wrapped_numbers(const Operator& op);
 
@@ -65,6 +69,9 @@ class BoundArguments {
   }
   void bind_slowly(State& state, const Operator& op, const CallArguments& call,
                    bool numbers_as_tensors);
+
+  /// Adds a None, for the caller to fill in.
+  Value& next_value() { return *new (values_ + size_++) Value(); }
 
   void clear() {
     while (size_) values_[--size_].~Value();
