@@ -1,5 +1,6 @@
 """Assertions on tensors, as in torch.testing."""
 
+import cmath
 import math
 
 from . import _C
@@ -19,6 +20,7 @@ _TOLERANCES = {
     _C.bfloat16: (1.6e-2, 1e-5),
     _C.float32: (1.3e-6, 1e-5),
     _C.float64: (1e-7, 1e-7),
+    _C.complex64: (1.3e-6, 1e-5),
 }
 
 
@@ -96,7 +98,7 @@ def _compare_values(
         return
     wrong = []
     for flat, (a, b) in enumerate(zip(_elements(actual), _elements(expected), strict=True)):
-        if a == b or (equal_nan and math.isnan(a) and math.isnan(b)):
+        if a == b or (equal_nan and cmath.isnan(a) and cmath.isnan(b)):
             continue
         gap = abs(a - b)
         if not (math.isfinite(gap) and gap <= atol + rtol * abs(b)):

@@ -10,9 +10,12 @@ PAGE = Path(__file__).parent.parent / "docs" / "reference" / "operators.md"
 FAMILIES = {
     "pointwise": "Elementwise",
     "reduce": "Reductions and scans",
-    "nn": "Matrix products and neural-network layers",
-    "views": "Views and metadata",
-    "layout": "Joining, padding and repeating",
+    "linalg": "Matrix products and the layers made of them",
+    "conv": "Convolution, pooling and resizing",
+    "norm": "Normalisation",
+    "attention": "Attention",
+    "complex": "Complex numbers and Fourier transforms",
+    "shape": "Views, joining, padding and repeating",
     "indexing": "Indexing, sorting and searching",
     "factories": "Factories and random numbers",
 }

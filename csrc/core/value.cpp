@@ -67,6 +67,9 @@ bool Value::operator==(const Value& other) const {
 }
 
 void Value::mismatch(Tag expected) const {
+  const bool is_complex_number =
+      is_tensor() && tensor_.is_wrapped_number() && is_complex(tensor_.dtype());
+  PYINTERP_CHECK_AS(Type, !is_complex_number, "expected a real number, got a complex one");
   fail(ErrorKind::Type, "expected ", name_of(expected), ", got ", name_of(tag_));
 }
 

@@ -15,16 +15,25 @@ bool is_named(PyObject* name, const Argument& formal) {
   return PyUnicode_EqualToUTF8AndSize(name, formal.name.data(), std::ssize(formal.name));
 }
 
+// Another library's Tensor gets its module too, or an error would read "must be Tensor, not
+// Tensor".
+std::string distinct_type_name(PyObject* object) {
+  const std::string name = type_name(object);
+  if (name != "Tensor") return name;
+  return std::string(utf8(PyRef::take(PyType_GetFullyQualifiedName(Py_TYPE(object))).get()));
+}
+
 // "list of int and str", so that an error can show which item is wrong.
 std::string describe(PyObject* object) {
-  std::string text = type_name(object);
+  std::string text = distinct_type_name(object);
   if (!PyList_Check(object) && !PyTuple_Check(object)) return text;
   const PyRef items = PyRef::take(PySequence_Tuple(object));
-  std::vector<std::string_view> seen;
+  std::vector<std::string> seen;
   for (PyObject* item : tuple_items(items.get())) {
-    if (seen.size() == 4 || std::ranges::count(seen, type_name(item))) continue;
-    text += concat(seen.empty() ? " of " : " and ", type_name(item));
-    seen.push_back(type_name(item));
+    const std::string name = distinct_type_name(item);
+    if (seen.size() == 4 || std::ranges::count(seen, name)) continue;
+    text += concat(seen.empty() ? " of " : " and ", name);
+    seen.push_back(name);
   }
   return text;
 }
@@ -44,8 +53,10 @@ bool refuse_keywords(const Schema& schema, const CallArguments& call, std::strin
 
 bool result_fits(State& state, PyObject* object, const Type& type, Value& out) {
   Value borrowed;
-  if (!from_python(state, object, type, {.coerce = true}, borrowed)) return false;
-  return out = Value(borrowed), true;
+  if (!from_python(state, object, type, {.coerce = true, .foreign_arrays = true}, borrowed))
+    return false;
+  out = Value(borrowed);  // A copy owns its contents.
+  return true;
 }
 
 }  // namespace
@@ -68,8 +79,8 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
   clear();
   const std::vector<Argument>& formals = schema.arguments;
   const size_t given = call.positional.size();
-  if (const size_t most = formals.size() + (schema.is_vararg ? given : 0); most > kInline)
-      [[unlikely]] {
+  const size_t most = formals.size() + (schema.is_vararg ? given : 0);
+  if (most > kInline) [[unlikely]] {
     spilled_ = std::make_unique<std::byte[]>(most * sizeof(Value));
     values_ = reinterpret_cast<Value*>(spilled_.get());
   }
@@ -81,7 +92,9 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
       object = call.positional[positional++];
     } else {
       for (size_t i = 0; i < call.names.size() && !object; ++i) {
-        if (is_named(call.names[i], formal)) object = call.all()[given + i], ++keywords;
+        if (!is_named(call.names[i], formal)) continue;
+        object = call.all()[given + i];
+        ++keywords;
       }
     }
     if (!object) {
@@ -126,7 +139,8 @@ bool bind_result(State& state, const Schema& schema, PyObject* result, Value& ou
   if (returns.size() == 1) {
     const Type& type = returns[0].type;
     if (type.kind == Type::Kind::Tensor && Py_IS_TYPE(result, state.objects.tensor_type)) {
-      return out = tensor_in(result), true;
+      out = tensor_in(result);
+      return true;
     }
     return result_fits(state, result, type, out) ||
            refuse(&why, "returned ", describe(result), "; its schema has one ", type);
@@ -152,7 +166,8 @@ bool bind_result(State& state, const Schema& schema, PyObject* result, Value& ou
                     returns[i].type);
     }
   }
-  return out = Value::tuple(std::move(values)), true;
+  out = Value::tuple(std::move(values));
+  return true;
 } catch (const PythonError&) {
   throw;
 } catch (const Error& error) {

@@ -48,6 +48,27 @@ PyRef from_buffer(PyObject*, PyArgs args) {
 
 bool asks(int flags, int what) { return (flags & what) == what; }
 
+bool is_column_major(const Tensor& tensor) {
+  int64_t expected = 1;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.size(d) != 1 && tensor.stride(d) != expected) return tensor.numel() == 0;
+    expected *= tensor.size(d);
+  }
+  return true;
+}
+
+void check_order(const Tensor& tensor, int flags) {
+  // A consumer that takes no strides assumes C's order.
+  if (!asks(flags, PyBUF_STRIDES) || asks(flags, PyBUF_C_CONTIGUOUS))
+    PYINTERP_CHECK_AS(Buffer, tensor.is_contiguous(), "the tensor is not contiguous");
+  if (asks(flags, PyBUF_F_CONTIGUOUS))
+    PYINTERP_CHECK_AS(Buffer, is_column_major(tensor), "the tensor is not in Fortran order");
+  if (asks(flags, PyBUF_ANY_CONTIGUOUS)) {
+    PYINTERP_CHECK_AS(Buffer, tensor.is_contiguous() || is_column_major(tensor),
+                      "the tensor is not contiguous, in C's order or in Fortran's");
+  }
+}
+
 struct Loan {
   std::shared_ptr<Interpreter> lender;
   void (*give_back)(void*);
@@ -90,12 +111,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
     const char* format = kFormats[static_cast<int>(tensor.dtype())];
     PYINTERP_CHECK_AS(Buffer, format, "the buffer protocol has no ", tensor.dtype(),
                       "; use DLPack, or convert the tensor");
-    const bool needs_order = !asks(flags, PyBUF_STRIDES) || asks(flags, PyBUF_C_CONTIGUOUS) ||
-                             asks(flags, PyBUF_ANY_CONTIGUOUS) || asks(flags, PyBUF_F_CONTIGUOUS);
-    PYINTERP_CHECK_AS(Buffer, !needs_order || tensor.is_contiguous(),
-                      "the tensor is not contiguous");
-    PYINTERP_CHECK_AS(Buffer, !asks(flags, PyBUF_F_CONTIGUOUS) || tensor.dim() < 2,
-                      "the tensor is not in Fortran order");
+    check_order(tensor, flags);
     const bool writable = tensor.storage().mark_exported();
     PYINTERP_CHECK_AS(Buffer, writable || !asks(flags, PyBUF_WRITABLE),
                       "the tensor is frozen (read-only)");

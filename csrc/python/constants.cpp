@@ -6,7 +6,8 @@ namespace {
 using Tag = Value::Tag;
 
 struct Constant {
-  PyObject_HEAD Value value;
+  PyObject ob_base;
+  Value value;
 };
 
 constexpr std::string_view kMemoryFormats[] = {"contiguous_format", "preserve_format",

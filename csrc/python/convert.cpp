@@ -36,14 +36,38 @@ bool number_from_python(PyObject* object, Kind kind, Leniency leniency, Value& o
     return true;
   }
   const Value number = any_number(object, leniency);
-  if (number.is_none()) return false;
+  if (number.is_none()) {
+    if (kind != Kind::Scalar || !PyComplex_Check(object)) return false;
+    out = wrap_complex(object);
+    return true;
+  }
   const Scalar scalar = number.to_scalar();
-  if (kind == Kind::Scalar) return out = scalar, true;
-  if (!leniency.coerce && (number.tag() == Tag::Bool) != (kind == Kind::Bool)) return false;
-  if (kind == Kind::Float) return out = scalar.to<double>(), true;
+  if (kind == Kind::Scalar) {
+    out = scalar;
+    return true;
+  }
+  const bool mixes_bool_and_number = (number.tag() == Tag::Bool) != (kind == Kind::Bool);
+  if (mixes_bool_and_number && !leniency.coerce) return false;
+  if (kind == Kind::Float) {
+    out = scalar.to<double>();
+    return true;
+  }
   if (scalar.is_floating()) return false;
   out = kind == Kind::Int ? Value(scalar.to<int64_t>()) : Value(scalar.to<bool>());
   return true;
+}
+
+// None unless `leniency` lets `object`, which is no Tensor, stand for one.
+Value tensor_in_place_of(State& state, PyObject* object, Leniency leniency) {
+  if (leniency.foreign_arrays &&
+      ok(PyObject_HasAttrStringWithError(as_object(Py_TYPE(object)), "__dlpack__"))) {
+    Value array = state.pack(object);
+    return array.is_tensor() ? std::move(array) : Value();
+  }
+  if (!leniency.numbers_as_tensors) return {};
+  if (PyComplex_Check(object)) return wrap_complex(object);
+  const Value number = any_number(object, leniency);
+  return number.is_none() ? Value() : Value(Tensor::wrap_number(number.to_scalar()));
 }
 
 bool sequence_from_python(State& state, PyObject* object, const Type& type, Leniency leniency,
@@ -68,7 +92,8 @@ bool sequence_from_python(State& state, PyObject* object, const Type& type, Leni
       if (!number_from_python(items[i], Kind::Int, leniency, out)) return false;
       ints[i] = out.to_int();
     }
-    return out = IntSpan(ints), true;
+    out = IntSpan(ints);
+    return true;
   }
   const bool is_tuple = type.kind == Kind::Tuple;
   if (is_tuple && items.size() != type.elements.size()) return false;
@@ -89,7 +114,7 @@ Value builtin_dtype(PyObject* object) {
 }
 
 PyRef unusual_tensor_to_python(State& state, const Tensor& tensor) {
-  if (tensor.is_wrapped_number()) return number_object(tensor.item());
+  if (tensor.is_wrapped_number()) return number_object(tensor);
   PyObject* instance = subclass_instance(tensor);
   return instance ? PyRef::share(instance) : new_tensor_object(state, tensor.alias());
 }
@@ -131,18 +156,19 @@ Value plain_number(PyObject* object) {
 
 bool from_python(State& state, PyObject* object, const Type& type, Leniency leniency, Value& out) {
   switch (type.kind) {
-    case Kind::Tensor: {
-      if (is_tensor(state, object)) return out = tensor_value(state, object), true;
-      const Value number = leniency.numbers_as_tensors ? any_number(object, leniency) : Value();
-      return !number.is_none() && (out = Tensor::wrap_number(number.to_scalar()), true);
-    }
+    case Kind::Tensor:
+      out = is_tensor(state, object) ? tensor_value(state, object)
+                                     : tensor_in_place_of(state, object, leniency);
+      return out.is_tensor();
     case Kind::Int:
     case Kind::Float:
     case Kind::Bool:
     case Kind::Scalar:
       return number_from_python(object, type.kind, leniency, out);
     case Kind::String:
-      return PyUnicode_Check(object) && (out = Value::borrow(utf8(object)), true);
+      if (!PyUnicode_Check(object)) return false;
+      out = Value::borrow(utf8(object));
+      return true;
     case Kind::DType:
       out = PyType_Check(object) ? builtin_dtype(object) : constant_value(state, object);
       return out.tag() == Tag::DType;
@@ -156,7 +182,10 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
       return out.tag() == (type.kind == Kind::Layout ? Tag::Layout : Tag::MemoryFormat);
     case Kind::None:
     case Kind::Optional:
-      if (Py_IsNone(object)) return out = Value(), true;
+      if (Py_IsNone(object)) {
+        out = Value();
+        return true;
+      }
       return type.kind == Kind::Optional &&
              from_python(state, object, type.elements[0], leniency, out);
     case Kind::List:

@@ -12,6 +12,8 @@ struct Leniency {
   bool numbers_as_tensors = false;
   /// NumPy scalars and 0-d tensors as numbers, bools as ints, and ints as bools.
   bool coerce = false;
+  /// Other libraries' arrays as tensors over the same memory.
+  bool foreign_arrays = false;
 };
 
 /// None unless `object` is a bool, an int or a float.

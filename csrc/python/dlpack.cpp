@@ -1,4 +1,5 @@
 // DLPack, both ways and without a copy. The structs follow the layout of DLPack 1.0.
+#include "python/constants.h"
 #include "python/tensor.h"
 
 namespace pyinterp::python {
@@ -105,30 +106,39 @@ DType dtype_described(const Description& tensor) {
 }
 
 template <class Managed>
-Tensor from_capsule(PyObject* capsule) {
+Tensor from_capsule(PyObject* capsule, bool must_copy) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
   bool read_only = false;
   if constexpr (std::same_as<Managed, Versioned>) {
     PYINTERP_CHECK_AS(Buffer, managed->major == 1, "DLPack ", managed->major, " is not supported");
     read_only = managed->flags & kReadOnly;
+    if (managed->flags & kCopied) must_copy = false;  // The producer has done it.
   }
   const Description& tensor = managed->tensor;
-  PYINTERP_CHECK_AS(Buffer, tensor.device_type == kCpu, "only CPU memory can be imported");
+  PYINTERP_CHECK_AS(Buffer, tensor.device_type == kCpu,
+                    "only CPU memory can be imported, and this is on DLPack's device type ",
+                    tensor.device_type);
   const DType dtype = dtype_described(tensor);
   const IntSpan shape(tensor.shape, tensor.ndim);
   Dims strides =
       tensor.strides ? Dims(IntSpan(tensor.strides, tensor.ndim)) : contiguous_strides(shape);
   for (int64_t& stride : strides) stride *= item_size(dtype);
   ok(PyCapsule_SetName(capsule, Managed::kUsed));
-  return borrow_tensor(static_cast<char*>(tensor.data) + tensor.byte_offset, dtype, shape, strides,
-                       read_only, run_deleter<Managed>, managed);
+  char* first = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  const Tensor view =
+      borrow_tensor(first, dtype, shape, strides, read_only, run_deleter<Managed>, managed);
+  return must_copy ? view.deep_copy() : view;
 }
 
-PyRef ask_for_capsule(PyObject* source) {
+// `copy` is None or a bool. With `to_cpu`, a producer on another device is asked to transfer.
+PyRef ask_for_capsule(PyObject* source, PyObject* copy, bool to_cpu) {
   PYINTERP_CHECK_AS(Type, ok(PyObject_HasAttrStringWithError(source, "__dlpack__")),
                     "from_dlpack needs an object with __dlpack__, not ", type_name(source));
   const PyRef method = PyRef::share(source).attr("__dlpack__");
   const PyRef kwargs = PyRef::take(Py_BuildValue("{s(ii)}", "max_version", 1, 0));
+  if (!Py_IsNone(copy)) ok(PyDict_SetItemString(kwargs.get(), "copy", copy));
+  if (to_cpu)
+    ok(PyDict_SetItemString(kwargs.get(), "dl_device", py_tuple(py_int(kCpu), py_int(0)).get()));
   PyObject* capsule = PyObject_VectorcallDict(method.get(), nullptr, 0, kwargs.get());
   // The standard's way to meet a producer from before 1.0.
   if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return PyRef::take(capsule);
@@ -136,18 +146,38 @@ PyRef ask_for_capsule(PyObject* source) {
   return method();
 }
 
-PyRef from_dlpack(PyObject*, PyArgs args) {
-  State& state = State::current();
-  if (is_tensor(state, args[0]))
-    return new_tensor_object(state, readable_tensor_in(args[0]).alias());
-  const PyRef capsule =
-      PyCapsule_CheckExact(args[0]) ? PyRef::share(args[0]) : ask_for_capsule(args[0]);
-  if (PyCapsule_IsValid(capsule.get(), Versioned::kName)) {
-    return new_tensor_object(state, from_capsule<Versioned>(capsule.get()));
-  }
-  PYINTERP_CHECK(PyCapsule_IsValid(capsule.get(), Legacy::kName),
+Tensor imported(PyObject* capsule, bool must_copy) {
+  if (PyCapsule_IsValid(capsule, Versioned::kName))
+    return from_capsule<Versioned>(capsule, must_copy);
+  PYINTERP_CHECK(PyCapsule_IsValid(capsule, Legacy::kName),
                  "this is not a DLPack capsule, or it was already used");
-  return new_tensor_object(state, from_capsule<Legacy>(capsule.get()));
+  return from_capsule<Legacy>(capsule, must_copy);
+}
+
+void check_is_cpu(State& state, PyObject* device) {
+  const Value named =
+      PyUnicode_Check(device) ? Value(parse_device(utf8(device))) : constant_value(state, device);
+  PYINTERP_CHECK_AS(Type, named.tag() == Value::Tag::Device, "expected a device, got ",
+                    type_name(device));
+  PYINTERP_CHECK_AS(Buffer, named.to_device() == Device::CPU,
+                    "from_dlpack makes tensors on the CPU only, not on ", named.to_device());
+}
+
+PyRef from_dlpack(PyObject*, PyObject* args, PyObject* kwargs) {
+  PyObject *source, *device = Py_None, *copy = Py_None;
+  parse_args(args, kwargs, "O|$OO:from_dlpack", {"", "device", "copy", nullptr}, &source, &device,
+             &copy);
+  State& state = State::current();
+  const bool to_cpu = !Py_IsNone(device);
+  if (to_cpu) check_is_cpu(state, device);
+  const bool must_copy = is_true(copy);
+  if (is_tensor(state, source)) {
+    const Tensor& tensor = readable_tensor_in(source);
+    return new_tensor_object(state, must_copy ? tensor.deep_copy() : tensor.alias());
+  }
+  const PyRef capsule =
+      PyCapsule_CheckExact(source) ? PyRef::share(source) : ask_for_capsule(source, copy, to_cpu);
+  return new_tensor_object(state, imported(capsule.get(), must_copy));
 }
 
 }  // namespace
@@ -157,8 +187,8 @@ void add_dlpack(State& state, PyObject* module) {
       def_keywords<to_dlpack>("__dlpack__"), def<dlpack_device, 0>("__dlpack_device__"), {}};
   add_methods(state.objects.tensor_type, methods);
   static PyMethodDef functions[] = {
-      def<from_dlpack, 1>("from_dlpack",
-                          "A tensor over the memory of an object that speaks DLPack."),
+      def_keywords<from_dlpack>("from_dlpack",
+                                "A tensor over the memory of an object that speaks DLPack."),
       {}};
   ok(PyModule_AddFunctions(module, functions));
 }

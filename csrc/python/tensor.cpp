@@ -4,6 +4,7 @@
 #include "dispatch/thread_state.h"
 #include "python/buffer.h"
 #include "python/constants.h"
+#include "runtime/cpython.h"
 
 namespace pyinterp::python {
 namespace {
@@ -24,7 +25,7 @@ const Tensor& with_data(PyObject* object) {
 bool has_torch_dispatch(State& state, PyTypeObject* type) {
   PyTypeObject* plain = state.objects.tensor_type;
   PyObject* name = state.objects.torch_dispatch_name;
-  return type != plain && _PyType_Lookup(type, name) != _PyType_Lookup(plain, name);
+  return type != plain && cpython::find_in_type(type, name) != cpython::find_in_type(plain, name);
 }
 
 // The data of `object` as a `type`. It is a view, so that calls can tell the two objects apart.
@@ -68,11 +69,14 @@ void deallocate_tensor(PyObject* self) {
 PyObject* new_tensor(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   return guarded([&] {
     State& state = State::current();
-    const bool has_more = (kwargs && PyDict_GET_SIZE(kwargs)) ||
-                          (PyTuple_GET_SIZE(args) > 1 && !PyLong_Check(PyTuple_GET_ITEM(args, 0)));
-    PYINTERP_CHECK_AS(
-        Type, !has_more || type->tp_new != new_tensor || type->tp_init != PyBaseObject_Type.tp_init,
-        type->tp_name, " takes only data or sizes, by position; use pyinterp.tensor for the rest");
+    const bool has_keywords = kwargs && PyDict_GET_SIZE(kwargs) > 0;
+    const bool has_more_than_data =
+        PyTuple_GET_SIZE(args) > 1 && !PyLong_Check(PyTuple_GET_ITEM(args, 0));
+    const bool has_own_constructor =
+        type->tp_new != new_tensor || type->tp_init != PyBaseObject_Type.tp_init;
+    PYINTERP_CHECK_AS(Type, has_own_constructor || !(has_keywords || has_more_than_data),
+                      type->tp_name,
+                      " takes only data or sizes, by position; use pyinterp.tensor for the rest");
     if (PyTuple_GET_SIZE(args) == 0)
       return instantiate(state, type, Tensor::empty(Dims{0}, DType::Float32));
     PyRef data = PyRef::share(PyTuple_GET_ITEM(args, 0));
@@ -110,8 +114,8 @@ PyRef make_shell(PyObject*, PyArgs args) {
     for (PyObject* item : tuple_items(items.get())) dims.push_back(to_int64(item));
     return dims;
   };
-  Dims shape = ints(args[0]),
-       strides = Py_IsNone(args[1]) ? contiguous_strides(shape) : ints(args[1]);
+  Dims shape = ints(args[0]);
+  Dims strides = Py_IsNone(args[1]) ? contiguous_strides(shape) : ints(args[1]);
   const int64_t offset = to_int64(args[2]);
   const DType dtype = Py_IsNone(args[3]) ? DType::Float32 : dtype_argument(state, args[3]);
   const PyRef device_type = PyRef::share(as_object(state.objects.constant_types[1]));
@@ -159,6 +163,14 @@ PyRef data_ptr(PyObject* self, PyArgs) {
   return PyRef::take(PyLong_FromVoidPtr(const_cast<void*>(tensor_in(self).data())));
 }
 
+// All the bytes of the storage as a tensor, and a number that no other live storage has.
+PyRef storage_bytes(PyObject* self, PyArgs) {
+  const Tensor& tensor = tensor_in(self);
+  Tensor bytes = tensor.as_strided(Dims{tensor.storage().nbytes()}, Dims{1}, 0, DType::UInt8);
+  return py_tuple(new_tensor_object(state_of(self), std::move(bytes)),
+                  PyRef::take(PyLong_FromVoidPtr(&tensor.storage())));
+}
+
 PyRef freeze(PyObject* self, PyArgs) {
   Tensor frozen = tensor_in(self).freeze();
   if (frozen.is_same(tensor_in(self))) return PyRef::share(self);
@@ -188,6 +200,18 @@ PyRef number_object(const Scalar& number) {
   return number.dtype() == DType::Bool ? py_bool(number.to<bool>()) : py_int(number.to<int64_t>());
 }
 
+PyRef number_object(const Tensor& tensor) {
+  if (!is_complex(tensor.dtype())) return number_object(tensor.item());
+  const Complex64 number = *tensor.data<Complex64>();
+  return PyRef::take(PyComplex_FromDoubles(number.real, number.imag));
+}
+
+Tensor wrap_complex(PyObject* number) {
+  const Py_complex value = PyComplex_AsCComplex(number);
+  if (PyErr_Occurred()) throw_python_error();
+  return Tensor::wrap_complex({static_cast<float>(value.real), static_cast<float>(value.imag)});
+}
+
 const Tensor& readable_tensor_in(PyObject* object) {
   const Tensor& tensor = with_data(object);
   PYINTERP_CHECK(tensor.device() == Device::CPU, "cannot read the data of a tensor on the device ",
@@ -199,8 +223,8 @@ Value tensor_value(State& state, PyObject* object) {
   if (!has_torch_dispatch(state, Py_TYPE(object))) return Value::borrow(tensor_in(object));
   // Without the Python key, a kernel would read the tensor itself.
   const bool is_read = calling_thread().keys.excluded.has(DispatchKey::Python);
-  return (is_read ? with_data(object) : tensor_in(object))
-      .with_subclass(std::make_unique<PythonSubclass>(object));
+  const Tensor& tensor = is_read ? with_data(object) : tensor_in(object);
+  return tensor.with_subclass(std::make_unique<PythonSubclass>(object));
 }
 
 Tensor State::tensor_of(PyObject* object) {
@@ -228,6 +252,7 @@ void add_tensor(State& state, PyObject* module) {
       def<element_size, 0>("element_size"),
       def<is_contiguous, 0>("is_contiguous"),
       def<data_ptr, 0>("data_ptr"),
+      def<storage_bytes, 0>("_storage_bytes"),
       def<freeze, 0>(
           "freeze",
           "Make the storage read-only for good, and return this tensor. If the storage is "

@@ -6,9 +6,9 @@
 namespace pyinterp::python {
 
 struct TensorObject {
-  PyObject_HEAD
-      /// Never has a Subclass: that would hold this object, and make a cycle.
-      Tensor tensor;
+  PyObject ob_base;
+  /// Never has a Subclass: that would hold this object, and make a cycle.
+  Tensor tensor;
   State* state;
   PyObject* dict;
   PyObject* weak_references;
@@ -41,6 +41,10 @@ const Tensor& readable_tensor_in(PyObject* object);
 Value tensor_value(State& state, PyObject* object);
 PyRef new_tensor_object(State& state, Tensor tensor);
 PyRef number_object(const Scalar& number);
+/// The same, for the only element of a CPU tensor, which may be complex.
+PyRef number_object(const Tensor& tensor);
+/// A Python complex as a wrapped number, which is how it passes for a Tensor or a Scalar.
+Tensor wrap_complex(PyObject* number);
 
 /// Memory that a Python object in this interpreter lends. `give_back(loan)` runs here, under the
 /// GIL, when the last view dies or if this throws. Strides are in bytes.

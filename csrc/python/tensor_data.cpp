@@ -13,16 +13,14 @@ class Flattener {
   explicit Flattener(State& state) : state_(state) {}
 
   void read(PyObject* data, size_t depth) {
-    if (PyFloat_CheckExact(data) || PyLong_Check(data)) return add(data, depth);
+    if (PyFloat_Check(data) || PyLong_Check(data) || PyComplex_Check(data)) return add(data, depth);
     if (is_tensor(state_, data)) {
       promote(tensor_in(data).dtype());
       from_tensor_ = numbers.size() + tensor_in(data).numel();
     }
     if (!PyList_Check(data) && !PyTuple_Check(data) && !PyRange_Check(data)) {
-      PYINTERP_CHECK_AS(Type,
-                        ok(PyObject_HasAttrStringWithError(data, "tolist")) || PyFloat_Check(data),
+      PYINTERP_CHECK_AS(Type, ok(PyObject_HasAttrStringWithError(data, "tolist")),
                         "a tensor holds numbers, not ", type_name(data));
-      if (PyFloat_Check(data)) return add(data, depth);
       const PyRef plain = PyRef::share(data).attr("tolist")();
       return PyList_Check(plain.get()) ? read(plain.get(), depth) : add(plain.get(), depth);
     }
@@ -39,12 +37,20 @@ class Flattener {
 
   Dims shape;
   std::vector<Scalar> numbers;
+  /// It ends at the last complex number, whose real part is in `numbers`.
+  std::vector<float> imaginary;
   std::optional<DType> inferred;
 
  private:
   void add(PyObject* object, size_t depth) {
     PYINTERP_CHECK_AS(Value, depth == shape.size(), "expected a sequence at dimension ", depth,
                       ", got a number");
+    if (PyComplex_Check(object)) {
+      imaginary.resize(numbers.size());
+      imaginary.push_back(static_cast<float>(PyComplex_ImagAsDouble(object)));
+      numbers.emplace_back(PyComplex_RealAsDouble(object));
+      return promote(DType::Complex64);
+    }
     const Value number = plain_number(object);
     PYINTERP_CHECK_AS(Type, number.is_number(), "a tensor holds numbers, not ", type_name(object));
     numbers.push_back(number.to_scalar());
@@ -55,8 +61,8 @@ class Flattener {
   void promote(DType dtype) { inferred = promote_types(inferred.value_or(dtype), dtype); }
 
   State& state_;
-  size_t from_tensor_ =
-      0;  // Numbers up to this one came from a tensor, whose dtype counts instead.
+  /// Numbers up to this one came from a tensor, whose dtype counts instead of their own.
+  size_t from_tensor_ = 0;
 };
 
 PyRef tensor(PyObject*, PyObject* args, PyObject* kwargs) {
@@ -69,6 +75,13 @@ PyRef tensor(PyObject*, PyObject* args, PyObject* kwargs) {
                                            : dtype_argument(state, requested);
   Tensor result = Tensor::empty(flat.shape, dtype);
   PYINTERP_CHECK_AS(Value, result.numel() == std::ssize(flat.numbers), "the data is ragged");
+  if (is_complex(dtype)) {
+    flat.imaginary.resize(flat.numbers.size());
+    for (size_t i = 0; i < flat.numbers.size(); ++i)
+      result.mutable_data<Complex64>()[i] = {flat.numbers[i].to<float>(), flat.imaginary[i]};
+    return new_tensor_object(state, std::move(result));
+  }
+  PYINTERP_CHECK_AS(Type, flat.imaginary.empty(), dtype, " cannot hold a complex number");
   visit_dtype(dtype, [&]<class T>() {
     T* out = result.mutable_data<T>();
     for (const Scalar& number : flat.numbers) {
@@ -86,6 +99,8 @@ PyRef nested_list(const T* data, IntSpan shape, IntSpan strides) {
       return py_bool(*reinterpret_cast<const uint8_t*>(data));
     } else if constexpr (std::integral<T>) {
       return py_int(*data);
+    } else if constexpr (std::same_as<T, Complex64>) {
+      return PyRef::take(PyComplex_FromDoubles(data->real, data->imag));
     } else {
       return number_object(static_cast<double>(*data));
     }
@@ -104,18 +119,24 @@ PyRef tolist(PyObject* self, PyArgs) {
                          ? aten::_to_copy(tensor_in(self), std::nullopt, std::nullopt, Device::CPU)
                          : readable_tensor_in(self);
   PYINTERP_CHECK(cpu.device() == Device::CPU, "aten::_to_copy did not return a CPU tensor");
-  return visit_dtype(cpu.dtype(), [&]<class T>() {
-    // An empty tensor's strides may point anywhere.
-    return nested_list(cpu.data<T>(), cpu.shape(),
-                       cpu.numel() ? cpu.strides() : IntSpan(Dims(cpu.dim())));
-  });
+  // An empty tensor's strides may point anywhere.
+  const Dims strides = cpu.numel() ? Dims(cpu.strides()) : Dims(cpu.dim());
+  if (is_complex(cpu.dtype())) return nested_list(cpu.data<Complex64>(), cpu.shape(), strides);
+  return visit_dtype(cpu.dtype(),
+                     [&]<class T>() { return nested_list(cpu.data<T>(), cpu.shape(), strides); });
 }
 
 PyRef item(PyObject* self, PyArgs) {
   const Value tensor = tensor_value(State::current(), self);
   const int64_t count = tensor.to_tensor().numel();
   PYINTERP_CHECK(count == 1, "a tensor with ", count, " elements is not a single number");
-  return number_object(aten::_local_scalar_dense.call<Scalar>(tensor));
+  const Value number = aten::_local_scalar_dense.call<Value>(tensor);
+  return number.is_tensor() ? number_object(number.to_tensor()) : number_object(number.to_scalar());
+}
+
+// For the constants of a program. A Python complex would cross as a pickle.
+PyRef complex_constant(PyObject*, PyArgs args) {
+  return new_tensor_object(State::current(), wrap_complex(args[0]).freeze());
 }
 
 void seed(PyObject*, PyArgs args) {
@@ -131,6 +152,7 @@ void add_tensor_data(State& state, PyObject* module) {
   add_methods(state.objects.tensor_type, methods);
   static PyMethodDef functions[] = {
       def_keywords<tensor>("tensor"),
+      def<complex_constant, 1>("complex_constant"),
       def<seed, 1>("manual_seed", "Seed this interpreter's random generator."),
       {}};
   ok(PyModule_AddFunctions(module, functions));

@@ -4,7 +4,7 @@ import io
 import pickle
 
 from .. import _C
-from .foreign import from_numpy
+from .foreign import from_foreign
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,15 +26,18 @@ def dumps(value: object) -> tuple[object, ...]:
     import cloudpickle
 
     shared: list[object] = []
+    # By id, with the object itself so that no other gets that id.
+    places: dict[int, tuple[int, object]] = {}
 
     def persistent_id(item: object) -> int | None:
-        handle = (
-            item if type(item) is _C.Tensor or isinstance(item, _C.Object) else from_numpy(item)
-        )
-        if handle is None:
-            return None
-        shared.append(handle)
-        return len(shared)
+        if id(item) not in places:
+            crosses_as_it_is = type(item) is _C.Tensor or isinstance(item, _C.Object)
+            handle = item if crosses_as_it_is else from_foreign(item)
+            if handle is None:
+                return None
+            shared.append(handle)
+            places[id(item)] = len(shared), item
+        return places[id(item)][0]
 
     stream = io.BytesIO()
     pickler = cloudpickle.Pickler(stream)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 import pyinterp
 from pyinterp import Tensor
 
-_SHARED_DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()
+_SHARED_DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64".split()
 
 
 def dtype_name(dtype: pyinterp.dtype) -> str:

@@ -10,30 +10,32 @@ if TYPE_CHECKING:
 # PyTorch offers an operator as both a function and a method, unless it is listed here.
 _NEITHER = """
 adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d alias avg_pool2d
-avg_pool3d col2im copy cross_entropy_loss elu elu_ gelu gelu_ glu hardsigmoid hardsigmoid_ hardswish
+avg_pool3d col2im copy cross_entropy_loss elu elu_ fake_quantize_per_channel_affine_cachemask
+fake_quantize_per_tensor_affine_cachemask gelu gelu_ glu hardsigmoid hardsigmoid_ hardswish
 hardswish_ hardtanh hardtanh_ im2col leaky_relu leaky_relu_ lift_fresh lift_fresh_copy linear
 log_sigmoid log_sigmoid_forward max_pool2d_with_indices max_pool3d_with_indices mish mish_ mse_loss
 nonzero_numpy numpy_T one_hot pad reflection_pad1d reflection_pad2d reflection_pad3d relu6 relu6_
 replication_pad1d replication_pad2d replication_pad3d scaled_dot_product_attention silu silu_ slice
 softplus softshrink sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride
-upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
-upsample_nearest3d upsample_trilinear3d
+unfold_backward unique_dim upsample_bicubic2d upsample_bilinear2d
+upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 """
 _FUNCTIONS_ONLY = """
 adaptive_avg_pool1d adaptive_max_pool1d affine_grid_generator alpha_dropout alpha_dropout_ arange
-atleast_1d atleast_2d avg_pool1d batch_norm bilinear broadcast_tensors bucketize can_cast cat cdist
-celu celu_ channel_shuffle concat concatenate constant_pad_nd conv1d conv2d conv3d conv_transpose1d
-conv_transpose2d conv_transpose3d convolution cosine_similarity diagonal_copy dropout dropout_
-einsum embedding embedding_bag empty empty_like empty_permuted empty_strided eye
+atleast_1d atleast_2d avg_pool1d bartlett_window batch_norm bilinear blackman_window
+broadcast_tensors bucketize can_cast cat cdist celu celu_ channel_shuffle complex concat concatenate
+constant_pad_nd conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution
+cosine_similarity diagonal_copy dropout dropout_ einsum embedding embedding_bag empty empty_like
+empty_permuted empty_strided eye fake_quantize_per_channel_affine fake_quantize_per_tensor_affine
 feature_alpha_dropout feature_alpha_dropout_ feature_dropout feature_dropout_ fill full full_like
-grid_sampler grid_sampler_2d group_norm gru gru_cell hstack instance_norm isin layer_norm linspace
-logspace lstm lstm_cell max_pool1d max_pool1d_with_indices max_pool2d max_pool3d meshgrid
-native_batch_norm native_dropout native_group_norm native_layer_norm normal ones ones_like
-pairwise_distance pdist pixel_shuffle pixel_unshuffle promote_types rand rand_like randint
-randint_like randn randn_like randperm result_type rms_norm rnn_relu rnn_relu_cell rnn_tanh
+grid_sampler grid_sampler_2d group_norm gru gru_cell hamming_window hann_window hstack instance_norm
+isin layer_norm linspace logspace lstm lstm_cell max_pool1d max_pool1d_with_indices max_pool2d
+max_pool3d meshgrid native_batch_norm native_dropout native_group_norm native_layer_norm normal ones
+ones_like pairwise_distance pdist pixel_shuffle pixel_unshuffle polar promote_types rand rand_like
+randint randint_like randn randn_like randperm result_type rms_norm rnn_relu rnn_relu_cell rnn_tanh
 rnn_tanh_cell rsub scalar_tensor searchsorted selu selu_ stack std_mean sym_constrain_range
 sym_constrain_range_for_size tensordot threshold threshold_ tril_indices triu_indices var_mean
-vstack zeros zeros_like
+view_as_complex view_as_real vstack zeros zeros_like
 """
 _METHODS_ONLY = """
 absolute_ add_ addcdiv_ addcmul_ addmm_ arctan2_ atan2_ baddbmm_ bernoulli_ bitwise_and_
@@ -46,7 +48,7 @@ nextafter_ normal_ not_equal_ pow_ random_ remainder_ repeat reshape_as scatter_
 scatter_reduce_ sgn_ sign_ sub_ subtract_ to tril_ triu_ true_divide_ type_as unfold uniform_ view
 view_as
 """
-_PREFIXES = ("_", "linalg_", "special_")
+_PREFIXES = ("_", "fft_", "linalg_", "special_")
 
 
 def homes(package: str, **modules: str) -> dict[str, str]:
@@ -60,6 +62,8 @@ TUPLE_RESULTS = """
 max min median sort topk cummax cummin aminmax chunk unbind tensor_split split_with_sizes
 """
 
+PROPERTIES = "T mT data real imag requires_grad is_cpu is_meta itemsize nbytes"
+
 # The attributes of Tensor that are written in Python, and the module of each.
 LAZY_METHODS = homes(
     "pyinterp._tensor",
@@ -68,11 +72,12 @@ LAZY_METHODS = homes(
     printing="__repr__",
     copying="__reduce_ex__ __copy__ __deepcopy__",
     conversion="numpy __array__ new_tensor",
-    casts="to type cpu bool byte char short int long half bfloat16 float double",
-    composed_methods="""
-    T mT data is_cpu is_meta itemsize nbytes is_floating_point is_complex nelement ndimension
-    requires_grad_ where split nonzero norm
-    __iter__ __reversed__ __contains__ __bool__ __int__ __float__ __index__ __format__
+    casts="to type cpu bool byte char short int long half bfloat16 float double cfloat",
+    storage="untyped_storage",
+    composed_methods=f"""
+    {PROPERTIES} is_floating_point is_complex nelement ndimension
+    requires_grad_ where split nonzero norm unique unique_consecutive stft
+    __iter__ __reversed__ __contains__ __bool__ __int__ __float__ __complex__ __index__ __format__
     """,
     python_operators="""
     __add__ __radd__ __iadd__ __sub__ __rsub__ __isub__ __mul__ __rmul__ __imul__

@@ -15,7 +15,6 @@ aten = ops.aten
 
 T = property(aten.numpy_T.default, doc="A view with the dimensions in reverse order.")
 mT = property(aten.mT.default, doc="A view with the last two dimensions swapped.")
-data = property(aten.detach.default)
 is_cpu = property(lambda self: self.device.type == "cpu")
 is_meta = property(lambda self: self.device.type == "meta")
 itemsize = property(Tensor.element_size)
@@ -24,12 +23,35 @@ nelement = Tensor.numel
 ndimension = Tensor.dim
 
 
+def _layout_of(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.device, tensor.shape, tensor.stride()
+
+
+def _set_data(self: Tensor, value: Tensor) -> None:
+    # `x.data += 1` writes in place, and then assigns the view that it wrote through.
+    if not isinstance(value, Tensor) or _layout_of(value) != _layout_of(self):
+        raise RuntimeError("a tensor's data cannot be replaced; write to it with `x.copy_(y)`")
+
+
+def _part(view: _C.OpOverload) -> property:
+    def assign(self: Tensor, value: Tensor | complex) -> None:
+        aten.copy_(view(self), value)
+
+    return property(view, assign)
+
+
+data = property(aten.detach.default, _set_data)
+real = _part(aten.real.default)
+imag = _part(aten.imag.default)
+requires_grad = property(lambda _: False, lambda _, wanted: refuse_gradients(wanted))
+
+
 def is_floating_point(input: Tensor) -> bool:
     return input.dtype.is_floating_point
 
 
 def is_complex(input: Tensor) -> bool:
-    return False
+    return input.dtype.is_complex
 
 
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
@@ -64,6 +86,53 @@ def norm(
         raise RuntimeError(f"norm takes a number or 'fro' for p, not {p!r}")
     order = 2 if p in ("fro", None) else p
     result: Tensor = aten.linalg_vector_norm(input, order, dim, keepdim, dtype=dtype)
+    return result
+
+
+def _asked_for(results: Sequence[Tensor], return_inverse: bool, return_counts: bool) -> Any:
+    values, inverse, counts = results
+    extras = [inverse] * return_inverse + [counts] * return_counts
+    return (values, *extras) if extras else values
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    if dim is None:
+        results = aten._unique2(input, sorted, return_inverse, return_counts)
+    else:
+        results = aten.unique_dim(input, dim, sorted, return_inverse, return_counts)
+    return _asked_for(results, return_inverse, return_counts)
+
+
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    results = aten.unique_consecutive(input, return_inverse, return_counts, dim)
+    return _asked_for(results, return_inverse, return_counts)
+
+
+def stft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Tensor:
+    framing = n_fft, hop_length, win_length, window, center, pad_mode
+    result: Tensor = aten.stft.center(
+        input, *framing, normalized, onesided, return_complex, align_to_window
+    )
     return result
 
 
@@ -103,8 +172,12 @@ def __float__(self: Tensor) -> float:
     return float(_only_element(self))
 
 
+def __complex__(self: Tensor) -> complex:
+    return complex(_only_element(self))
+
+
 def __index__(self: Tensor) -> int:
-    if self.numel() != 1 or self.dtype.is_floating_point:
+    if self.numel() != 1 or self.dtype.is_floating_point or self.dtype.is_complex:
         raise TypeError("only an integer tensor with one element can be used as an index")
     return int(self.item())
 

@@ -1,5 +1,7 @@
 """Tensors to and from Python data, NumPy arrays, buffers and pickles."""
 
+import sys
+
 from .. import _C
 from .._C import Tensor
 from .._ops import ops
@@ -22,8 +24,8 @@ def tensor(
 ) -> Tensor:
     """A copy of a number, of nested sequences of numbers, of an array or of a tensor."""
     refuse_gradients(requires_grad)
-    if isinstance(data, Tensor) or hasattr(data, "__array__"):
-        source = aten.detach(data) if isinstance(data, Tensor) else _share(data)
+    if _is_array(data):
+        source = aten.detach(data) if isinstance(data, Tensor) else _convertible(data, dtype)
         result: Tensor = aten._to_copy(source, dtype=dtype, device=device)
     elif device is None or str(_C.device(device)) == "cpu":
         result = aten.lift_fresh(_C.tensor(data, dtype))
@@ -32,18 +34,41 @@ def tensor(
     return result
 
 
-def _share(array: Any) -> Tensor:
-    if hasattr(array, "__dlpack__"):
-        return _C.from_dlpack(array)
-    return _C.from_dlpack(array.__array__())
+def _is_array(data: object) -> bool:
+    return hasattr(data, "__dlpack__") or hasattr(data, "__array__")
+
+
+def share(array: Any) -> Tensor:
+    """A tensor over the memory of another library's array."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        # PyTorch exports no parameter, nor a view whose conjugation or negation is still to do.
+        array = array.detach().resolve_conj().resolve_neg()
+    return _C.from_dlpack(array if hasattr(array, "__dlpack__") else array.__array__())
+
+
+def _convertible(array: Any, dtype: _C.dtype | None) -> Tensor:
+    """Like `share`, but NumPy converts or copies an array that no tensor can view."""
+    if not hasattr(array, "__dlpack__"):
+        array = array.__array__()
+    if not hasattr(array, "__array_interface__") or not hasattr(array, "astype"):
+        return share(array)
+    if not isinstance(vars(_C).get(array.dtype.name), _C.dtype):
+        if dtype is None or array.dtype.kind not in "ufc":
+            raise TypeError(f"no tensor dtype holds {array.dtype}; convert it, or pass dtype=")
+        name = str(dtype).rpartition(".")[2]
+        array = array.astype("float32" if name == "bfloat16" else name)
+    elif not (array.dtype.isnative and array.flags.aligned) or min(array.strides, default=0) < 0:
+        array = array.astype(array.dtype.name, order="C")
+    return share(array)
 
 
 def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Device = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor or an array where it can."""
     if not isinstance(data, Tensor):
-        if not hasattr(data, "__array__"):
+        if not _is_array(data):
             return tensor(data, dtype=dtype, device=device)
-        data = _share(data)
+        data = _convertible(data, dtype)
     result: Tensor = aten.to.dtype_layout(data, dtype=dtype, device=device)
     return result
 
@@ -65,7 +90,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """A tensor over the array's memory."""
     if not hasattr(ndarray, "__array_interface__"):
         raise TypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}")
-    return _share(ndarray)
+    return share(ndarray)
 
 
 def frombuffer(buffer: Buffer, *, dtype: _C.dtype, count: int = -1, offset: int = 0) -> Tensor:

@@ -11,14 +11,17 @@ if TYPE_CHECKING:
 aten = ops.aten
 
 
-def _like(original: Tensor, data: Tensor, attributes: dict[str, Any]) -> Tensor:
-    result = data.as_subclass(type(original))
-    result.__dict__.update(attributes)
-    return result
+def _restore(tensor: Tensor, state: Any) -> Tensor:
+    """`state` is from `object.__getstate__`: None, the attributes, or those and the slots."""
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    vars(tensor).update(attributes or {})
+    for name, value in slots.items():
+        setattr(tensor, name, value)
+    return tensor
 
 
 def __copy__(self: Tensor) -> Tensor:
-    return _like(self, self, vars(self))
+    return _restore(self.as_subclass(type(self)), object.__getstate__(self))
 
 
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
@@ -26,11 +29,12 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
 
     # A wrapper subclass keeps its data in its attributes.
     data = self if self._is_wrapper else aten.clone(self.as_subclass(Tensor))
-    return _like(self, data, deepcopy(vars(self), memo))
+    result = memo[id(self)] = data.as_subclass(type(self))
+    return _restore(result, deepcopy(object.__getstate__(self), memo))
 
 
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
-    cls, attributes = type(self), vars(self) or None
+    cls, attributes = type(self), self.__getstate__()
     if self._is_wrapper:
         layout = self.shape, self.stride(), self.storage_offset(), None, self.dtype, None
         return rebuild_wrapper, (cls, *layout, self.device), attributes

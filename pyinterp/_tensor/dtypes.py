@@ -24,7 +24,7 @@ for _type in (_C.dtype, _C.layout, _C.memory_format):
 class _DType:
     @property
     def itemsize(self: Any) -> int:
-        return 1 if self is _C.bool else int(self._name.lstrip("abfilnotu")) // 8
+        return 1 if self is _C.bool else int(self._name.lstrip("abcefilmnoptux")) // 8
 
     @property
     def is_floating_point(self: Any) -> bool:
@@ -35,8 +35,8 @@ class _DType:
         return self not in (_C.bool, _C.uint8)
 
     @property
-    def is_complex(self) -> bool:
-        return False
+    def is_complex(self: Any) -> bool:
+        return self is _C.complex64
 
 
 @extends(_C.device)

@@ -32,9 +32,10 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
     return result
 
 
-def __setitem__(self: Tensor, index: Any, value: Tensor | float) -> None:
+def __setitem__(self: Tensor, index: Any, value: Tensor | complex) -> None:
     if not isinstance(value, Tensor):
-        if not hasattr(value, "__float__") or hasattr(value, "__len__"):
+        is_number = hasattr(value, "__float__") or isinstance(value, complex)
+        if not is_number or hasattr(value, "__len__"):
             raise TypeError(f"cannot assign a {type(value).__name__} to a tensor's elements")
         value = aten.lift_fresh.default(_C.tensor(value, self.dtype))
     if index is False:
@@ -146,7 +147,7 @@ def _apply(self: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
             if type(item) is bool or (not item.ndim and item.dtype in _MASKS):
                 view = _unsqueeze(view, dim)
                 item = _all_or_nothing(bool(item))
-            elif not item.ndim and not item.is_floating_point():
+            elif not (item.ndim or item.is_floating_point() or item.is_complex()):
                 view = _select(view, dim, int(item))
                 continue
             tensors += [None] * (dim - covered) + [item]

@@ -5,14 +5,13 @@ Every interpreter imports this, so whatever is not a plain operator call loads o
 
 from .. import _C
 from .._C import Tensor
-from .aten_names import LAZY_METHODS, function, method_names, resolve
+from .aten_names import LAZY_METHODS, PROPERTIES, function, method_names, resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 CONSTANTS = {
-    "requires_grad": False,
     "grad": None,
     "grad_fn": None,
     "is_leaf": True,
@@ -34,10 +33,25 @@ class _OnFirstUse:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
+    def load(self) -> Any:
         attribute = resolve(LAZY_METHODS, self.name)
         setattr(Tensor, self.name, attribute)
-        return attribute.__get__(instance, owner)
+        return attribute
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self.load().__get__(instance, owner)
+
+
+class _PropertyOnFirstUse(_OnFirstUse):
+    """Without `__set__`, an assignment before the first read would go to `__dict__`."""
+
+    __slots__ = ()
+
+    def __set__(self, instance: object, value: object) -> None:
+        self.load().__set__(instance, value)
+
+    def __delete__(self, instance: object) -> None:
+        self.load().__delete__(instance)
 
 
 def _install() -> None:
@@ -45,8 +59,10 @@ def _install() -> None:
     for name in method_names():
         if name not in native and name not in LAZY_METHODS:
             setattr(Tensor, name, function(name))
+    properties = PROPERTIES.split()
     for name in LAZY_METHODS:
-        setattr(Tensor, name, _OnFirstUse(name))
+        stand_in = _PropertyOnFirstUse if name in properties else _OnFirstUse
+        setattr(Tensor, name, stand_in(name))
     for name, value in CONSTANTS.items():
         setattr(Tensor, name, value)
 

@@ -36,18 +36,17 @@ def set_printoptions(
     _options.update({name: value for name, value in given if value is not None}, sci_mode=sci_mode)
 
 
-def __repr__(self: Tensor) -> str:
+def __repr__(self: Tensor, *, tensor_contents: str | None = None) -> str:
     prefix = "tensor(" if type(self) is Tensor else f"{type(self).__name__}("
     device = str(self.device)
     notes = [] if device == "cpu" else [f"device={device!r}"]
     has_data = device != "meta" and not self._is_wrapper
     implied = [_C.float32]
-    if has_data and self.numel():
-        implied += [_C.int64, _C.bool]
-        values = _shown(self.as_subclass(Tensor), self.numel())
-        body = _block(values, self.ndim, len(prefix), *_formatter(list(_leaves(values))))
+    if device != "meta" and self.numel() and (has_data or tensor_contents is not None):
+        implied += [_C.int64, _C.bool, _C.complex64]
+        body = _elements(self, len(prefix)) if tensor_contents is None else tensor_contents
     else:
-        body = "[]" if has_data else "..."
+        body = tensor_contents or ("[]" if has_data else "...")
         if self.ndim != 1 or not has_data:
             notes.append(f"size={tuple(self.shape)}")
     if self.dtype not in implied:
@@ -63,6 +62,12 @@ def __repr__(self: Tensor) -> str:
         else:
             text += f", {note}"
     return text + ")"
+
+
+def _elements(tensor: Tensor, indent: int) -> str:
+    values = _shown(tensor.as_subclass(Tensor), tensor.numel())
+    formatter = _complex_formatter if tensor.is_complex() else _formatter
+    return _block(values, tensor.ndim, indent, *formatter(list(_leaves(values))))
 
 
 def _shown(tensor: Tensor, total: int) -> Any:
@@ -86,7 +91,8 @@ def _leaves(values: Any) -> Iterator[Any]:
 def _formatter(values: list[Any]) -> tuple[Callable[[Any], str], int]:
     """One way to write all the values, and the width of a column."""
     if not values or not isinstance(values[0], float):
-        return str, max((len(str(value)) for value in values), default=1)
+        width = max((len(str(value)) for value in values), default=1)
+        return lambda value: str(value).rjust(width), width
 
     ordinary = [value for value in values if value and math.isfinite(value)]
     whole = all(value.is_integer() for value in ordinary)
@@ -97,17 +103,26 @@ def _formatter(values: list[Any]) -> tuple[Callable[[Any], str], int]:
     precision = _options["precision"]
     spec = f".{precision}e" if scientific else "#.0f" if whole else f".{precision}f"
 
-    def write(value: float) -> str:
-        return format(value, spec)
+    width = max((len(format(value, spec)) for value in ordinary), default=1)
+    return lambda value: format(value, spec).rjust(width), width
 
-    return write, max((len(write(value)) for value in ordinary), default=1)
+
+def _complex_formatter(values: list[complex]) -> tuple[Callable[[Any], str], int]:
+    write_real, real_width = _formatter([value.real for value in values])
+    write_imag, imag_width = _formatter([value.imag for value in values])
+
+    def write(value: complex) -> str:
+        imag = write_imag(value.imag).lstrip()
+        return f"{write_real(value.real)}{'' if imag.startswith('-') else '+'}{imag}j"
+
+    return write, real_width + imag_width + 1
 
 
 def _block(values: Any, ndim: int, indent: int, write: Callable[[Any], str], width: int) -> str:
     if ndim == 0:
-        return write(values).rjust(width)
+        return write(values)
     if ndim == 1:
-        cells = [" ..." if value is ... else write(value).rjust(width) for value in values]
+        cells = [" ..." if value is ... else write(value) for value in values]
         count = max(1, (_options["linewidth"] - indent) // (width + 2))
         lines = [", ".join(cells[i : i + count]) for i in range(0, len(cells), count)]
     else:

@@ -9,17 +9,17 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    type Binary = Callable[[Tensor, Tensor | float], Tensor]
+    type Binary = Callable[[Tensor, Tensor | complex], Tensor]
 
 aten = ops.aten
 
 
 def _is_operand(value: object) -> bool:
-    return isinstance(value, (int, float)) or hasattr(value, "__array__")
+    return isinstance(value, (int, float, complex)) or hasattr(value, "__array__")
 
 
 def _operand(value: Any) -> Any:
-    if isinstance(value, (Tensor, int, float)):
+    if isinstance(value, (Tensor, int, float, complex)):
         return value
     return value.item() if value.ndim == 0 else _C.from_dlpack(value)  # From NumPy.
 

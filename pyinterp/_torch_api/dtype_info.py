@@ -27,6 +27,8 @@ class finfo(_Limits):
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: _C.dtype = _C.float32) -> None:
+        if type is _C.complex64:
+            type = _C.float32
         if type not in _FLOATS:
             raise TypeError(f"finfo needs a floating-point dtype, not {type}; see iinfo")
         exponent, fraction = _FLOATS[type]

@@ -12,7 +12,7 @@ _HOMES = homes(
     tuple_results=TUPLE_RESULTS,
     conversion="tensor as_tensor from_numpy frombuffer",
     printing="set_printoptions",
-    composed_methods="is_floating_point is_complex nonzero norm",
+    composed_methods="is_floating_point is_complex nonzero norm unique unique_consecutive stft",
 ) | homes(
     "pyinterp._torch_api",
     dtype_info="finfo iinfo",
@@ -21,7 +21,7 @@ _HOMES = homes(
     atleast_1d atleast_2d cdist tensordot
     """,
 )
-_SUBMODULES = ("linalg", "nn", "special", "testing")
+_SUBMODULES = ("fft", "linalg", "nn", "special", "testing")
 _CONSTANTS = {
     "short": _C.int16,
     "int": _C.int32,
@@ -29,6 +29,7 @@ _CONSTANTS = {
     "half": _C.float16,
     "float": _C.float32,
     "double": _C.float64,
+    "cfloat": _C.complex64,
     "inf": float("inf"),
     "nan": float("nan"),
     "pi": 3.141592653589793,

@@ -26,7 +26,7 @@ ORDINARY = (RuntimeError, TypeError, ValueError, IndexError, MemoryError)
 DTYPES = [
     getattr(pyinterp, name)
     for name in "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()
-]
+] + [pyinterp.complex64]
 SHAPES = [
     *((), (0,), (1,), (2,), (3,), (1, 1), (2, 3), (3, 3), (3, 0), (0, 3), (1, 3, 3), (2, 3, 4)),
     *((3, 0, 2), (1, 3, 4, 4), (3, 3, 2, 2), (0, 3, 4, 4), (2, 3, 0, 4), (2, 3, 3, 3, 2)),
@@ -39,12 +39,13 @@ REALS = [0.0, 1.0, 0.5, 2.0, -1.5, 1e-300, 1e30, -1e300, math.inf, -math.inf, ma
 WORDS = [
     *("", "nonsense", "none", "tanh", "floor", "trunc", "sum", "mean", "amax", "add", "left", "xy"),
     *("constant", "reflect", "replicate", "circular", "same", "valid", "ij,jk", "...i,...i->..."),
+    *("ortho", "forward", "linear", "nearest"),
 ]
 NOISE = np.random.RandomState(0).uniform(-1, 3.5, 1 << 14)
 OTHERS = {
     "bool": [False, True],
     "float": REALS[:5] * 3 + REALS,
-    "Scalar": [True, *SMALL, *HUGE, *REALS],
+    "Scalar": [True, 1j, *SMALL, *HUGE, *REALS],
     "str": WORDS,
     "ScalarType": DTYPES,
     "Device": ["cpu", "cpu", "meta"],
@@ -156,7 +157,8 @@ def contents(value):
     if isinstance(value, (tuple, list)):
         return [contents(item) for item in value]
     if isinstance(value, pyinterp.Tensor) and not value.is_meta and 0 < value.numel() < 10**6:
-        return np.from_dlpack(aten._to_copy(value, dtype=pyinterp.float64)).tobytes()
+        wide = pyinterp.complex64 if value.is_complex() else pyinterp.float64
+        return np.from_dlpack(aten._to_copy(value, dtype=wide)).tobytes()
     return None
 
 

@@ -25,6 +25,7 @@ SHORT_NAMES = {
     "bf16": "bfloat16",
     "f32": "float32",
     "f64": "float64",
+    "c64": "complex64",
 }
 
 
@@ -63,6 +64,9 @@ class Inputs:
     def make(self, dtype, *shape, low=None, high=None):
         """Uniform in [low, high): by default -2 to 2 for floats, and -9 (or 0) to 10 otherwise."""
         name = name_of(dtype)
+        if name == "complex64":
+            real, imag = self.random.uniform(low or -2, high or 2, size=(2, *shape))
+            return self.literal(real + 1j * imag, dtype)
         bounds = {"bool": (0, 2), "uint8": (0, 10)}.get(name, (-9, 10))
         draw = self.random.randint
         if "float" in name:
@@ -86,9 +90,8 @@ class Inputs:
     def literal(self, data, dtype=None):
         array = np.array(data)
         if dtype is None:
-            dtype = getattr(
-                self.torch, {"float64": "float32"}.get(array.dtype.name, array.dtype.name)
-            )
+            narrower = {"float64": "float32", "complex128": "complex64"}
+            dtype = getattr(self.torch, narrower.get(array.dtype.name, array.dtype.name))
         self.busy = True
         try:
             if self.device != "cpu" or array.size == 0:
@@ -103,7 +106,7 @@ class Inputs:
 def describe(torch, value):
     if isinstance(value, torch.Tensor):
         dtype, device = name_of(value.dtype), str(value.device)
-        wide = "float64" if "float" in dtype else "int64"
+        wide = "complex128" if "complex" in dtype else "float64" if "float" in dtype else "int64"
         return {
             "dtype": dtype,
             "shape": tuple(value.shape),
@@ -117,7 +120,7 @@ def describe(torch, value):
         return describe(torch, list(value.items()))
     if isinstance(value, (np.ndarray, np.generic)):
         return [value.dtype.name, list(value.shape), value.tolist()]
-    if value is None or type(value) in (bool, int, float, str, bytes):
+    if value is None or type(value) in (bool, int, float, complex, str, bytes):
         return value
     if isinstance(value, (torch.dtype, torch.device, torch.layout, torch.memory_format)):
         return name_of(value)

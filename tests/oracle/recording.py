@@ -13,7 +13,7 @@ from .evaluate import evaluate
 
 def packets():
     """The overloads of each base operator, in the order in which its packet tries them."""
-    namespaces = (pyinterp.ops.aten, pyinterp.ops.prims)
+    namespaces = (pyinterp.ops.aten, pyinterp.ops.prims, pyinterp.ops.transformers)
     found = (getattr(space, name) for space in namespaces for name in dir(space))
     return [
         [getattr(packet, name) for name in packet.overloads()]

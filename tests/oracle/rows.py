@@ -22,6 +22,7 @@ TOLERANCES = {
     "bfloat16": (1.6e-2, 1e-5),
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
+    "complex64": (1.3e-6, 1e-5),
 }
 
 
@@ -129,7 +130,7 @@ def assert_same_tensor(actual, expected, case, where):
     else:
         rtol, atol = TOLERANCES[expected["dtype"]] if case.tol is None else (case.tol, case.tol)
         same = np.isclose(ours, theirs, rtol, atol, equal_nan=True)
-        if case.tol == 0:
+        if case.tol == 0 and expected["dtype"] != "complex64":
             same &= np.isnan(theirs) | (np.signbit(ours) == np.signbit(theirs))
     wrong = np.flatnonzero(~same)
     assert wrong.size == 0, (

@@ -5,13 +5,12 @@ import pyinterp
 from . import ask
 from .recording import packets, recorded_calls
 
-# PyTorch has since dropped it. Its schema is that of PyTorch 1.13.
-NOT_IN_PYTORCH = {"prims::arange"}
+# PyTorch has since dropped the first, whose schema is that of PyTorch 1.13. The transformers
+# library defines the second, and the zoo's mixtures of experts call it.
+NOT_IN_PYTORCH = {"prims::arange", "transformers::grouped_mm_fallback"}
 
 # Core ATen's forward operators that are left out, and why.
 LEFT_OUT = {
-    "aten::_fft_c2r": "there are no complex dtypes",
-    "aten::_fft_r2c": "there are no complex dtypes",
     "aten::resize_": "a tensor's shape never changes",
 }
 

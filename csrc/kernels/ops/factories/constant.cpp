@@ -10,14 +10,20 @@ using OptionalFormat = std::optional<MemoryFormat>;
 
 Tensor zeros(IntSpan size, OPTIONS_PARAMS) { return aten::zero_(aten::empty(size, OPTIONS)); }
 
-Tensor full(IntSpan size, Scalar value, OPTIONS_PARAMS) {
-  dtype = dtype.value_or(value.is_floating() ? DType::Float32 : value.dtype());
+/// The dtype of a Python number. A complex one arrives as a wrapped tensor.
+DType dtype_for(const Value& number) {
+  if (number.is_tensor()) return DType::Complex64;
+  return number.to_scalar().is_floating() ? DType::Float32 : number.to_scalar().dtype();
+}
+
+Tensor full(IntSpan size, const Value& value, OPTIONS_PARAMS) {
+  dtype = dtype.value_or(dtype_for(value));
   return aten::fill_scalar_(aten::empty(size, OPTIONS), value);
 }
 
 Tensor ones(IntSpan size, OPTIONS_PARAMS) { return full(size, 1.0, OPTIONS); }
 
-Tensor scalar_tensor(Scalar value, OPTIONS_PARAMS) {
+Tensor scalar_tensor(const Value& value, OPTIONS_PARAMS) {
   dtype = dtype.value_or(DType::Float32);
   return full({}, value, OPTIONS);
 }
@@ -26,7 +32,7 @@ Tensor zeros_like(const Tensor& self, OPTIONS_PARAMS, OptionalFormat format) {
   return aten::zero_(aten::empty_like(self, OPTIONS, format));
 }
 
-Tensor full_like(const Tensor& self, Scalar value, OPTIONS_PARAMS, OptionalFormat format) {
+Tensor full_like(const Tensor& self, const Value& value, OPTIONS_PARAMS, OptionalFormat format) {
   return aten::fill_scalar_(aten::empty_like(self, OPTIONS, format), value);
 }
 
@@ -38,7 +44,7 @@ Tensor new_zeros(const Tensor& self, IntSpan size, OPTIONS_PARAMS) {
   return aten::zero_(aten::new_empty(self, size, OPTIONS));
 }
 
-Tensor new_full(const Tensor& self, IntSpan size, Scalar value, OPTIONS_PARAMS) {
+Tensor new_full(const Tensor& self, IntSpan size, const Value& value, OPTIONS_PARAMS) {
   return aten::fill_scalar_(aten::new_empty(self, size, OPTIONS), value);
 }
 

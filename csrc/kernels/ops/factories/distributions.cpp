@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/builtin.h"
+#include "kernels/ops/complex/complex.h"
 #include "kernels/ops/factories/draws.h"
 #include "kernels/ops/factories/factory.h"
 
@@ -21,6 +22,10 @@ Draws draws_for(const Tensor& self, const Value& generator) {
 }
 
 Tensor uniform_(const Tensor& self, double from, double to, const Value& generator) {
+  if (is_complex(self.dtype())) {
+    uniform_(both_parts(self), from, to, generator);
+    return self;
+  }
   check_floating(self);
   PYINTERP_CHECK(from <= to && std::isfinite(to - from),
                  "expected a finite range with from <= to, got ", from, " and ", to);
@@ -35,6 +40,11 @@ Tensor uniform_(const Tensor& self, double from, double to, const Value& generat
 }
 
 Tensor normal_(const Tensor& self, double mean, double std, const Value& generator) {
+  if (is_complex(self.dtype())) {
+    // The two parts share the variance.
+    normal_(both_parts(self), mean, std / std::numbers::sqrt2, generator);
+    return self;
+  }
   check_floating(self);
   PYINTERP_CHECK(std >= 0, "std must not be negative, got ", std);
   check_no_generator(generator);

@@ -9,6 +9,7 @@ using enum Promotion;
 using enum Accepts;
 
 void check_alpha(const TensorIterator& iter) {
+  if (is_complex(iter.common_dtype())) return;
   const Scalar alpha = iter.parameters()[0].to_scalar();
   if (alpha.dtype() == DType::Int64 && alpha.to<int64_t>() == 1) return;
   const DType dtype = iter.common_dtype();
@@ -45,6 +46,7 @@ Tensor div_with_mode(const Tensor* out, Args args) {
 
 Tensor pow_tensor_scalar(const Tensor* out, Args args) {
   const Tensor& self = args[0].to_tensor();
+  if (is_complex(self.dtype()) || args[1].is_tensor()) return Elementwise{pow_stub, 2}(out, args);
   const Scalar exponent = args[1].to_scalar();
   PYINTERP_CHECK(is_floating(self.dtype()) || exponent.is_floating() || exponent.to<int64_t>() >= 0,
                  "integers to negative integer powers are not allowed");

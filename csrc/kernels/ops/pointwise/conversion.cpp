@@ -2,6 +2,7 @@
 #include "kernels/aten.h"
 #include "kernels/copy.h"
 #include "kernels/memory_format.h"
+#include "kernels/ops/complex/complex.h"
 #include "kernels/ops/pointwise/variants.h"
 
 namespace pyinterp {
@@ -10,7 +11,13 @@ namespace {
 using std::optional;
 
 Tensor copy_(const Tensor& self, const Tensor& src, bool) {
-  copy_into(self, src);
+  const bool drops_imag =
+      is_complex(src.dtype()) && !is_complex(self.dtype()) && self.dtype() != DType::Bool;
+  if (drops_imag) [[unlikely]] {
+    copy_into(self, real_part(src));
+  } else {
+    copy_into(self, src);
+  }
   return self;
 }
 
@@ -65,29 +72,38 @@ Tensor type_as(const Tensor& self, const Tensor& other) {
   return aten::to_dtype_layout(self, other.dtype(), Layout::Strided, other.device());
 }
 
-Scalar local_scalar(const Tensor& self) {
+/// A complex number is a wrapped tensor, since a Scalar cannot hold one.
+Value local_scalar(const Tensor& self) {
   PYINTERP_CHECK(!self.is_meta(), "cannot read a value from a meta tensor: it has no data");
   PYINTERP_CHECK(self.numel() > 0, "cannot read a value from an empty tensor");
-  if (self.numel() == 1 && self.device() == Device::CPU) return self.item();
+  const bool complex = is_complex(self.dtype());
+  if (self.numel() == 1 && self.device() == Device::CPU && !complex) return self.item();
   const Tensor first = Tensor::empty({}, self.dtype());
   copy_into(first, self.as_strided({}, {}, self.storage_offset()));
+  if (complex) return Tensor::wrap_complex(*first.data<Complex64>());
   return first.item();
 }
 
-Scalar item(const Tensor& self) {
+Value item(const Tensor& self) {
   PYINTERP_CHECK(self.numel() == 1, "a tensor with ", self.numel(),
                  " elements cannot be converted to a number");
-  return aten::_local_scalar_dense.call<Scalar>(self);
+  return aten::_local_scalar_dense.call<Value>(self);
 }
 
 bool is_nonzero(const Tensor& self) {
   PYINTERP_CHECK(self.numel() == 1, "the truth of a tensor with ", self.numel(),
                  " elements is ambiguous; use any() or all()");
-  return aten::item.call<Scalar>(self).to<bool>();
+  return aten::item.call<Scalar>(is_complex(self.dtype()) ? aten::ne(self, 0) : self).to<bool>();
 }
 
-Tensor fill_with_number(const Tensor& self, Scalar value) {
-  fill(self, value);
+Tensor fill_with_number(const Tensor& self, const Value& value) {
+  if (value.is_tensor() && is_complex(self.dtype())) {
+    const Complex64 number = *value.to_tensor().data<Complex64>();
+    fill(real_part(self), double{number.real});
+    fill(imag_part(self), double{number.imag});
+  } else {
+    fill(self, value.to_scalar());
+  }
   return self;
 }
 
@@ -97,11 +113,12 @@ Tensor fill_with_tensor(const Tensor& self, const Tensor& value) {
   // The value may be an element of self, so it is read first.
   const Tensor converted = Tensor::empty({}, self.dtype());
   copy_into(converted, value);
-  return fill_with_number(self, converted.item());
+  return fill_with_number(self, local_scalar(converted));
 }
 
 Tensor filled(const Tensor& self, const Value& value) {
-  return (value.is_tensor() ? aten::fill_ : aten::fill_scalar_)(aten::empty_like(self), value);
+  const Op& fill = value.is_tensor() ? aten::fill_ : aten::fill_scalar_;
+  return fill(aten::empty_like(self), value);
 }
 
 DType result_type_of(const Value& a, const Value& b) {

@@ -17,7 +17,7 @@ Tensor isclose(const Tensor& self, const Tensor& other, double rtol, double atol
   PYINTERP_CHECK(rtol >= 0 && atol >= 0, "rtol and atol must not be negative, but are ", rtol,
                  " and ", atol);
   const Tensor close = aten::eq(self, other);
-  const bool floating = is_floating(self.dtype());
+  const bool floating = is_floating(self.dtype()) || is_complex(self.dtype());
   if (floating && equal_nan)
     aten::__ior__(close, aten::bitwise_and(aten::isnan(self), aten::isnan(other)));
   if (rtol == 0 && atol == 0) return close;

@@ -42,7 +42,8 @@ Tensor masked_fill(const Tensor* out, Args args) {
   if (args[2].is_tensor()) {
     value = args[2].to_tensor();
     PYINTERP_CHECK(value.dim() == 0, "expected a 0-d value, but got shape ", value.shape());
-    if (value.device() == Device::CPU) value.item().check_fits(self.dtype());
+    if (value.device() == Device::CPU && !is_complex(value.dtype()))
+      value.item().check_fits(self.dtype());
     value = cast(value, self.dtype());
   } else {
     value = Tensor::empty({}, self.dtype());

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/aten.h"
+#include "kernels/ops/complex/complex.h"
 #include "kernels/ops/pointwise/variants.h"
 
 namespace pyinterp {
@@ -18,6 +19,19 @@ void check_neg(const TensorIterator& iter) {
 
 void check_bool_output(const TensorIterator& iter) {
   PYINTERP_CHECK(iter.dtype() == DType::Bool, "expected out to be bool, but it is ", iter.dtype());
+}
+
+Tensor abs(const Tensor* out, Args args) {
+  const Tensor& self = args[0].to_tensor();
+  if (!is_complex(self.dtype())) return Elementwise{abs_stub, 1, Common, Numbers}(out, args);
+  PYINTERP_CHECK(!out || !out->is_same(self), "a complex tensor cannot hold its own magnitudes");
+  const Value parts[] = {real_part(self), imag_part(self)};
+  return Elementwise{hypot_stub, 2}(out, parts);
+}
+
+void check_sign(const TensorIterator& iter) {
+  PYINTERP_CHECK_AS(NotImplemented, !is_complex(iter.common_dtype()),
+                    "not implemented for complex64; use sgn()");
 }
 
 Tensor round_decimals(const Tensor* out, Args args) {
@@ -54,6 +68,8 @@ Tensor deg2rad(const Tensor* out, Args args) { return scale(out, args[0], std::n
 Tensor rad2deg(const Tensor* out, Args args) { return scale(out, args[0], 180 / std::numbers::pi); }
 
 Tensor isfinite(const Tensor& self) {
+  if (is_complex(self.dtype()))
+    return aten::mul(aten::isfinite(aten::real(self)), aten::isfinite(aten::imag(self)));
   if (!is_floating(self.dtype())) return aten::ones_like(self, DType::Bool);
   const Tensor bounded = aten::ne(aten::abs(self), std::numeric_limits<double>::infinity());
   return aten::mul(aten::eq(self, self), bounded);
@@ -70,9 +86,9 @@ PYINTERP_BUILTINS(m) {
   const Form unary = Forms().unary, pure = unary.no_in_place();
   Variants v(m);
 
-  v.define("abs", unary, {abs_stub, 1, Common, Numbers});
+  v.define("abs", unary, abs);
   v.define("neg", unary, {neg_stub, 1, Common, Any, check_neg});
-  v.define("sign", unary, {sign_stub, 1});
+  v.define("sign", unary, {sign_stub, 1, Common, Any, check_sign});
   v.define("sgn", unary, {sign_stub, 1});
   v.define("ceil", unary, {ceil_stub, 1, Common, Numbers});
   v.define("floor", unary, {floor_stub, 1, Common, Numbers});

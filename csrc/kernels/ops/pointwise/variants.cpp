@@ -1,5 +1,7 @@
 #include "kernels/ops/pointwise/variants.h"
 
+#include "kernels/ops/complex/complex.h"
+
 namespace pyinterp {
 namespace {
 
@@ -106,7 +108,11 @@ Tensor Elementwise::operator()(const Tensor* out, Args args) const {
     PYINTERP_CHECK(out->dtype() == iter.common_dtype(), "expected out to be ", iter.common_dtype(),
                    ", but it is ", out->dtype());
   }
-  if (iter.numel() != 0) stub(iter.device(), iter);
+  if (is_complex(iter.common_dtype())) [[unlikely]] {
+    run_complex_loop(stub, iter);
+  } else if (iter.numel() != 0) {
+    stub(iter.device(), iter);
+  }
   return iter.take_output();
 }
 

@@ -72,6 +72,20 @@ Reduction::Reduction(Args args)
     : Reduction(args[0].to_tensor(), has_keepdim(args) ? args[1].borrowed() : Value(),
                 has_keepdim(args) && args[2].to_bool()) {}
 
+Reduction::Reduction(const Tensor& self, const Reduction& like)
+    : self_(self),
+      shape_(like.shape_),
+      kept_shape_(like.kept_shape_),
+      count_(like.count_),
+      dims_given_(like.dims_given_) {}
+
+Reduction Reduction::of(const Tensor& other) const {
+  PYINTERP_CHECK(same_shape(other.shape(), self_.shape()) && !is_complex(other.dtype()),
+                 "expected real numbers of shape ", self_.shape(), ", got ", other.dtype(),
+                 " of shape ", other.shape());
+  return {other, *this};
+}
+
 void Reduction::check_not_empty() const {
   if (count_ != 0) return;
   fail(dims_given_ ? ErrorKind::Index : ErrorKind::Runtime, "cannot reduce shape ", self_.shape(),
@@ -130,7 +144,8 @@ Tensor deliver(const Tensor* out, const Tensor& result, DType dtype) {
 
 DType summed_dtype(const Tensor* out, const Tensor& self, const Value& asked) {
   if (!asked.is_none()) return asked.to_dtype();
-  return out ? out->dtype() : is_floating(self.dtype()) ? self.dtype() : DType::Int64;
+  if (out) return out->dtype();
+  return can_cast(self.dtype(), DType::Int64) ? DType::Int64 : self.dtype();
 }
 
 }  // namespace pyinterp

@@ -17,6 +17,9 @@ class Reduction {
   /// From the arguments `self, dim, keepdim, ...`, or from `self, ...` with no dimension.
   explicit Reduction(Args args);
 
+  /// The same reduction of another tensor of the input's shape.
+  Reduction of(const Tensor& other) const;
+
   const Tensor& input() const { return self_; }
   IntSpan shape() const { return shape_; }
   /// How many elements go into each result.
@@ -31,6 +34,7 @@ class Reduction {
   Tensor squared_deviations(const Tensor& mean) const;
 
  private:
+  Reduction(const Tensor& self, const Reduction& like);
   Tensor run(const FoldLoop& loop, DType dtype, Tensor companions, double power) const;
 
   const Tensor& self_;

@@ -1,6 +1,7 @@
 // Running sums, products and extremes.
 #include <functional>
 
+#include "kernels/ops/complex/complex.h"
 #include "kernels/ops/reduce/lines.h"
 #include "kernels/ops/reduce/reduction.h"
 
@@ -9,6 +10,8 @@ namespace {
 
 template <class Combine>
 Tensor running_total(const Tensor* out, Args args) {
+  if (std::same_as<Combine, std::plus<>> && gives_complex(out, args))
+    return apply_to_parts(running_total<Combine>, out, args);
   const Tensor& self = args[0].to_tensor();
   const DType dtype = summed_dtype(out, self, args[2]);
   check_accepts(Accepts::Numbers, dtype);

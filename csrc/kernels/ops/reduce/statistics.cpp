@@ -57,6 +57,10 @@ class Unbiased final : public Kernel {
 };
 
 Tensor norm_of(const Tensor* out, const Reduction& reduction, double order, const Value& asked) {
+  if (is_complex(reduction.input().dtype())) {
+    const Tensor magnitudes = aten::abs(reduction.input());
+    return norm_of(out, reduction.of(magnitudes), order, asked);
+  }
   const DType input = reduction.input().dtype(), dtype = asked.is_none() ? input : asked.to_dtype();
   check_floating(input);
   check_floating(dtype);

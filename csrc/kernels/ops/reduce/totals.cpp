@@ -1,6 +1,7 @@
 // Sums, products, means, counts, any and all.
 #include "kernels/aten.h"
 #include "kernels/copy.h"
+#include "kernels/ops/complex/complex.h"
 #include "kernels/ops/reduce/reduction.h"
 
 namespace pyinterp {
@@ -8,6 +9,8 @@ namespace {
 
 template <Fold kFold>
 Tensor total(const Tensor* out, Args args) {
+  if (kFold == Fold::Sum && gives_complex(out, args))
+    return apply_to_parts(total<kFold>, out, args);
   const Reduction reduction(args);
   const DType dtype = summed_dtype(out, reduction.input(), args.back());
   const Fold fold = kFold == Fold::NanSum && !is_floating(dtype) ? Fold::Sum : kFold;
@@ -15,6 +18,7 @@ Tensor total(const Tensor* out, Args args) {
 }
 
 Tensor mean(const Tensor* out, Args args) {
+  if (gives_complex(out, args)) return apply_to_parts(mean, out, args);
   const Reduction reduction(args);
   const DType dtype = args.back().is_none() ? reduction.input().dtype() : args.back().to_dtype();
   PYINTERP_CHECK(is_floating(dtype), "expected a float dtype, but got ", dtype,
@@ -53,9 +57,18 @@ Tensor any_or_all(const Tensor* out, Args args) {
   return deliver(out, truth, dtype);
 }
 
+template <const Op& kReduce>
+Tensor truth_of(const Tensor& self) {
+  PYINTERP_CHECK(self.dtype() == DType::Bool, "expected a bool tensor, got ", self.dtype());
+  return kReduce(self);
+}
+
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
+  m.any_device("_is_all_true(Tensor self) -> Tensor", truth_of<aten::all>);
+  m.any_device("_is_any_true(Tensor self) -> Tensor", truth_of<aten::any>);
+
   Variants v(m);
   const auto explicit_composite = {DispatchKey::CompositeExplicitAutograd};
   const char* whole = "Tensor self, *, ScalarType? dtype=None";
