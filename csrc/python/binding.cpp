@@ -15,27 +15,14 @@ bool is_named(PyObject* name, const Argument& formal) {
   return PyUnicode_EqualToUTF8AndSize(name, formal.name.data(), std::ssize(formal.name));
 }
 
-// Another library's Tensor gets its module too, or an error would read "must be Tensor, not
-// Tensor".
-std::string distinct_type_name(PyObject* object) {
-  const std::string name = type_name(object);
-  if (name != "Tensor") return name;
-  return std::string(utf8(PyRef::take(PyType_GetFullyQualifiedName(Py_TYPE(object))).get()));
-}
-
-// "list of int and str", so that an error can show which item is wrong.
-std::string describe(PyObject* object) {
-  std::string text = distinct_type_name(object);
-  if (!PyList_Check(object) && !PyTuple_Check(object)) return text;
-  const PyRef items = PyRef::take(PySequence_Tuple(object));
-  std::vector<std::string> seen;
-  for (PyObject* item : tuple_items(items.get())) {
-    const std::string name = distinct_type_name(item);
-    if (seen.size() == 4 || std::ranges::count(seen, name)) continue;
-    text += concat(seen.empty() ? " of " : " and ", name);
-    seen.push_back(name);
-  }
-  return text;
+// The class of PyTorch's tensors is called Tensor too, so other libraries' arrays are named in
+// full.
+std::string describe_type(PyObject* object) {
+  const bool is_foreign_array = !is_tensor(State::current(), object) && !PyType_Check(object) &&
+                                PyObject_HasAttrString(as_object(Py_TYPE(object)), "__dlpack__");
+  if (!is_foreign_array) return type_name(object);
+  const PyRef name = PyRef::take(PyType_GetFullyQualifiedName(Py_TYPE(object)));
+  return concat(utf8(name.get()), " (pyinterp.from_dlpack converts it)");
 }
 
 bool refuse_keywords(const Schema& schema, const CallArguments& call, std::string* why) {
@@ -55,11 +42,24 @@ bool result_fits(State& state, PyObject* object, const Type& type, Value& out) {
   Value borrowed;
   if (!from_python(state, object, type, {.coerce = true, .foreign_arrays = true}, borrowed))
     return false;
-  out = Value(borrowed);  // A copy owns its contents.
+  out = Value(borrowed);
   return true;
 }
 
 }  // namespace
+
+std::string describe_object(PyObject* object) {
+  std::string text = describe_type(object);
+  if (!PyList_Check(object) && !PyTuple_Check(object)) return text;
+  const PyRef items = PyRef::take(PySequence_Tuple(object));
+  std::vector<PyTypeObject*> seen;
+  for (PyObject* item : tuple_items(items.get())) {
+    if (seen.size() == 4 || std::ranges::count(seen, Py_TYPE(item))) continue;
+    text += concat(seen.empty() ? " of " : " and ", describe_type(item));
+    seen.push_back(Py_TYPE(item));
+  }
+  return text;
+}
 
 bool prefers_wrapped_numbers(const Operator& op) {
   std::string_view name = op.schema().name;
@@ -79,8 +79,8 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
   clear();
   const std::vector<Argument>& formals = schema.arguments;
   const size_t given = call.positional.size();
-  const size_t most = formals.size() + (schema.is_vararg ? given : 0);
-  if (most > kInline) [[unlikely]] {
+  if (const size_t most = formals.size() + (schema.is_vararg ? given : 0); most > kInline)
+      [[unlikely]] {
     spilled_ = std::make_unique<std::byte[]>(most * sizeof(Value));
     values_ = reinterpret_cast<Value*>(spilled_.get());
   }
@@ -103,20 +103,21 @@ bool BoundArguments::bind(State& state, const Schema& schema, const CallArgument
     } else if (formal.type.kind == Type::Kind::Tensor &&
                Py_IS_TYPE(object, state.objects.tensor_type)) {
       new (values_ + size_++) Value(Value::borrow(tensor_in(object)));
-    } else if (!from_python(state, object, formal.type, leniency,
-                            *new (values_ + size_++) Value())) {
-      return why && refuse(why, "argument '", formal.name, "' must be ", formal.type, ", not ",
-                           describe(object));
+    } else if (!from_python(state, object, formal.type, leniency, next_value())) {
+      // Describing the object is slow, and a packet tries many overloads without asking why.
+      if (!why) return false;
+      return refuse(why, "argument '", formal.name, "' must be ", formal.type, ", not ",
+                    describe_object(object));
     }
   }
   if (positional < given && !schema.is_vararg) {
     return refuse(why, "takes ", positional, " positional arguments, got ", given);
   }
   while (positional < given) {
-    from_python(state, call.positional[positional++], Type(), leniency,
-                *new (values_ + size_++) Value());
+    from_python(state, call.positional[positional++], Type(), leniency, next_value());
   }
-  return keywords == call.names.size() || refuse_keywords(schema, call, why);
+  if (keywords == call.names.size()) return true;
+  return refuse_keywords(schema, call, why);
 }
 
 void BoundArguments::bind_slowly(State& state, const Operator& op, const CallArguments& call,
@@ -142,15 +143,16 @@ bool bind_result(State& state, const Schema& schema, PyObject* result, Value& ou
       out = tensor_in(result);
       return true;
     }
-    return result_fits(state, result, type, out) ||
-           refuse(&why, "returned ", describe(result), "; its schema has one ", type);
+    if (result_fits(state, result, type, out)) return true;
+    return refuse(&why, "returned ", describe_object(result), "; its schema has one ", type);
   }
   if (returns.empty()) {
-    return Py_IsNone(result) || refuse(&why, "returned ", describe(result),
-                                       "; its schema has no results, so return None");
+    if (Py_IsNone(result)) return true;
+    return refuse(&why, "returned ", describe_object(result),
+                  "; its schema has no results, so return None");
   }
   if (!PyTuple_Check(result) && !PyList_Check(result)) {
-    return refuse(&why, "returned ", describe(result), "; its schema has a tuple of ",
+    return refuse(&why, "returned ", describe_object(result), "; its schema has a tuple of ",
                   returns.size(), " values");
   }
   const PyRef snapshot = PyRef::take(PySequence_Tuple(result));
@@ -162,8 +164,8 @@ bool bind_result(State& state, const Schema& schema, PyObject* result, Value& ou
   std::vector<Value> values(items.size());
   for (size_t i = 0; i < items.size(); ++i) {
     if (!result_fits(state, items[i], returns[i].type, values[i])) {
-      return refuse(&why, "returned ", describe(items[i]), " as value ", i, "; its schema has ",
-                    returns[i].type);
+      return refuse(&why, "returned ", describe_object(items[i]), " as value ", i,
+                    "; its schema has ", returns[i].type);
     }
   }
   out = Value::tuple(std::move(values));

@@ -1,7 +1,7 @@
 // Between Python objects and the Values of an operator's schema.
 #pragma once
 
-#include "dispatch/thread_state.h"
+#include "dispatch/dispatcher.h"
 #include "python/tensor.h"
 
 namespace pyinterp::python {
@@ -27,9 +27,9 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
 class PythonCall {
  public:
   PythonCall(State& state, PyArgs arguments)
-      : scope_(state.interpreter.context()),
-        arguments_(arguments),
-        outer_(std::exchange(scope_.thread.python_call, this)) {
+      : scope_(state.interpreter.context()), arguments_(arguments) {
+    check_room_for_kernel(scope_.thread);
+    outer_ = std::exchange(scope_.thread.python_call, this);
     state.interpreter.run_releases();
   }
   ~PythonCall() { scope_.thread.python_call = outer_; }

@@ -53,7 +53,7 @@ def test_a_hosted_kernel_may_return_foreign_arrays(wrap):
 
 
 def test_an_error_tells_another_librarys_tensor_from_ours():
-    other = type("Tensor", (), {"__module__": "torch"})
+    other = type("Tensor", (), {"__module__": "torch", "__dlpack__": None})
     with pytest.raises(TypeError, match=r"must be Tensor, not torch\.Tensor"):
         pyinterp.ops.aten.relu.default(other())
 
