@@ -12,6 +12,7 @@ from typing import Any
 
 import pyinterp
 from pyinterp import Program, Tensor
+from pyinterp._interpreters.foreign import from_foreign
 from pyinterp._program.description import MAX_NESTING, input_name, leaves, map_leaves
 from pyinterp._tenants.errors import UsageError
 
@@ -146,10 +147,8 @@ def _taken(name: str, value: Any) -> Any:
         return {key: _taken(name, item) for key, item in value.items()}
     if isinstance(value, Tensor):
         return value
-    from pyinterp._interpreters.foreign import from_numpy
-
     try:
-        converted = from_numpy(value)
+        converted = from_foreign(value)
     except (TypeError, BufferError) as error:
         raise UsageError(f"input {name!r}: {error}") from None
     return value if converted is None else converted
