@@ -17,6 +17,7 @@ class Manifest:
 
     task: str
     max_length: int | None  # the most tokens that the program takes, where it has a limit
+    prefix: str = ""  # what an embedding model wants before each text
 
     def write(self, folder: Path) -> None:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
@@ -42,7 +43,10 @@ def read_manifest(folder: Path) -> Manifest:
     unlimited = max_length is None and task == OTHER
     if not unlimited and (type(max_length) is not int or max_length < 1):
         raise ValueError(f"{path}: max_length must be a positive integer, not {max_length!r}")
-    return Manifest(task, max_length)
+    prefix = fields.get("prefix", "")
+    if not isinstance(prefix, str):
+        raise ValueError(f"{path}: prefix must be text, not {prefix!r}")
+    return Manifest(task, max_length, prefix)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -73,6 +74,15 @@ class Graph:
         self.inputs, self.specs, self.nodes, self.names = [], [], [], []
         self.values, self.ranges, self.guards = {}, {}, []
         self.config, self.data = {}, {}
+        self.stack, self.module_calls = ["L__self__,,tests.Model"], 0
+
+    @contextmanager
+    def module(self, path, kind="Module"):
+        """The calls inside the block are one call of the module with this full path."""
+        self.module_calls += 1
+        self.stack.append(f"L__self__{path}@{self.module_calls},{path},tests.{kind}")
+        yield
+        self.stack.pop()
 
     def input(self, name, *shape, dtype="float32"):
         self.values[name] = meta(shape, dtype)
@@ -97,6 +107,11 @@ class Graph:
         self.specs.append({"parameter": {"arg": {"name": f"p_{name}"}, "parameter_name": name}})
         return Ref(f"p_{name}")
 
+    def buffer(self, name, array):
+        reference = self.weight(name, array)
+        self.specs[-1] = {"buffer": {"arg": {"name": reference}, "buffer_name": name}}
+        return reference
+
     def call(self, target, *args, returns=Ref, count=1, **kwargs):
         """`target` is "add.Tensor", "relu", or a whole one such as "_operator.mul"."""
         if not target.startswith(("torch.", "_operator.")):
@@ -106,7 +121,8 @@ class Graph:
         inputs = [{"name": "", "arg": encode(arg), "kind": 1} for arg in args]
         inputs += [{"name": key, "arg": encode(arg), "kind": 2} for key, arg in kwargs.items()]
         outputs = [encode(name) for name in results]
-        self.nodes.append({"target": target, "inputs": inputs, "outputs": outputs})
+        node = {"target": target, "inputs": inputs, "outputs": outputs}
+        self.nodes.append(node | {"metadata": {"nn_module_stack": ";".join(self.stack)}})
         return results[0] if count == 1 else results
 
     def graph(self, *outputs):

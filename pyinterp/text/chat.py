@@ -1,0 +1,108 @@
+"""Renders chat messages with a model's template, in Jinja's sandbox, as transformers does."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from pyinterp._tenants.errors import UsageError, blame
+
+from .errors import ArgumentError, ContextError
+
+MAX_SECONDS = 2.0  # of the processor's time, for one prompt
+TURN_SECONDS = 0.0005
+
+
+class ChatTemplate:
+    def __init__(self, source: str, special_tokens: dict[str, str], where: str) -> None:
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=["jinja2.ext.loopcontrols", GenerationTag],
+        )
+        environment.filters.update(tojson=_to_json, _paced=_paced)
+        environment.globals.update(special_tokens, raise_exception=_refuse, strftime_now=_now)
+        try:
+            tree = environment.parse(source)
+            for loop in list(tree.find_all(nodes.For)):
+                loop.iter = nodes.Filter(loop.iter, "_paced", [], [], None, None)
+            tree.set_lineno(1).set_environment(environment)
+            self._template = environment.from_string(tree)
+        except jinja2.TemplateSyntaxError as error:
+            raise UsageError(f"{where}, line {error.lineno}: {error.message}") from None
+
+    def render(self, messages: list[dict[str, Any]], max_characters: int) -> str:
+        variables = {"messages": messages, "add_generation_prompt": True, "_pace": Pace()}
+        parts, length = [], 0
+        try:
+            for part in self._template.generate(variables, tools=None, documents=None):
+                parts.append(part)
+                length += len(part)
+                if length > max_characters:
+                    raise ContextError(
+                        f"the chat is over {max_characters} characters, too long for the context",
+                        "prompt",
+                    )
+        except jinja2.exceptions.SecurityError as error:
+            raise blame(RuntimeError(f"the chat template is unsafe: {error}"), "model") from None
+        except (jinja2.TemplateError, TypeError, LookupError) as error:
+            raise ArgumentError(f"the chat template refused the chat: {error}", "prompt") from None
+        return "".join(parts)
+
+
+class Pace:
+    """Makes a template's loops give up the GIL, which every tenant needs between two tokens.
+
+    CPython would let them keep it for 5 ms each time that another thread asks.
+    """
+
+    def __init__(self) -> None:
+        self._started = time.thread_time()
+        self._turn_ends = time.monotonic() + TURN_SECONDS
+
+    def step(self) -> None:
+        if time.monotonic() < self._turn_ends:
+            return
+        if time.thread_time() - self._started > MAX_SECONDS:
+            raise ArgumentError(f"the chat template ran for over {MAX_SECONDS} s", "prompt")
+        time.sleep(TURN_SECONDS / 10)
+        self._turn_ends = time.monotonic() + TURN_SECONDS
+
+
+@jinja2.pass_context
+def _paced(context: Context, items: Iterable[Any]) -> Iterator[Any]:
+    pace = context["_pace"]
+    for item in items:
+        pace.step()
+        yield item
+
+
+class GenerationTag(Extension):
+    """{% generation %} marks the assistant's words for training, and changes no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter would escape for HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _now(form: str) -> str:
+    return datetime.now().strftime(form)

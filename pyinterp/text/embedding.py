@@ -1,0 +1,70 @@
+"""Embeds texts in batches of bounded size, on a tenant's worker thread."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import pyinterp
+from pyinterp import Tensor
+from pyinterp._tenants.inside import forward
+from pyinterp._tenants.replica import Seat
+from pyinterp._tensor.arrays import to_numpy
+
+from .errors import ArgumentError
+from .model import TextModel
+from .prompts import check_characters, check_tokens, checked_ids
+
+MAX_TEXTS = 2048
+BATCH_TOKENS = 256  # with padding. A longer text goes alone.
+
+
+def embed(seat: Seat, model: TextModel, texts: Any, truncate: bool) -> tuple[Tensor, int]:
+    """One row for each text, and the number of tokens that were read."""
+    if not isinstance(texts, list | tuple) or not 0 < len(texts) <= MAX_TEXTS:
+        raise ArgumentError(f"texts must be a list of 1 to {MAX_TEXTS} texts", "texts")
+    rows = []
+    for text in texts:
+        seat.check()
+        rows.append(_tokens(model, text, truncate))
+
+    embeddings: list[Any] = [None] * len(rows)
+    for batch in _batches(rows):
+        ids = np.zeros((len(batch), len(rows[batch[0]])), dtype=np.int64)
+        mask = np.zeros_like(ids)
+        for place, index in enumerate(batch):
+            ids[place, : len(rows[index])] = rows[index]
+            mask[place, : len(rows[index])] = 1
+        inputs = {
+            "input_ids": pyinterp.from_dlpack(ids),
+            "attention_mask": pyinterp.from_dlpack(mask),
+        }
+        (output,) = seat.call(forward, inputs).values()
+        # A copy, since the tenant may reuse an output's memory in its next call.
+        for index, embedding in zip(batch, to_numpy(output).copy(), strict=True):
+            embeddings[index] = embedding
+    return pyinterp.from_dlpack(np.stack(embeddings)), sum(map(len, rows))
+
+
+def _tokens(model: TextModel, text: Any, truncate: bool) -> list[int]:
+    tokenizer = model.tokenizer(model.max_length if truncate else None)
+    if isinstance(text, str):
+        if not truncate:
+            check_characters(model, len(text), "texts")
+        tokens = tokenizer.encode(model.manifest.prefix + text[: model.max_characters], "texts")
+        check_tokens(len(tokens), model.max_length, "texts")
+    else:
+        tokens = checked_ids(text, tokenizer.size, model.max_length, "texts")
+    if not tokens:
+        raise ArgumentError("one of the texts has no tokens", "texts")
+    return tokens
+
+
+def _batches(rows: list[list[int]]) -> Iterator[list[int]]:
+    """Indices of rows, from the longest, so that each batch needs little padding."""
+    order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+    start = 0
+    while start < len(order):
+        count = max(1, BATCH_TOKENS // len(rows[order[start]]))
+        yield order[start : start + count]
+        start += count

@@ -1,0 +1,144 @@
+"""The generation loop. It runs on a tenant's worker thread, and enters the tenant once a token."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pyinterp
+from pyinterp._tenants.inside import call_program
+from pyinterp._tenants.replica import Seat
+from pyinterp._tensor.arrays import to_numpy
+
+from . import cache_budget
+from .errors import ArgumentError, ContextError
+from .inside import new_instance
+from .model import TextModel
+from .prompts import is_chat, is_integer, prompt_tokens
+from .sampling import Sampler
+from .streaming import Detokenizer, StopStrings
+
+# A prompt is read this many tokens at a time, so the requests that share its passes keep decoding.
+# It must not depend on the load: other pieces would round differently, and change the answer.
+PIECE_TOKENS = 32
+
+
+class Piece(NamedTuple):
+    """One new token, with the text that became certain with it, which may be none."""
+
+    text: str
+    token: int
+
+
+class Request:
+    """The arguments of `generate`, checked and tokenised."""
+
+    def __init__(
+        self,
+        model: TextModel,
+        prompt: Any,
+        *,
+        max_new_tokens: int | None = None,
+        temperature: float = 0,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        on_logits: Callable[[NDArray[Any]], object] | None = None,
+    ) -> None:
+        if max_new_tokens is not None and (not is_integer(max_new_tokens) or max_new_tokens < 1):
+            raise ArgumentError(
+                f"max_new_tokens must be an integer of 1 or more, not {max_new_tokens!r:.40}",
+                "max_new_tokens",
+            )
+        self.sampler = Sampler(temperature, top_p, top_k, seed)
+        self.stops = StopStrings(stop)
+        self.tokens = prompt_tokens(model, prompt)
+        self.max_new_tokens = _fitting_length(model, len(self.tokens), max_new_tokens)
+        self.cache_bytes = (len(self.tokens) + self.max_new_tokens) * model.cache_bytes_per_token
+        self.end_tokens = model.end_tokens
+        # A reply is a text of its own, while a completion continues its prompt.
+        self.detokenizer = Detokenizer(model.tokenizer(), [] if is_chat(prompt) else self.tokens)
+        self.on_logits = on_logits
+
+
+def _fitting_length(model: TextModel, prompt: int, wanted: int | None) -> int:
+    limit, reason = model.max_length, "the model's context is"
+    affordable = cache_budget.process_budget().total // model.cache_bytes_per_token
+    if affordable < limit:
+        limit, reason = affordable, f"the memory for caches ({cache_budget.VARIABLE}) holds"
+    if prompt >= limit:
+        raise ContextError(
+            f"{reason} {limit} tokens, and the prompt's {prompt} leave no room for more", "prompt"
+        )
+    if wanted is not None and prompt + wanted > limit:
+        raise ContextError(
+            f"{reason} {limit} tokens, so after a prompt of {prompt} there is room for "
+            f"{limit - prompt} new ones, not {wanted}",
+            "max_new_tokens",
+        )
+    return limit - prompt if wanted is None else int(wanted)
+
+
+class Steps:
+    """An iterator that computes each Piece when it is asked for. Closing it frees the cache."""
+
+    def __init__(self, seat: Seat, request: Request, check: Callable[[], None]) -> None:
+        """`check` raises once the request is no longer wanted."""
+        self.prompt_tokens = len(request.tokens)
+        self.new_tokens = 0
+        self.finish_reason: str | None = None
+        self._request = request
+        self._tokens = _new_tokens(seat, request, check)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Piece:
+        request = self._request
+        token = next(self._tokens)
+        self.new_tokens += 1
+        ended = token in request.end_tokens
+        is_last = ended or self.new_tokens == request.max_new_tokens
+
+        text = "" if ended else request.detokenizer.add(token)
+        if is_last:
+            text += request.detokenizer.rest()
+        text = request.stops.add(text)
+        if is_last or request.stops.found:
+            text += request.stops.held
+            self.finish_reason = "stop" if ended or request.stops.found else "length"
+            self.close()
+        return Piece(text, token)
+
+    def close(self) -> None:
+        self._tokens.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _new_tokens(seat: Seat, request: Request, check: Callable[[], None]) -> Generator[int]:
+    with cache_budget.process_budget().reserve(request.cache_bytes, check):
+        instance = seat.call(new_instance)
+        try:
+            unread, position = request.tokens, 0
+            while True:
+                for start in range(0, len(unread), PIECE_TOKENS):
+                    check()
+                    piece = unread[start : start + PIECE_TOKENS]
+                    ids = pyinterp.from_dlpack(np.array([piece], dtype=np.int64))
+                    positions = pyinterp.from_dlpack(np.arange(position, position + len(piece)))
+                    output = seat.call(call_program, instance, ids, positions)
+                    position += len(piece)
+                logits = to_numpy(output).reshape(-1)
+                if request.on_logits:
+                    request.on_logits(logits.copy())
+                unread = [request.sampler.pick(logits)]
+                yield unread[0]
+        finally:
+            del instance  # An error's traceback holds this frame, and must not hold the cache.

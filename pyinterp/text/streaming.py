@@ -1,0 +1,78 @@
+"""Turns tokens into text as they come, holding back what may yet change."""
+
+from collections.abc import Sequence
+
+from .errors import ArgumentError
+from .tokenizer import Tokenizer
+
+INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+CONTEXT_TOKENS = 4
+MAX_STOPS, MAX_STOP_CHARACTERS = 16, 1000
+
+
+class Detokenizer:
+    """A character may span tokens, and a token's text may depend on the token before it.
+
+    So this decodes a short window of tokens, and gives the part that it has not given yet.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
+        self._decode = tokenizer.decode
+        self._window = list(before[-CONTEXT_TOKENS:])
+        while self._window and INCOMPLETE in self._decode(self._window):
+            del self._window[0]
+        self._start_window(self._window)
+
+    def add(self, token: int) -> str:
+        self._window.append(token)
+        text = self._decode(self._window)
+        new = text.rstrip(INCOMPLETE)[self._given :]
+        if new and not text.endswith(INCOMPLETE):
+            self._start_window(self._window[self._context :])
+        else:
+            self._given += len(new)
+        return new
+
+    def rest(self) -> str:
+        """An unfinished character at the very end, as the tokenizer would show it."""
+        return self._decode(self._window)[self._given :]
+
+    def _start_window(self, context: list[int]) -> None:
+        self._window, self._context = context, len(context)
+        self._given = len(self._decode(context))
+
+
+class StopStrings:
+    """Passes text through up to the first stop string, and never a part of that string."""
+
+    def __init__(self, stop: str | Sequence[str] | None) -> None:
+        stops = [stop] if isinstance(stop, str) else [] if stop is None else stop
+        if not isinstance(stops, list | tuple) or len(stops) > MAX_STOPS:
+            raise ArgumentError(f"stop must be text, or a list of up to {MAX_STOPS}", "stop")
+        if not all(isinstance(s, str) and 0 < len(s) <= MAX_STOP_CHARACTERS for s in stops):
+            raise ArgumentError(
+                f"each stop string must be text of 1 to {MAX_STOP_CHARACTERS} characters", "stop"
+            )
+        self._stops = tuple(stops)
+        self.held = ""
+        self.found = False
+
+    def add(self, new: str) -> str:
+        if not self._stops:
+            return new
+        text = self.held + new
+        starts = [text.index(stop) for stop in self._stops if stop in text]
+        if starts:
+            self.found, self.held = True, ""
+            return text[: min(starts)]
+        safe = min(_start_of_prefix(text, stop) for stop in self._stops)
+        self.held = text[safe:]
+        return text[:safe]
+
+
+def _start_of_prefix(text: str, stop: str) -> int:
+    """Where the longest end of `text` that could grow into `stop` starts."""
+    start = text.find(stop[0], max(0, len(text) - len(stop)))
+    while start >= 0 and not stop.startswith(text[start:]):
+        start = text.find(stop[0], start + 1)
+    return len(text) if start < 0 else start

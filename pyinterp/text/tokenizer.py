@@ -1,0 +1,51 @@
+"""A folder's tokenizer.json, through either generation of the tokenizers package."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pyinterp._tenants.errors import UsageError
+
+from .errors import ArgumentError
+
+
+class Tokenizer:
+    def __init__(self, path: Path, truncate_at: int | None = None) -> None:
+        """The padding and truncation that the file itself asks for are ignored."""
+        try:
+            import tokenizers
+        except ImportError as error:
+            raise missing_extra(error) from None
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        try:
+            tokenizer: Any = tokenizers.Tokenizer.from_str(text)
+        except Exception as error:  # The package raises plain Exception.
+            raise UsageError(f"{path} is not a tokenizer: {error}") from None
+        if hasattr(tokenizer, "compile"):
+            tokenizer.padding = None
+            tokenizer.truncation = truncate_at and tokenizers.Truncation(max_length=truncate_at)
+            tokenizer = tokenizer.compile()
+        else:  # Before tokenizers 1.0, which is what transformers installs.
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            if truncate_at:
+                tokenizer.enable_truncation(truncate_at)
+        self._tokenizer = tokenizer
+        self.size: int = tokenizer.get_vocab_size()
+
+    def encode(self, text: str, parameter: str, *, add_special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ArgumentError(f"{parameter} is not valid Unicode: {error}", parameter) from None
+        # Unlike `encode`, this releases the GIL in every version.
+        (encoding,) = self._tokenizer.encode_batch([text], add_special_tokens=add_special_tokens)
+        return list(encoding.ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(tokens, skip_special_tokens=True)
+        return text
+
+
+def missing_extra(error: ImportError) -> UsageError:
+    return UsageError(f"text needs {error.name}: pip install 'pyinterp-dispatch[text]'")
