@@ -22,6 +22,11 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     trials = _trials(model)
     cache = _static_cache(model, max_length)
     for index, layer in enumerate(cache.layers):
+        if not isinstance(layer, transformers.StaticLayer):
+            raise ValueError(
+                f"layer {index} keeps a {type(layer).__name__}, and only a cache of keys and "
+                "values can be exported"
+            )
         for attribute, name in BUFFERS.items():
             model.register_buffer(f"{name}_{index}", getattr(layer, attribute), persistent=False)
     original = model.forward

@@ -35,7 +35,7 @@ class Plan:
 
 
 def random_tokens(model: Any, batch: int, length: int) -> Any:
-    vocabulary = model.get_input_embeddings().num_embeddings
+    vocabulary = model.config.get_text_config(decoder=True).vocab_size
     return torch.randint(vocabulary // 4, vocabulary // 2, (batch, length))
 
 
@@ -47,7 +47,9 @@ def padded_tokens(model: Any, batch: int, length: int) -> Tensors:
 
 
 def checked_length(wanted: int | None, default: int, model: Any) -> int:
-    limit: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    config = model.config.get_text_config(decoder=True)
+    limit: int | None = getattr(config, "max_position_embeddings", None)
+    limit = limit or getattr(config, "max_target_positions", None)
     if limit is None or limit < 1:  # Models with relative positions have no limit.
         return wanted or default
     if wanted is not None and wanted > limit:

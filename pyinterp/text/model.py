@@ -1,4 +1,4 @@
-"""The parts of a model's folder that turn text into tokens. A model's tenants share one of these."""
+"""The parts of a folder that turn text into tokens. A model's tenants share one of these."""
 
 import math
 import threading

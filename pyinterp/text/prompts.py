@@ -53,14 +53,14 @@ def is_integer(value: object) -> bool:
 def check_tokens(count: int, max_length: int, parameter: str) -> None:
     if count > max_length:
         raise ContextError(
-            f"the model's context is {max_length} tokens, and it was given {count}", parameter
+            f"the model's context is {max_length} tokens, and it got {count}", parameter
         )
 
 
 def check_characters(model: TextModel, count: int, parameter: str) -> None:
     if count > model.max_characters:
         raise ContextError(
-            f"the model's context is {model.max_length} tokens, and it was given {count} characters",
+            f"the model's context is {model.max_length} tokens, and it got {count} characters",
             parameter,
         )
 

@@ -1,4 +1,4 @@
-"""Picks the next token. It uses NumPy in the main interpreter, where no tenant's override reaches."""
+"""Picks the next token, with NumPy in the main interpreter, where no override reaches."""
 
 import math
 import random

@@ -58,7 +58,7 @@ class Tenant(tenant.Tenant):
     ) -> Tensor:
         """A vector for one text, or a row for each of a list of texts.
 
-        A text is cut at the model's length, as in sentence-transformers, unless `truncate` is false.
+        A long text is cut, as in sentence-transformers, unless `truncate` is false.
         """
         model = self._text_model("embed")
         batch = [texts] if isinstance(texts, str) else texts

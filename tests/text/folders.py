@@ -6,8 +6,7 @@ Their tokenizer has one token for each byte, whose id is the byte, and END.
 import json
 
 import numpy as np
-
-from ..programs.archives import Graph, meta, randn
+from programs.archives import Graph, meta, randn
 
 END, VOCABULARY, WIDTH = 256, 257, 16
 TEMPLATE = (

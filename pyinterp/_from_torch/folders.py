@@ -1,0 +1,101 @@
+"""Writes the folder of `pyinterp export`: all of it, checked against PyTorch, or none of it."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils import cached_file, has_file
+
+from pyinterp._program import load_program
+from pyinterp._program.folder import PROGRAM
+
+from . import causal, others, saving
+from .plan import Plan, Tensors
+
+# How far an output may be from PyTorch's, as a share of its largest value.
+TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
+PREPROCESSOR = "preprocessor_config.json"
+
+
+def export_folder(
+    source: str, folder: Path, dtype: str, max_length: int | None, report: Callable[[str], None]
+) -> float:
+    """`report` hears of each step as it starts. It gives the largest difference from PyTorch."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as scratch:
+        staged = Path(scratch, "folder")  # Unlike `scratch`, it gets the usual permissions.
+        staged.mkdir()
+        with torch.no_grad():
+            trials = _write(source, staged, dtype, max_length, report)
+        report("Checking it against PyTorch")
+        difference = _check(staged, trials, TOLERANCES[dtype])
+        staged.rename(folder)
+    return difference
+
+
+def _write(
+    source: str, folder: Path, dtype: str, max_length: int | None, report: Callable[[str], None]
+) -> list[tuple[Tensors, Tensors]]:
+    report(f"Loading {source}")
+    torch.manual_seed(0)
+    plan = _planner(source)(source, getattr(torch, dtype), max_length)
+    report(f"Exporting {type(plan.model).__name__}")
+    exported = plan.export()
+
+    report("Writing the folder")
+    saving.save(exported, folder / PROGRAM)
+    plan.manifest.write(folder)
+    plan.model.config.save_pretrained(folder)
+    if plan.model.can_generate():
+        # Its save_pretrained refuses settings that many published models have.
+        plan.model.generation_config.to_json_file(folder / "generation_config.json")
+    if plan.processor is not None:
+        plan.processor.save_pretrained(folder)
+    elif has_file(source, PREPROCESSOR):
+        shutil.copyfile(cached_file(source, PREPROCESSOR), folder / PREPROCESSOR)
+    return plan.trials
+
+
+def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:
+    config = transformers.AutoConfig.from_pretrained(source)
+    architecture = next(iter(config.architectures or []), "")
+    is_reranker = architecture.endswith("ForSequenceClassification")
+    if not is_reranker and has_file(source, "modules.json"):
+        from . import sentences  # Only these models need sentence-transformers.
+
+        return sentences.plan
+    if architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() and not config.is_encoder_decoder:
+        return causal.plan
+    return others.plan
+
+
+def _check(folder: Path, trials: list[tuple[Tensors, Tensors]], tolerance: float) -> float:
+    instance = load_program(folder / PROGRAM).instantiate()
+    largest = 0.0
+    for inputs, expected in trials:
+        result = instance(**{name: tensor.numpy() for name, tensor in inputs.items()})
+        outputs = result if isinstance(result, dict) else dict.fromkeys(expected, result)
+        for name, tensor in expected.items():
+            difference = _difference(np.asarray(outputs[name]), tensor.double().numpy())
+            if not difference <= tolerance:
+                raise ValueError(
+                    f"output {name!r} differs from PyTorch's by {difference:.2g} of its largest "
+                    f"value, and the limit is {tolerance}"
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _difference(ours: Any, theirs: Any) -> float:
+    """It is NaN or infinite unless the two agree in shape and in where they are infinite."""
+    if ours.shape != theirs.shape:
+        return float("inf")
+    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-30)
+    differing = ours != theirs
+    return float(np.abs(ours[differing] - theirs[differing]).max(initial=0) / scale)

@@ -1,0 +1,85 @@
+"""Write a Hugging Face model as a folder that runs without PyTorch.
+
+A causal language model gets a cache, for `generate`, and a sentence-transformers model its pooling,
+for `embed`. The folder appears only once its results have matched PyTorch's.
+"""
+
+import argparse
+import signal
+import sys
+import time
+from pathlib import Path
+
+from pyinterp._tenants.errors import UsageError
+
+MIN_LENGTH, MAX_LENGTH = 16, 1 << 24
+MAX_ERROR_LINES = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a name on Hugging Face, or a folder from save_pretrained"
+    )
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="a new or empty folder")
+    parser.add_argument(
+        "--dtype",
+        choices=["float32", "bfloat16", "float16"],
+        default="float32",
+        help="of the weights (default: float32)",
+    )
+    parser.add_argument(
+        "--max-length",
+        type=int,
+        metavar="N",
+        help="the most tokens that it takes (default: the model's own limit, and for a causal "
+        "language model at most 2048)",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    folder = args.folder.expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{args.folder} already exists; remove it, or name a new folder")
+    if args.max_length is not None and not MIN_LENGTH <= args.max_length <= MAX_LENGTH:
+        raise UsageError(f"--max-length must be from {MIN_LENGTH} to {MAX_LENGTH}")
+    source = Path(args.model).expanduser()
+    if args.model.startswith((".", "/", "~")) or source.exists():
+        (source / "config.json").stat()
+
+    progress = Progress()
+    # So that `kill` removes the unfinished folder, as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        progress.report("Importing PyTorch")
+        from pyinterp._from_torch.folders import export_folder
+
+        name = str(source) if source.exists() else args.model
+        difference = export_folder(name, folder, args.dtype, args.max_length, progress.report)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"exporting needs {error.name or error}: pip install 'pyinterp-dispatch[torch]'"
+        ) from None
+    except Exception as error:  # A model's own code runs here, and may raise anything.
+        reason = "\n".join(str(error).strip().splitlines()[:MAX_ERROR_LINES])
+        raise UsageError(
+            f"{progress.step} failed, and nothing was written. {type(error).__name__}: {reason}"
+        ) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+    size = sum(path.stat().st_size for path in folder.rglob("*"))
+    print(
+        f"Wrote {args.folder} ({size / 1e6:.1f} MB). Its outputs are within {difference:.1e} of "
+        "PyTorch's, relative to the largest."
+    )
+    return 0
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.step = ""
+        self._started = time.monotonic()
+
+    def report(self, step: str) -> None:
+        self.step = step
+        print(f"[{time.monotonic() - self._started:4.0f} s] {step}", file=sys.stderr, flush=True)

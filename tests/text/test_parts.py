@@ -1,0 +1,111 @@
+"""Sampling, detokenising and chat templates, each alone."""
+
+import json
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from pyinterp.text import chat
+from pyinterp.text.errors import ContextError
+from pyinterp.text.sampling import Sampler
+from pyinterp.text.streaming import Detokenizer, StopStrings
+from pyinterp.text.tokenizer import Tokenizer
+
+from .folders import embedding_folder
+
+CHANCES = np.array([0.15, 0.5, 0.05, 0.3, 0])
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "top_k", "weights"),
+    [
+        (1, None, None, CHANCES),
+        (0.5, None, 99, CHANCES**2),
+        (1, None, 3, [0.15, 0.5, 0, 0.3, 0]),
+        (1, 0.7, None, [0, 0.5, 0, 0.3, 0]),
+        (1, 0.6, 2, [0, 1, 0, 0, 0]),  # top_p counts what top_k leaves, as in transformers
+        (1, 0, None, [0, 1, 0, 0, 0]),
+        (1e-320, None, None, [0, 1, 0, 0, 0]),
+    ],
+)
+def test_tokens_come_as_often_as_they_should(temperature, top_p, top_k, weights):
+    with np.errstate(divide="ignore"):
+        logits = np.log(CHANCES).astype(np.float32)
+    sampler = Sampler(temperature, top_p, top_k, seed=0)
+    counts = Counter(sampler.pick(logits) for _ in range(3000))
+    assert set(counts) == set(np.flatnonzero(weights))
+    shares = [counts[token] / 3000 for token in range(5)]
+    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.03)
+
+
+def streamed(tokenizer, before, tokens):
+    detokenizer = Detokenizer(tokenizer, before)
+    return [*map(detokenizer.add, tokens), detokenizer.rest()]
+
+
+def test_any_bytes_stream_to_the_text_that_they_decode_to(tmp_path):
+    tokenizer, chance = Tokenizer(embedding_folder(tmp_path) / "tokenizer.json"), random.Random(0)
+    for _ in range(300):
+        tokens = chance.choices([*"a é€😀".encode(), 256], k=12)
+        assert "".join(streamed(tokenizer, [0xC3], tokens)) == tokenizer.decode(tokens)
+
+
+def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
+    vocabulary = {"▁a": 0, "▁b": 1, "<0xC3>": 2, "<0xA9>": 3}
+    steps = [
+        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+        {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+    ]
+    content = {
+        "version": "1.0",
+        "added_tokens": [],
+        "decoder": {"type": "Sequence", "decoders": steps},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    tokenizer = Tokenizer(tmp_path / "tokenizer.json")
+    assert streamed(tokenizer, [0], [1, 2, 3, 2, 3, 0]) == [" b", "", "é", "", "é", " a", ""]
+    assert streamed(tokenizer, [], [1, 0]) == ["b", " a", ""]
+
+
+def test_a_stop_string_is_found_however_the_text_is_cut():
+    chance = random.Random(0)
+    for _ in range(500):
+        pieces = ["".join(chance.choices("ab", k=chance.randrange(4))) for _ in range(6)]
+        stop = "".join(chance.choices("ab", k=4))
+        stops = StopStrings(stop)
+        passed = "".join(stops.add(piece) for piece in pieces if not stops.found)
+        assert passed + stops.held == "".join(pieces).partition(stop)[0]
+
+
+def render(source, content="é<b>"):
+    template = chat.ChatTemplate(source, {"bos_token": "<s>"}, "the template")
+    return template.render([{"role": "user", "content": content}] * 2, 1000)
+
+
+def test_a_template_has_what_transformers_gives_it():
+    source = (
+        "{{ bos_token }}{% for m in messages %}\n  {% if loop.last %}{% break %}{% endif %}\n"
+        "{% generation %}{{ m.content | tojson }}{% endgeneration %}{{ loop.length }}{% endfor %}"
+        "{{ tools is none }}{{ strftime_now('%%') }}"
+    )
+    assert render(source) == '<s>"é<b>"2True%'
+    assert render("{{ messages[0].content }}", "{{ 1 + 1 }}") == "{{ 1 + 1 }}"
+
+
+def test_a_template_is_kept_in_bounds(monkeypatch):
+    with pytest.raises(RuntimeError, match="unsafe"):
+        render("{{ messages.__class__.__mro__ }}")
+    with pytest.raises(ValueError, match="the template, line 2"):
+        render("\n{% if %}")
+    with pytest.raises(ContextError, match="over 1000 characters"):
+        render("{% for i in range(100000) %}x{% endfor %}")
+    monkeypatch.setattr(chat, "MAX_SECONDS", 0.01)
+    with pytest.raises(ValueError, match="ran for over"):
+        render(
+            "{% set r = range(100000) %}{% for i in r %}{% for j in r %}{% endfor %}{% endfor %}"
+        )
