@@ -15,8 +15,8 @@ from .folders import END, WIDTH, causal_folder, expected_logits
 CHAT = [{"role": "user", "content": "hi"}]
 # Counts the calls of the model, and spins in the one that `params` names.
 COUNTING = """
-import builtins
-builtins.calls = []
+import __main__
+calls = __main__.calls = []
 
 @pyinterp.override("aten::embedding")
 def embedding(base, weight, ids, *rest):
