@@ -28,6 +28,16 @@ const Operand* take_residual(Chain& chain) {
   return nullptr;
 }
 
+const Operand* take_gate(Chain& chain) {
+  for (size_t position : {0, 1}) {
+    const Node* product = chain.follow({"aten::mul.Tensor"}, position);
+    if (!product) continue;
+    const Operand& other = product->args[1 - position];
+    if (other.is_slot() && chain.take()) return &other;
+  }
+  return nullptr;
+}
+
 // Takes the next node if it is `name(slot, ...)` and its other arguments suit `accepts`.
 template <class Accepts>
 bool take_call(Chain& chain, std::string_view name, size_t slot, Accepts accepts) {
@@ -124,20 +134,29 @@ Shortcut Chain::shortcut(std::function<Tensor(const Frame&)> run) const {
 }
 
 bool Tail::extend(Chain& chain) {
-  if (activation != Activation::None) return false;
+  if (gate || activation != Activation::None) return false;
   if (!residual) {
     residual = take_residual(chain);
     if (residual) return true;
   }
   activation = take_activation(chain);
-  return activation != Activation::None;
+  if (activation != Activation::None) return true;
+  if (!residual) gate = take_gate(chain);
+  return gate != nullptr;
 }
 
 std::optional<nn::Epilogue> Tail::evaluate(const Frame& frame) const {
-  if (!residual) return nn::Epilogue{.activation = activation};
-  const Value& value = value_of(*residual, frame);
+  nn::Epilogue epilogue{.activation = activation};
+  const Operand* operand = gate ? gate : residual;
+  if (!operand) return epilogue;
+  const Value& value = value_of(*operand, frame);
   if (!value.is_tensor()) return std::nullopt;
-  return nn::Epilogue{value.to_tensor(), activation};
+  if (gate) {
+    epilogue.gate = value.to_tensor();
+  } else {
+    epilogue.residual = value.to_tensor();
+  }
+  return epilogue;
 }
 
 const Value& value_of(const Operand& operand, const Frame& frame) {

@@ -47,10 +47,13 @@ class Chain {
 struct Tail {
   const Operand* residual = nullptr;
   nn::Activation activation = nn::Activation::None;
+  /// The other factor of a gated MLP. It never comes with a residual or an activation.
+  const Operand* gate = nullptr;
 
-  /// Takes a residual addition or an activation, if one comes next and there is room for it.
+  /// Takes a residual addition, an activation or a gate, if one comes next and there is room for
+  /// it.
   bool extend(Chain& chain);
-  /// Empty if the residual turns out not to be a tensor.
+  /// Empty if the residual or the gate turns out not to be a tensor.
   std::optional<nn::Epilogue> evaluate(const Frame& frame) const;
 };
 

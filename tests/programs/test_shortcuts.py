@@ -122,6 +122,17 @@ def decoder(graph):
     return graph.call("scaled_dot_product_attention", q, repeated("k", 1), repeated("v", 2), mask)
 
 
+def gated(graph):
+    x = graph.input("x", 3, 8)
+    gate = graph.call("silu", linear(graph, x, 20, 8))
+    return graph.call("mul.Tensor", gate, linear(graph, x, 20, 8))
+
+
+def broadcast_gate(graph):
+    x = graph.input("x", 3, 8)
+    return graph.call("mul.Tensor", linear(graph, x, 1, 8), linear(graph, x, 20, 8))
+
+
 def safe_softmax(graph):
     return graph.call("_safe_softmax", graph.input("x", 2, 3), -1)
 
@@ -167,7 +178,8 @@ def reads_a_stride(graph):
 
 GRAPHS = {
     **{
-        f.__name__: f for f in (encoder, decomposed, gpt2, resnet, attention, decoder, safe_softmax)
+        f.__name__: f
+        for f in (encoder, decomposed, gpt2, resnet, attention, decoder, gated, safe_softmax)
     },
     "eager_attention": lambda graph: attention(graph, safe=False),
     "core_resnet": lambda graph: resnet(graph, core=True),
@@ -175,6 +187,7 @@ GRAPHS = {
 NEAR_MISSES = {
     **{f.__name__: f for f in (reused, broadcast_residual, scaled_residual, written_residual)},
     **{f.__name__: f for f in (regrouped_columns, written_through_a_view, reads_a_stride)},
+    "broadcast_gate": broadcast_gate,
     "another_power": lambda graph: gpt2(graph, cube=2.0),
     "no_key_allowed": lambda graph: attention(graph, safe=False, masked=-np.inf),
     "another_softmax": lambda graph: attention(graph, safe=False, dim=-2),
@@ -254,6 +267,7 @@ def fused_nodes(tenant, program, x):
         ("core_resnet", "aten::add.Tensor", 9, 7),
         ("attention", "aten::bmm", 27, 0),
         ("eager_attention", "aten::_softmax", 21, 0),
+        ("gated", "aten::mul.Tensor", 4, 3),
         ("decoder", "aten::rsqrt", 21, 14),
         ("decoder", "aten::neg", 21, 14),
         ("decoder", "aten::clone", 21, 14),
