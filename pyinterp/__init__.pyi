@@ -23,6 +23,7 @@ from ._C import float16 as float16
 from ._C import bfloat16 as bfloat16
 from ._C import float32 as float32
 from ._C import float64 as float64
+from ._C import complex64 as complex64
 from ._C import strided as strided
 from ._C import contiguous_format as contiguous_format
 from ._C import channels_last as channels_last

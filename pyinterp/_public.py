@@ -8,7 +8,7 @@ functions are in `_torch_api.names`.
 _NAMES = {
     "_C": """
     InterpreterError OpOverload OpOverloadPacket Tensor device dtype layout memory_format
-    bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64
+    bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64
     strided contiguous_format channels_last channels_last_3d preserve_format
     from_dlpack manual_seed
     """,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import pyinterp
 from pyinterp._tenants.model import UsageError
 
-COMMANDS = ("run", "demo", "inspect", "table", "serve", "config")
+COMMANDS = ("run", "generate", "demo", "export", "inspect", "table", "serve", "config")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
