@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "graph/run.h"
+#include "graph/sharing.h"
+#include "kernels/parallel.h"
 
 namespace pyinterp {
 namespace {
@@ -27,8 +29,12 @@ class Call {
              first_frame(program, weights, positional, keywords)) {}
 
   Value finish(bool shared) {
-    if (shared) plan_.count_pass(1);
+    if (shared) {
+      graph::finish_shared(scope_.thread, plan_, run_);
+      return run_.result();
+    }
     const ReleaseGil unlocked;
+    const UsingCore core;
     run_.finish(scope_.thread);
     return run_.result();
   }

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "dispatch/place.h"
-#include "graph/interim.h"
 #include "graph/operand.h"
+#include "kernels/ops/fused.h"
 #include "pyinterp/operator.h"
 
 namespace pyinterp::graph {
