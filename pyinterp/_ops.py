@@ -1,6 +1,6 @@
 """`ops.<namespace>.<name>.<overload>`, and finding an operator by name."""
 
-import os
+from __future__ import annotations
 
 from . import _C
 from ._C import OpOverload as OpOverload  # PyTorch keeps these two in torch._ops.
@@ -76,19 +76,6 @@ class _Ops:
 
     def __reduce__(self) -> str:
         return "ops"
-
-    def load_library(self, path: str | os.PathLike[str]) -> None:
-        """Load a C++ extension. It changes the base, so only the main interpreter may be first."""
-        path = os.path.realpath(path)
-        if _C.is_main:
-            from . import _host
-
-            _host.load_library(os.fsencode(path))
-        elif not _C.is_library_loaded(path):
-            raise RuntimeError(
-                f'interpreter "{_C.interpreter_name()}" cannot load {path}: a library changes '
-                "the base for every interpreter, so load it in the main interpreter first"
-            )
 
 
 ops = _Ops()

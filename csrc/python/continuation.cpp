@@ -35,7 +35,7 @@ Value call_exact(ThreadState& thread, const Registration& exact, const Operator&
   const ReadGuard guard(thread);
   const Registration* next = self.exact.get();
   if (!next) {
-    const auto* below = table_for(thread, op).below(key, rank_on(key, self.above->place));
+    const auto* below = table_for(thread, op).below(key, rank_on(key, self.above->standing));
     next = below ? below->registration.get() : nullptr;
   }
   if (key >= DispatchKey::Python || !next || next->origin != Origin::Builtin ||
@@ -62,9 +62,10 @@ PyRef resume(const Continuation& self, DispatchKeySet keys, const CallArguments&
   if (keys_of(bound.values()).has(DispatchKey::Python)) [[unlikely]] {
     refuse_wrappers(call.thread(), self, op, keys.highest(), bound.values());
   }
-  return to_python(state, &call,
-                   self.above ? call_beneath(self.above->place, op, keys, bound.values())
-                              : call_exact(call.thread(), *self.exact, op, keys, bound.values()));
+  if (self.above) {
+    return to_python(state, &call, call_beneath(self.above->standing, op, keys, bound.values()));
+  }
+  return to_python(state, &call, call_exact(call.thread(), *self.exact, op, keys, bound.values()));
 }
 
 PyObject* call(PyObject* self, PyObject* const* args, size_t nargsf, PyObject* kwnames) {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "python/constants.h"
-#include "python/handler.h"
+#include "python/callback.h"
+#include "python/scopes.h"
 #include "runtime/entry.h"
 
 namespace pyinterp::python {
@@ -133,46 +133,47 @@ class PythonDispatch final : public Kernel {
     const bool declined = result.get() == Py_NotImplemented;
     if (auto written = written_arguments(op.schema(), args); written && !declined) return written;
     if (declined || !bind_result(state, op.schema(), result.get(), value, why)) {
-      Error error(declined ? ErrorKind::Type : ErrorKind::Runtime, concat(who(), ' ', why));
-      error.mark_attributed();
-      throw error;
+      throw_attributed(declined ? ErrorKind::Type : ErrorKind::Runtime, ErrorOrigin::Override,
+                       concat(who(), ' ', why));
     }
     if (outer) outer->remember_result(std::move(result));
     return value;
   }
 };
 
-ThreadState& own_thread(State& state) { return thread_state(state.interpreter.context()); }
-
-void push_mode(PyObject*, PyArgs args) {
+void enter_mode(PyObject*, PyArgs args) {
   State& state = State::current();
-  push(own_thread(state), mode_stack(state).get(), args[0]);
+  const PyRef stack = mode_stack(state);
+  // As in PyTorch, leaving takes off the innermost mode, whichever that is.
+  const auto leave = [&state](ThreadState& thread, PyObject*) {
+    pop(thread, mode_stack(state).get());
+  };
+  open_scope(state, {PyRef::share(args[0]), leave});
+  push(own_thread(state), stack.get(), args[0]);
 }
 
-PyRef pop_mode(PyObject*, PyArgs) {
+// Takes all modes off for the length of its argument's block.
+void hide_modes(PyObject*, PyArgs args) {
   State& state = State::current();
-  PyRef mode = pop(own_thread(state), mode_stack(state).get());
-  PYINTERP_CHECK(mode, "no TorchDispatchMode is active on this thread");
-  return mode;
+  const PyRef stack = mode_stack(state);
+  const auto hidden = std::make_shared<PyRef>(PyRef::take(PyList_AsTuple(stack.get())));
+  const auto leave = [&state, hidden](ThreadState& thread, PyObject*) {
+    for (PyObject* mode : tuple_items(hidden->get())) push(thread, mode_stack(state).get(), mode);
+  };
+  open_scope(state, {PyRef::share(args[0]), leave});
+  while (PyList_GET_SIZE(stack.get()) > 0) pop(own_thread(state), stack.get());
 }
 
-// local_keys() -> (included, excluded, autocast dtype)
-PyRef get_local_keys(PyObject*, PyArgs) {
-  State& state = State::current();
-  const LocalKeys& keys = own_thread(state).keys;
-  return py_tuple(py_int(keys.included.bits()), py_int(keys.excluded.bits()),
-                  constant_object(state, keys.autocast_dtype));
-}
-
-void set_local_keys(PyObject*, PyArgs args) {
-  State& state = State::current();
-  own_thread(state).keys = {keys_argument(args[0]), keys_argument(args[1]),
-                            dtype_argument(state, args[2])};
+// Outermost first.
+PyRef active_modes(PyObject*, PyArgs) {
+  return PyRef::take(PySequence_List(mode_stack(State::current()).get()));
 }
 
 }  // namespace
 
-HiddenModes::HiddenModes(State& state) : stack_((state.check_alive(), mode_stack(state))) {
+HiddenModes::HiddenModes(State& state) {
+  state.check_alive();
+  stack_ = mode_stack(state);
   if (PyList_GET_SIZE(stack_.get()) == 0) return;
   hidden_ = PyRef::take(PyList_AsTuple(stack_.get()));
   ok(PyList_Clear(stack_.get()));
@@ -191,12 +192,12 @@ void add_modes(State& state, PyObject* module) {
   state.objects.modes_key = py_str("pyinterp.modes").release();
   state.objects.dispatch_rules = PyRef::take(PyDict_New()).release();
   ok(PyModule_AddObjectRef(module, "dispatch_rules", state.objects.dispatch_rules));
-  static PyMethodDef functions[] = {def<push_mode, 1>("push_mode"),
-                                    def<pop_mode, 0>("pop_mode"),
-                                    def<get_local_keys, 0>("local_keys"),
-                                    def<set_local_keys, 3>("set_local_keys"),
+  static PyMethodDef functions[] = {def<enter_mode, 1>("enter_mode"),
+                                    def<hide_modes, 1>("hide_modes"),
+                                    def<active_modes, 0>("active_modes"),
                                     {}};
   ok(PyModule_AddFunctions(module, functions));
+  add_scopes(state, module);
 }
 
 }  // namespace pyinterp::python

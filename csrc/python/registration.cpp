@@ -1,57 +1,68 @@
-// Definitions, kernels and fallbacks made from Python, each undone by its handle.
+// Registrations made from Python, each undone by its handle.
+#include "dispatch/native.h"
 #include "dispatch/registry.h"
 #include "python/handler.h"
+#include "python/hooks.h"
+#include "python/undoable.h"
 
 namespace pyinterp::python {
 namespace {
 
+using Kind = Registration::Kind;
+
 struct HandleObject {
   PyObject_HEAD RegistrationHandle registration;
-  std::shared_ptr<Handler> handler;  // Null for a definition or a fallthrough.
+  /// Null unless it calls a Python function.
+  std::shared_ptr<Callback> callback;
+  /// Null unless it is a C++ kernel.
+  std::shared_ptr<const std::atomic<int64_t>> native_calls;
   FieldLock lock;
 };
 
-void withdraw(PyObject* self, std::string_view reason) {
-  auto& handle = cast<HandleObject>(self);
-  RegistrationHandle registration;
-  {
-    const std::lock_guard guard(handle.lock);
-    registration = std::move(handle.registration);
-  }
-  registration.remove(reason);
-  if (!handle.handler) return;
-  PyRef function, base;
-  const std::lock_guard guard(handle.handler->lock);
-  function = PyRef::adopt(std::exchange(handle.handler->function, nullptr));
-  base = PyRef::adopt(std::exchange(handle.handler->base, nullptr));
+int clear(PyObject* self) {
+  withdraw_handle(self, {});
+  return 0;
 }
 
-void remove(PyObject* self, PyArgs args) { withdraw(self, utf8(args[0])); }
-
-// Also its finaliser, which runs before the collector takes the function apart.
-int clear(PyObject* self) { return withdraw(self, {}), 0; }
-void finalize(PyObject* self) { clear(self); }
+// It runs before the collector takes the function apart, so no call can find half of one.
+void finalize(PyObject* self) { withdraw_handle(self, {}); }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
-  if (const auto& handler = cast<HandleObject>(self).handler) {
-    Py_VISIT(handler->function);
-    Py_VISIT(handler->base);
+  if (const auto& callback = cast<HandleObject>(self).callback) {
+    Py_VISIT(callback->function);
+    Py_VISIT(callback->base);
   }
   return traverse_type(self, visit, arg);
 }
 
 PyRef calls(PyObject* self) {
-  const auto& handler = cast<HandleObject>(self).handler;
-  if (!handler) return py_int(0);
-  const std::lock_guard guard(handler->lock);
-  return py_int(handler->calls);
+  const auto& handle = cast<HandleObject>(self);
+  if (handle.native_calls) return py_int(*handle.native_calls);
+  if (!handle.callback) return py_int(0);
+  const std::lock_guard guard(handle.callback->lock);
+  return py_int(handle.callback->calls);
 }
 
 PyRef new_handle(State& state) {
   PyRef self = allocate(state.objects.handle_type);
-  new (&cast<HandleObject>(self.get()).registration) RegistrationHandle;
-  new (&cast<HandleObject>(self.get()).handler) std::shared_ptr<Handler>;
+  auto& handle = cast<HandleObject>(self.get());
+  new (&handle.registration) RegistrationHandle;
+  new (&handle.callback) std::shared_ptr<Callback>;
+  new (&handle.native_calls) std::shared_ptr<const std::atomic<int64_t>>;
   return self;
+}
+
+std::vector<std::string> strings_argument(PyObject* sequence) {
+  const PyRef items = PyRef::take(PySequence_Tuple(sequence));
+  std::vector<std::string> strings;
+  for (PyObject* item : tuple_items(items.get())) strings.emplace_back(utf8(item));
+  return strings;
+}
+
+// No patterns mean everywhere.
+std::shared_ptr<const Where> where_argument(PyObject* patterns) {
+  Where where{strings_argument(patterns)};
+  return where.patterns.empty() ? nullptr : std::make_shared<Where>(std::move(where));
 }
 
 Context& scope_argument(State& state, PyObject* hosted) {
@@ -77,32 +88,109 @@ PyRef define(PyObject*, PyArgs args) {
   return handle;
 }
 
-// add_kernel(hosted, file, line, name or None for a fallback, key, function or None, prefix)
+// add_kernel(hosted, file, line, name or None for a fallback, key, function or None for a
+//            fallthrough, prefix, patterns)
 PyRef add_kernel(PyObject*, PyArgs args) {
   State& state = State::current();
   Context& context = scope_argument(state, args[0]);
-  const Site site = site_argument(args[1], args[2]);
-  const DispatchKey key = key_argument(args[4]);
-  const auto add = [&](std::shared_ptr<const Kernel> kernel) {
-    return Py_IsNone(args[3])
-               ? register_fallback(context, key, std::move(kernel), site)
-               : register_kernel(context, utf8(args[3]), key, std::move(kernel), site);
-  };
+  const bool is_fallback = Py_IsNone(args[3]);
+  const std::string_view name = is_fallback ? "" : utf8(args[3]);
+  PyObject* function = args[5];
+  const auto registration = std::make_shared<Registration>(
+      Registration{.kind = is_fallback ? Kind::Fallback : Kind::Kernel,
+                   .key = key_argument(args[4]),
+                   .site = site_argument(args[1], args[2]),
+                   .where = where_argument(args[7])});
   PyRef self = new_handle(state);
   auto& handle = cast<HandleObject>(self.get());
-  if (Py_IsNone(args[5])) {
-    handle.registration = add(fallthrough_kernel());
+  if (Py_IsNone(function)) {
+    registration->kernel = fallthrough_kernel();
+    handle.registration = pyinterp::add_registration(context, name, registration);
     return self;
   }
-  handle.handler =
-      std::make_shared<Handler>(state, static_cast<int>(to_int64(args[6])), context.is_base());
+  const auto prefix = static_cast<int>(to_int64(args[6]));
+  const auto handler =
+      std::make_shared<Handler>(state, registration->site, prefix, context.is_base());
+  registration->kernel = handler;
+  handle.callback = handler;
   // A call that finds the handler waits for this lock, or for the GIL, and so sees it complete.
-  const std::lock_guard guard(handle.handler->lock);
-  handle.registration = add(handle.handler);
-  const Registration& added = *handle.registration.get();
-  handle.handler->place = {.kind = added.kind, .key = key, .site = site, .age = added.age};
-  handle.handler->function = Py_NewRef(args[5]);
+  const std::lock_guard guard(handler->lock);
+  handle.registration = pyinterp::add_registration(context, name, registration);
+  handler->standing = {
+      .kind = registration->kind, .key = registration->key, .site = {}, .age = registration->age};
+  handler->function = Py_NewRef(function);
   return self;
+}
+
+PyRef add_hook(State& state, std::string_view name, Registration registration,
+               std::shared_ptr<Callback> callback, PyObject* function) {
+  PyRef self = new_handle(state);
+  auto& handle = cast<HandleObject>(self.get());
+  handle.callback = std::move(callback);
+  handle.callback->function = Py_NewRef(function);
+  handle.registration = pyinterp::add_registration(
+      state.interpreter.context(), name, std::make_shared<Registration>(std::move(registration)));
+  return self;
+}
+
+// add_after_hook(file, line, name, function, patterns)
+PyRef add_after_hook(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const auto hook = std::make_shared<PythonAfterHook>(state, site_argument(args[0], args[1]));
+  Registration registration{
+      .kind = Kind::After, .site = hook->site, .where = where_argument(args[4]), .after = hook};
+  return add_hook(state, utf8(args[2]), std::move(registration), hook, args[3]);
+}
+
+// add_module_override(file, line, function, patterns, class names)
+PyRef add_module_override(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const auto hook = std::make_shared<PythonModuleOverride>(state, site_argument(args[0], args[1]));
+  Registration registration{
+      .kind = Kind::Module,
+      .site = hook->site,
+      .where = std::make_shared<Where>(strings_argument(args[3]), strings_argument(args[4])),
+      .module_override = hook};
+  return add_hook(state, kModuleOverrides, std::move(registration), hook, args[2]);
+}
+
+// Gives (is a definition, name, key, site, is a fallthrough, has the patterns, handle) for each
+// request. The operators that the requests define keep their kernels in every module.
+PyRef add_requests(const std::vector<NativeRequest>& requests, PyObject* patterns) {
+  State& state = State::current();
+  const std::shared_ptr<const Where> where = where_argument(patterns);
+  std::unordered_set<std::string> defined;
+  for (const NativeRequest& request : requests) {
+    if (request.kind == Kind::Definition) defined.insert(parse_schema(request.text).full_name());
+  }
+  return list_of(requests, [&](const NativeRequest& request) {
+    const bool is_definition = request.kind == Kind::Definition;
+    const bool scoped = where && !is_definition && !defined.contains(request.text);
+    const PyRef self = new_handle(state);
+    NativeRegistration added =
+        register_native(state.interpreter.context(), request, scoped ? where : nullptr);
+    cast<HandleObject>(self.get()).registration = std::move(added.handle);
+    cast<HandleObject>(self.get()).native_calls = std::move(added.calls);
+    return py_tuple(py_bool(is_definition), py_str(request.text), py_str(name_of(request.key)),
+                    py_str(concat(request.site)), py_bool(request.kernel == fallthrough_kernel()),
+                    py_bool(scoped), self);
+  });
+}
+
+// add_library(path, patterns)
+PyRef add_library(PyObject*, PyArgs args) {
+  const std::string path = path_bytes(args[0]);
+  std::vector<NativeRequest> requests;
+  {
+    const ReleaseGil unlocked;  // Another interpreter may be in the middle of a slow load.
+    requests = read_library(path);
+  }
+  return add_requests(requests, args[1]);
+}
+
+// add_offered(label, patterns)
+PyRef add_offered(PyObject*, PyArgs args) {
+  return add_requests(offered_overrides(utf8(args[0])), args[1]);
 }
 
 // covered_kernel(hosted, name, key) -> site or None
@@ -110,6 +198,11 @@ PyRef covered(PyObject*, PyArgs args) {
   const auto site = covered_kernel(scope_argument(State::current(), args[0]), utf8(args[1]),
                                    key_argument(args[2]));
   return site ? py_str(concat(*site)) : py_none();
+}
+
+// explain_missing_kernel(hosted, name, text)
+void explain_missing(PyObject*, PyArgs args) {
+  set_epitaph(scope_argument(State::current(), args[0]), utf8(args[1]), path_bytes(args[2]));
 }
 
 // qualify(namespace, name) -> "ns::name.overload"
@@ -127,20 +220,42 @@ PyRef qualify_name(PyObject*, PyArgs args) {
 
 }  // namespace
 
+void withdraw_handle(PyObject* self, std::string_view reason) {
+  auto& handle = cast<HandleObject>(self);
+  RegistrationHandle registration;
+  {
+    const std::lock_guard guard(handle.lock);
+    registration = std::move(handle.registration);
+  }
+  registration.remove(reason);
+  if (!handle.callback) return;
+  // Declared before the guard, since releasing them can run Python code.
+  PyRef function, base;
+  const std::lock_guard guard(handle.callback->lock);
+  function = PyRef::adopt(std::exchange(handle.callback->function, nullptr));
+  base = PyRef::adopt(std::exchange(handle.callback->base, nullptr));
+}
+
 void add_registration(State& state, PyObject* module) {
-  static PyMethodDef methods[] = {def<remove, 1>("remove"), {}};
   static PyGetSetDef properties[] = {property<calls>("calls"), {}};
   state.objects.handle_type = add_type(
       module, "pyinterp._C.Handle", sizeof(HandleObject), Py_TPFLAGS_DISALLOW_INSTANTIATION,
       {slot(Py_tp_dealloc, deallocate<HandleObject>), slot(Py_tp_traverse, traverse),
-       slot(Py_tp_clear, clear), slot(Py_tp_finalize, finalize), slot(Py_tp_methods, methods),
-       slot(Py_tp_getset, properties)});
+       slot(Py_tp_clear, clear), slot(Py_tp_finalize, finalize), slot(Py_tp_getset, properties)});
   static PyMethodDef functions[] = {def<define, 5>("define"),
-                                    def<add_kernel, 7>("add_kernel"),
+                                    def<add_kernel, 8>("add_kernel"),
+                                    def<add_after_hook, 5>("add_after_hook"),
+                                    def<add_module_override, 5>("add_module_override"),
+                                    def<add_library, 2>("add_library"),
+                                    def<add_offered, 2>("add_offered"),
                                     def<covered, 3>("covered_kernel"),
+                                    def<explain_missing, 3>("explain_missing_kernel"),
                                     def<qualify_name, 2>("qualify"),
                                     {}};
   ok(PyModule_AddFunctions(module, functions));
+  add_hooks(state, module);
+  add_places(state, module);
+  add_recording(state, module);
 }
 
 }  // namespace pyinterp::python

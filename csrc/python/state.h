@@ -31,11 +31,13 @@ class State final : public Bridge {
   struct Objects {
     PyTypeObject *tensor_type, *overload_type, *packet_type, *handle_type, *continuation_type;
     PyTypeObject *object_type, *constant_types[4];
+    PyTypeObject *undoable_type, *module_type, *module_base_type;
     PyObject* constants[4][kNumDTypes];  ///< By Value::Tag from DType on, then by value.
     PyObject *argument_error, *interpreter_error;
     PyObject *overloads, *packets;  ///< Caches, which give each operator one object.
     PyObject* dispatch_rules;       ///< What register_torch_dispatch has registered.
-    PyObject *torch_dispatch_name, *modes_key;
+    PyObject *torch_dispatch_name, *modes_key, *scopes_key;
+    PyObject* scope_modules;  ///< The records of the modules that module_scope has named.
     PyObject* helpers[static_cast<int>(Helper::Count)];
   } objects{};
   std::span<PyObject*> all_objects() {
@@ -94,5 +96,9 @@ void add_modes(State& state, PyObject* module);
 void add_inspection(State& state, PyObject* module);
 void add_crossing(State& state, PyObject* module);
 void add_programs(State& state, PyObject* module);
+
+// add_registration calls these.
+void add_places(State& state, PyObject* module);
+void add_recording(State& state, PyObject* module);
 
 }  // namespace pyinterp::python

@@ -1,5 +1,9 @@
 """The attributes of operators, packets and namespaces that are written in Python."""
 
+from __future__ import annotations
+
+import os
+
 from .. import _C
 from .._ops import extends, find_overload, find_packet, ops
 
@@ -8,6 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from .native import NativeKernels
+    from .registration import Patterns
     from .schema import FunctionSchema
 
 
@@ -42,6 +48,16 @@ class _OpOverload:
     @property
     def _name(self: Any) -> str:
         return str(self.name())
+
+    @property
+    def tags(self: Any) -> list[Any]:
+        """Always empty: tags guide PyTorch's compiler, and are not kept."""
+        return []
+
+    def has_kernel_for_dispatch_key(self: Any, key: object) -> bool:
+        """Whether a kernel that was registered on `key` wins on any key of its table."""
+        name = getattr(key, "name", key)
+        return any(source == name for _, source, _, _ in _C.dispatch_table(self))
 
     @property
     def is_view(self: Any) -> bool:
@@ -88,6 +104,39 @@ class _OpOverloadPacket:
 
     def __reduce__(self: Any) -> Any:
         return find_packet, (self._qualified_op_name,)
+
+
+@extends(type(ops))
+class _Ops:
+    def load_library(
+        self, path: str | os.PathLike[str], *, scope: str = "process", where: Patterns = None
+    ) -> NativeKernels | None:
+        """Load a C++ extension.
+
+        With `scope="process"` it changes the base, so only the main interpreter may be first.
+        With `scope="interpreter"` its registrations are the calling interpreter's alone, `where`
+        limits its overrides to some modules, and the result's `remove()` undoes them all.
+        """
+        if scope not in ("interpreter", "process"):
+            raise ValueError(f'scope must be "interpreter" or "process", not {scope!r}')
+        path = os.fsdecode(os.path.realpath(path))
+        if scope == "interpreter":
+            from .native import load_privately
+
+            return load_privately(path, where)
+        if where is not None:
+            raise ValueError('where needs scope="interpreter"')
+        if _C.is_main:
+            from .. import _host
+
+            _host.load_library(os.fsencode(path))
+        elif not _C.is_library_loaded(path):
+            raise RuntimeError(
+                f'interpreter "{_C.interpreter_name()}" cannot load {path}: a library changes '
+                "the base for every interpreter, so load it in the main interpreter first, or "
+                'pass scope="interpreter"'
+            )
+        return None
 
 
 @extends(_C.Namespace)

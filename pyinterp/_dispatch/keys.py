@@ -1,5 +1,7 @@
 """Dispatch keys and sets of them. Not an `enum`, whose import would cost every interpreter."""
 
+from __future__ import annotations
+
 from .. import _C
 
 TYPE_CHECKING = False

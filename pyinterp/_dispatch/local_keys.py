@@ -1,6 +1,6 @@
 """Scopes that change this thread's keys in this interpreter."""
 
-from _thread import get_ident
+from __future__ import annotations
 
 from .. import _C
 from .keys import ABSENT_DEVICES, DispatchKey, DispatchKeySet
@@ -18,29 +18,12 @@ class _Scope:
         self, include: int = 0, exclude: int = 0, admit: int = 0, dtype: _C.dtype | None = None
     ) -> None:
         self._include, self._exclude, self._admit, self._dtype = include, exclude, admit, dtype
-        self._saved: dict[int, list[tuple[int, int, _C.dtype]]] = {}
 
     def __enter__(self) -> Self:
-        included, excluded, dtype = before = _C.local_keys()
-        self._saved.setdefault(get_ident(), []).append(before)
-        excluded = excluded & ~self._admit | self._exclude
-        _C.set_local_keys(included | self._include, excluded, self._dtype or dtype)
+        _C.enter_keys(self, self._include, self._exclude, self._admit, self._dtype)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        # Only its own keys go back, since a mode entered meanwhile has changed another.
-        if not (saved := self._saved.get(get_ident())):
-            raise RuntimeError("this thread cannot leave a scope that it did not enter")
-        was_included, was_excluded, dtype = saved.pop()
-        if not saved:
-            del self._saved[get_ident()]
-        included, excluded, _ = _C.local_keys()
-        changed = self._exclude | self._admit
-        _C.set_local_keys(
-            included & ~self._include | was_included & self._include,
-            excluded & ~changed | was_excluded & changed,
-            dtype,
-        )
+    __exit__ = _C.exit_scope
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         from functools import wraps
@@ -107,6 +90,16 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
 
 
 enable_grad = no_grad
+
+
+def set_grad_enabled(mode: bool) -> _Scope:
+    """Accepted so that PyTorch code runs. It changes nothing."""
+    return _Scope()
+
+
+def is_grad_enabled() -> bool:
+    """Always False."""
+    return False
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:

@@ -1,5 +1,7 @@
 """`__torch_dispatch__` on modes and on Tensor subclasses."""
 
+from __future__ import annotations
+
 from .. import _C
 
 TYPE_CHECKING = False
@@ -20,16 +22,30 @@ class TorchDispatchMode:
         raise NotImplementedError(f"{type(self).__name__} does not define __torch_dispatch__")
 
     def __enter__(self) -> Self:
-        _C.push_mode(self)
+        _C.enter_mode(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        _C.pop_mode()
+    __exit__ = _C.exit_scope
+
+
+class HiddenModes:
+    """Turns this thread's modes off in a `with` block, which gets them, innermost first."""
+
+    def __enter__(self) -> list[Any]:
+        hidden = _C.active_modes()[::-1]
+        _C.hide_modes(self)
+        return hidden
+
+    __exit__ = _C.exit_scope
 
 
 def _rule(func: _C.OpOverload, owner: type) -> Callable[..., Any] | None:
-    rules = _C.dispatch_rules.get((func.name(), owner))
-    return rules[-1] if rules else None
+    """The newest rule that register_torch_dispatch has for the pair."""
+    wanted = func.name()
+    for name, cls, rule in reversed(list(_C.dispatch_rules.values())):
+        if name == wanted and cls is owner:
+            return rule
+    return None
 
 
 def _run_rule(
@@ -39,6 +55,25 @@ def _run_rule(
     if rule := _rule(func, type(mode)):
         return rule(mode, func, types, args, kwargs)
     return mode.__torch_dispatch__(func, types, args, kwargs)
+
+
+def _is_static(cls: type) -> bool:
+    owner = next(each for each in cls.__mro__ if "__torch_dispatch__" in vars(each))
+    return isinstance(vars(owner)["__torch_dispatch__"], staticmethod)
+
+
+def _first_instance(cls: type, value: object) -> object:
+    if type(value) is cls:
+        return value
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return None
+    for item in value:
+        found = _first_instance(cls, item)
+        if found is not None:
+            return found
+    return None
 
 
 def _run_subclasses(func: _C.OpOverload, types: tuple[Any, ...], args: Any, kwargs: Any) -> Any:
@@ -53,10 +88,10 @@ def _run_subclasses(func: _C.OpOverload, types: tuple[Any, ...], args: Any, kwar
         handler = cls.__torch_dispatch__
         if rule:
             result = rule(cls, func, types, args, kwargs)
-        elif hasattr(handler, "__self__"):
+        elif hasattr(handler, "__self__") or _is_static(cls):
             result = handler(func, types, args, kwargs)
-        else:
-            raise TypeError(f"{cls.__name__}.__torch_dispatch__ must be a classmethod")
+        else:  # A plain method, which PyTorch calls on the first argument of that class.
+            result = handler(_first_instance(cls, (args, kwargs)), func, types, args, kwargs)
         if result is not NotImplemented:
             return result
     return NotImplemented

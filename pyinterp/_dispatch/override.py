@@ -1,8 +1,18 @@
-"""The short way to replace an operator in one interpreter."""
+"""The short ways to change an operator in one interpreter: replace it, or follow it."""
+
+from __future__ import annotations
 
 from .. import _C
 from .._ops import find_overload
-from .registration import BASE, Registration
+from .registration import (
+    BASE,
+    Decorated,
+    PythonKernel,
+    Registration,
+    as_strings,
+    check_callable,
+    undecorated,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,27 +20,29 @@ if TYPE_CHECKING:
     from typing import Any, overload
 
     from .keys import DispatchKey
-    from .registration import Function
-
-_active: set[Override] = set()
+    from .registration import Function, Patterns
 
 
-class Override(Registration):
+class Override(PythonKernel, Decorated):
     """An active override. Calling it calls the function that it was made from."""
 
-    def __init__(self, op: str, key: DispatchKey | str, function: Function) -> None:
-        super().__init__(op, key, function, BASE)
-        self.__wrapped__ = function
-        self.__name__ = getattr(function, "__name__", op)
-        self.__doc__ = function.__doc__
-        _active.add(self)
+    def __init__(
+        self, op: str, key: DispatchKey | str, function: Function, where: tuple[str, ...]
+    ) -> None:
+        super().__init__(op, key, function, BASE, where=where)
+        self._wrap(function, op)
 
-    def _remove(self, reason: str) -> None:
-        super()._remove(reason)
-        _active.discard(self)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
+class AfterHook(Registration, Decorated):
+    """An active `after` hook. Calling it calls the function that it was made from."""
+
+    def __init__(self, op: str, function: Function, where: tuple[str, ...]) -> None:
+        check_callable(function, "a hook")
+        super().__init__("after", op, "After", where)
+        self._wrap(function, op)
+
+    def _start(self) -> None:
+        self._take(_C.add_after_hook(self._file, self._line, self.op, self.__wrapped__, self.where))
 
 
 def _name_of(op: object) -> str:
@@ -46,25 +58,55 @@ def _name_of(op: object) -> str:
 if TYPE_CHECKING:
 
     @overload
-    def override(op: object, *, key: DispatchKey | str = ...) -> Callable[[Function], Override]: ...
+    def override(
+        op: object, *, key: DispatchKey | str = ..., where: Patterns = ...
+    ) -> Callable[[Function], Override]: ...
     @overload
-    def override(op: object, func: Function, *, key: DispatchKey | str = ...) -> Override: ...
+    def override(
+        op: object, func: Function, *, key: DispatchKey | str = ..., where: Patterns = ...
+    ) -> Override: ...
 
 
 def override(
-    op: object, func: Function | None = None, *, key: DispatchKey | str = "OverrideCPU"
+    op: object,
+    func: Function | None = None,
+    *,
+    key: DispatchKey | str = "OverrideCPU",
+    where: Patterns = None,
 ) -> Any:
     """Replace an operator in this interpreter, until `.remove()` or until the interpreter closes.
 
     `func(base, *args, **kwargs)` runs in its place. `base` runs what would have run without it,
     and so does returning NotImplemented. Without `func`, this is a decorator.
+
+    `where` limits it to the modules whose paths match one of its fnmatch patterns, and to all that
+    is inside them.
     """
-    name = _name_of(op)
+    name, patterns = _name_of(op), as_strings(where, "where")
 
     def register(function: Function) -> Override:
-        # Stacked decorators override several operators with one function.
-        return Override(
-            name, key, function.__wrapped__ if isinstance(function, Override) else function
-        )
+        return Override(name, key, undecorated(function), patterns)._start_and_keep()
+
+    return register if func is None else register(func)
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def after(op: object, *, where: Patterns = ...) -> Callable[[Function], AfterHook]: ...
+    @overload
+    def after(op: object, func: Function, *, where: Patterns = ...) -> AfterHook: ...
+
+
+def after(op: object, func: Function | None = None, *, where: Patterns = None) -> Any:
+    """Follow an operator's calls on the CPU with `func(result, *args, **kwargs)`.
+
+    What it returns replaces the result, unless that is None. Hooks run after all overrides, oldest
+    first, and not for the calls that a hook makes. The rest is as for `override`.
+    """
+    name, patterns = _name_of(op), as_strings(where, "where")
+
+    def register(function: Function) -> AfterHook:
+        return AfterHook(name, undecorated(function), patterns)._start_and_keep()
 
     return register if func is None else register(func)

@@ -1,5 +1,7 @@
 """Parsed schemas, with PyTorch's attributes."""
 
+from __future__ import annotations
+
 from .. import _C
 
 TYPE_CHECKING = False

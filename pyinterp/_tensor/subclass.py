@@ -1,5 +1,7 @@
 """How subclasses of Tensor are made, with PyTorch's spellings."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._ops import extends
 
@@ -11,6 +13,19 @@ if TYPE_CHECKING:
 
 @extends(_C.Tensor)
 class _Subclassing:
+    @classmethod
+    def __init_subclass__(cls, **options: Any) -> None:
+        handler = getattr(cls, "__torch_function__", None)
+        is_off = getattr(handler, "__name__", "") == "_disabled_torch_function_impl"
+        if "__torch_function__" in vars(cls) and not is_off:
+            import warnings
+
+            message = f"pyinterp never calls {cls.__name__}.__torch_function__"
+            warnings.warn(
+                f"{message}; define __torch_dispatch__ to see its operators", stacklevel=2
+            )
+        super(_C.Tensor, cls).__init_subclass__(**options)  # type: ignore[misc]
+
     def as_subclass(self: Any, cls: type[_C.Tensor]) -> _C.Tensor:
         """The same data as an instance of `cls`."""
         return _C.make_subclass(cls, self, False)

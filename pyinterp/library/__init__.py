@@ -4,6 +4,7 @@ from .._dispatch.registration import fallthrough_kernel
 from ._custom_op import CustomOpDef, custom_op
 from ._functions import (
     define,
+    get_ctx,
     get_kernel,
     impl,
     register_autocast,
@@ -15,6 +16,7 @@ from ._functions import (
 )
 from ._infer_schema import infer_schema
 from ._library import Library
+from ._opcheck import opcheck
 
 __all__ = [
     "CustomOpDef",
@@ -22,9 +24,12 @@ __all__ = [
     "custom_op",
     "define",
     "fallthrough_kernel",
+    "get_ctx",
     "get_kernel",
     "impl",
+    "impl_abstract",
     "infer_schema",
+    "opcheck",
     "register_autocast",
     "register_autograd",
     "register_fake",
@@ -33,4 +38,5 @@ __all__ = [
     "register_vmap",
 ]
 
+impl_abstract = register_fake  # Its name before PyTorch 2.4.
 _scoped_library = Library

@@ -1,7 +1,12 @@
 """An operator made from one annotated function."""
 
+from __future__ import annotations
+
+from .._dispatch.keys import is_absent
+from .._dispatch.registration import warn_at_caller
 from .._ops import find_overload
 from ._functions import (
+    custom_ops,
     decorator,
     device_keys,
     register_autocast,
@@ -21,8 +26,6 @@ if TYPE_CHECKING:
     from .._dispatch.registration import Function
     from ._functions import DeviceTypes
 
-_by_name: dict[str, CustomOpDef] = {}
-
 
 class CustomOpDef:
     """What `custom_op` returns. Calling it calls the operator."""
@@ -33,14 +36,15 @@ class CustomOpDef:
         self._namespace, self._name = split_name(qualname)
         parsed = parse_schema(qualname + schema)
         # Running a file or a notebook cell again replaces its operators, as in PyTorch.
-        if earlier := _by_name.pop(qualname, None):
+        if earlier := custom_ops.pop(qualname, None):
             earlier._lib._destroy()
         self._qualname, self._schema = qualname, schema
         self._lib: Library = Library(self._namespace, "FRAGMENT")
         self._lib.define(qualname + schema)
         self._opoverload = find_overload(qualname)
         self.__wrapped__, self.__doc__ = function, function.__doc__
-        _by_name[qualname] = self
+        self._kernels: dict[str, Function] = {}  # By key; the latest on each.
+        custom_ops[qualname] = self
 
         def no_fake(*args: object, **kwargs: object) -> None:
             if parsed.returns:
@@ -60,8 +64,29 @@ class CustomOpDef:
         def register(function: Function) -> None:
             for key in keys:
                 self._lib.impl(self._qualname, function, key, allow_override=True)
+                self._kernels[key] = function
 
         return decorator(register, fn)
+
+    def set_kernel_enabled(self, device_type: str, enabled: bool = True) -> Library:
+        """Turn the kernel for a device type off, or on again, for the length of a `with` block.
+
+        While it is off, the kernel for all devices runs, if there is one.
+        """
+        (key,) = device_keys(device_type)
+        switch = Library(self._namespace, "FRAGMENT")
+        if key not in self._kernels:
+            warn_at_caller(f"{self._qualname} has no kernel for {device_type} to turn on or off")
+            return switch
+
+        def no_kernel(*args: object, **kwargs: object) -> None:
+            raise RuntimeError(f"{self._qualname}: its kernel for {device_type} is turned off")
+
+        default = self._kernels.get("CompositeExplicitAutograd", no_kernel)
+        if not is_absent(key):
+            kernel = self._kernels[key] if enabled else default
+            switch.impl(self._qualname, kernel, key, allow_override=True)
+        return switch
 
     def register_fake(self, fn: Function, /) -> Any:
         """Add the function that gives the result on Meta tensors."""

@@ -1,5 +1,7 @@
 """Registration without a Library at hand. With no `lib`, it lasts as long as the interpreter."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._dispatch.keys import ABSENT_DEVICES, DispatchKey, is_absent
 from .._ops import find_overload
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     type DeviceTypes = str | DispatchKey | Sequence[str | DispatchKey] | None
 
 _lasting: dict[str, Library] = {}
+# Each CustomOpDef, by its operator's name.
+custom_ops: dict[str, Any] = {}
 
 
 def split_name(qualname: str) -> tuple[str, str]:
@@ -26,6 +30,9 @@ def split_name(qualname: str) -> tuple[str, str]:
 
 def _library(lib: Library | None, qualname: str) -> Library:
     ns = split_name(qualname)[0]
+    if lib is None and qualname in custom_ops:
+        # What is added to a custom_op must go when that is defined again.
+        lib = custom_ops[qualname]._lib
     return lib or _lasting.setdefault(ns, Library(ns, "FRAGMENT"))
 
 
@@ -103,8 +110,8 @@ def register_kernel(
     lib: Library | None = None,
 ) -> Any:
     """Register a kernel for device types; None means all. Without `func`, this is a decorator."""
-    if hasattr(op, "_opoverload") and lib is None:
-        return op.register_kernel(device_types, func)
+    if lib is None and (definition := custom_ops.get(_name_of(op))):
+        return definition.register_kernel(device_types, func)
     return impl(op, device_types, func, lib=lib)
 
 
@@ -117,13 +124,25 @@ def register_fake(
     allow_override: bool = True,
 ) -> Any:
     """Register the function that gives an operator's result on Meta tensors."""
-    if hasattr(op, "_opoverload") and lib is None:
-        return decorator(op.register_fake, func)
     name = find_overload(op).name()
+    if lib is None and name in custom_ops:
+        return decorator(custom_ops[name].register_fake, func)
     library = _library(lib, name)
     return decorator(
         lambda fake: library.impl(name, fake, "Meta", allow_override=allow_override), func
     )
+
+
+class _FakeContext:
+    def new_dynamic_size(self, *, min: int = 0, max: int | None = None) -> int:
+        raise NotImplementedError("this result's size depends on data, which Meta tensors lack")
+
+    create_unbacked_symint = new_dynamic_size
+
+
+def get_ctx() -> _FakeContext:
+    """For a fake kernel whose result's size depends on data. Asking it for that size raises."""
+    return _FakeContext()
 
 
 def register_torch_dispatch(

@@ -1,5 +1,7 @@
 """A schema from a function's annotations."""
 
+from __future__ import annotations
+
 from .. import _C
 
 TYPE_CHECKING = False

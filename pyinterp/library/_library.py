@@ -1,16 +1,25 @@
 """A group of registrations that end together."""
 
+from __future__ import annotations
+
 from _weakref import ref
 
 from .. import _C
 from .._dispatch.keys import DispatchKey, is_absent
-from .._dispatch.registration import KEYS, OPERATOR, Registration, caller_site
+from .._dispatch.registration import (
+    KEYS,
+    OPERATOR,
+    PythonKernel,
+    caller_site,
+    registrations,
+    warn_at_caller,
+)
 from .._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any, Self
+    from collections.abc import Sequence
+    from typing import Any
 
     from .._dispatch.registration import Function
     from ._custom_op import CustomOpDef
@@ -28,13 +37,7 @@ def _key_name(key: DispatchKey | str) -> str:
     return str(key) if key == "" or is_absent(key) else DispatchKey(key).name
 
 
-def _warn(message: str) -> None:
-    import warnings
-
-    warnings.warn_explicit(message, UserWarning, *caller_site())
-
-
-class Library:
+class Library(_C.Undoable):
     """Defines operators (DEF, FRAGMENT) and gives them kernels (IMPL too) in one namespace.
 
     Its registrations end with `_destroy()`, a `with` block, its collection, or its interpreter.
@@ -50,7 +53,6 @@ class Library:
         *,
         scope: str = "interpreter",
     ) -> None:
-        self._undo: list[Callable[[str], object]] = []
         if kind not in _KINDS:
             raise ValueError(f"unsupported kind {kind!r}; it must be DEF, IMPL or FRAGMENT")
         if scope not in ("interpreter", "process"):
@@ -67,19 +69,33 @@ class Library:
         self.dispatch_key = _key_name(dispatch_key or "")
         self._hosted = scope == "process"
         self._site = "{}:{}".format(*caller_site())
-        self._destroyed = False
+        self._epitaph = (
+            f"the Library made at {self._site} was garbage collected, which removed its "
+            "registrations; keep a reference to it"
+        )
         if kind == "DEF":
-            self._claim_namespace()
+            try:
+                self._claim_namespace()
+            except BaseException:
+                self._destroy()
+                raise
 
     def _claim_namespace(self) -> None:
-        claim, ns, definers = ref(self), self.ns, _definers
-        if ns in _BUILT_IN or definers.setdefault(ns, claim) is not claim:
-            owner = definers.get(ns, lambda: None)()
-            raise RuntimeError(
-                f"only a single DEF library can register the namespace {ns}, and there is one "
-                f"{f'at {owner._site}' if owner else 'already'}; use a FRAGMENT to add to it"
-            )
-        self._undo.append(lambda _: definers.pop(ns))
+        claim, ns = ref(self), self.ns
+        if ns in _BUILT_IN:
+            self._refuse_namespace("already")
+        owner = _definers.setdefault(ns, claim)()
+        if owner is None or owner._undone:
+            _definers[ns] = claim
+        elif owner is not self:
+            self._refuse_namespace(f"at {owner._site}")
+        self._on_undo((_definers.pop, ns, None))
+
+    def _refuse_namespace(self, where: str) -> None:
+        raise RuntimeError(
+            f"only a single DEF library can register the namespace {self.ns}, and there is one "
+            f"{where}; use a FRAGMENT to add to it"
+        )
 
     def define(self, schema: str, alias_analysis: str = "", *, tags: Sequence[Any] = ()) -> str:
         """Define an operator, and return its name without the overload."""
@@ -90,7 +106,7 @@ class Library:
             raise RuntimeError(f"invalid alias_analysis {alias_analysis!r}")
         if self.kind == "IMPL" or self.ns == "_":
             raise RuntimeError(f"cannot define an operator in {self}; use DEF or FRAGMENT")
-        self._undo.append(_C.define(self._hosted, *caller_site(), self.ns, schema).remove)
+        self._on_undo(_C.define(self._hosted, *caller_site(), self.ns, schema))
         return schema.partition("(")[0].partition(".")[0].strip()
 
     def impl(
@@ -110,6 +126,7 @@ class Library:
         name = self._qualify(op_name)
         key = self._choose_key(dispatch_key) or "CompositeImplicitAutograd"
         if is_absent(key):
+            self._skip(name, key)
             return
         if self.kind == "IMPL":
             self._check_overload(name)
@@ -119,8 +136,18 @@ class Library:
             message = f"{name}: the {key} kernel at {file}:{line} overrides the one at {covered}"
             if allow_override is False:
                 raise RuntimeError(f"{message}, and allow_override is False")
-            _warn(f"{message}; pass allow_override=True if you mean to")
+            warn_at_caller(f"{message}; pass allow_override=True if you mean to")
         self._add(name, key, fn, KEYS if with_keyset else 0)
+
+    def _skip(self, name: str, key: str) -> None:
+        """Make sure that a kernel for a device that we lack is not dropped in silence."""
+        file, line = caller_site()
+        skipped = f"the {key} kernel at {file}:{line} was skipped, since pyinterp has no {key} key"
+        if name.partition("::")[0] not in _BUILT_IN:
+            _C.explain_missing_kernel(self._hosted, name, skipped)
+        elif not any(each.op == name for each in registrations()):
+            # The built-in kernel will run, so no later error would tell.
+            warn_at_caller(f"{name}: {skipped}; register one for CPU")
 
     @staticmethod
     def _check_overload(name: str) -> None:
@@ -129,7 +156,9 @@ class Library:
         packet = getattr(getattr(ops, ns), short, None) if ns in _BUILT_IN else None
         if isinstance(packet, _C.OpOverloadPacket) and "default" not in packet.overloads():
             choices = ", ".join(f"{short}.{overload}" for overload in packet.overloads())
-            _warn(f"{name} has no default overload, so this never runs; name one of {choices}")
+            warn_at_caller(
+                f"{name} has no default overload, so this never runs; name one of {choices}"
+            )
 
     def fallback(
         self, fn: Function, dispatch_key: DispatchKey | str = "", *, with_keyset: bool = False
@@ -144,22 +173,17 @@ class Library:
             self._add(None, key, fn, OPERATOR | (KEYS if with_keyset else 0))
 
     def _add(self, name: str | None, key: str, fn: Function, prefix: int) -> None:
-        self._undo.append(Registration(name, key, fn, prefix, hosted=self._hosted)._remove)
+        kernel = PythonKernel(name, key, fn, prefix, hosted=self._hosted)
+        self._on_undo(kernel)
+        kernel._start()
 
     def _add_dispatch_rule(self, name: str, owner: type, rule: Function) -> None:
         self._check_alive()
         if self._hosted:
             raise RuntimeError("a rule for a Python class cannot be hosted for other interpreters")
-        all_rules = _C.dispatch_rules
-        rules = all_rules.setdefault((name, owner), [])
-        rules.append(rule)
-
-        def undo(reason: str) -> None:
-            rules.remove(rule)
-            if not rules:
-                del all_rules[name, owner]
-
-        self._undo.append(undo)
+        token = object()
+        self._on_undo((_C.dispatch_rules.pop, token, None))
+        _C.dispatch_rules[token] = name, owner, rule
 
     def _qualify(self, op: object) -> str:
         self._check_alive()
@@ -175,28 +199,10 @@ class Library:
         return key
 
     def _check_alive(self) -> None:
-        if self._destroyed:
+        if self._undone:
             raise RuntimeError(f"the Library made at {self._site} was destroyed")
 
-    def _destroy(self, _reason: str = "") -> None:
-        """Remove all of this library's registrations, newest first."""
-        self._destroyed = True
-        undo, self._undo = self._undo, []
-        for each in reversed(undo):
-            each(_reason)
-
-    def __del__(self) -> None:
-        if self.__dict__.get("_undo"):
-            self._destroy(
-                f"the Library made at {self._site} was garbage collected, which removed its "
-                "registrations; keep a reference to it"
-            )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._destroy()
+    _destroy = _C.Undoable._undo
 
     def __repr__(self) -> str:
         return f"Library(kind={self.kind}, ns={self.ns}, dispatch_key={self.dispatch_key})"

@@ -1,12 +1,46 @@
 """PyTorch's home for `TorchDispatchMode`."""
 
-from .._dispatch.modes import TorchDispatchMode
+from __future__ import annotations
+
+from .. import _C
+from .._dispatch.modes import HiddenModes, TorchDispatchMode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["TorchDispatchMode", "return_and_correct_aliasing"]
+__all__ = [
+    "TorchDispatchMode",
+    "is_in_torch_dispatch_mode",
+    "is_traceable_wrapper_subclass",
+    "return_and_correct_aliasing",
+]
+
+
+def _get_current_dispatch_mode_stack() -> list[Any]:
+    """This thread's active modes, outermost first."""
+    return _C.active_modes()
+
+
+def _get_current_dispatch_mode() -> Any:
+    """The innermost active mode, or None."""
+    modes = _C.active_modes()
+    return modes[-1] if modes else None
+
+
+def is_in_torch_dispatch_mode(include_infra_modes: bool = True) -> bool:
+    return bool(_C.active_modes())
+
+
+def _disable_current_modes() -> HiddenModes:
+    """Turn all modes off in a `with` block, which gets them, innermost first."""
+    return HiddenModes()
+
+
+def is_traceable_wrapper_subclass(tensor: object) -> bool:
+    """Whether it is of a Tensor subclass that can be taken apart and put together again."""
+    methods = "__tensor_flatten__", "__tensor_unflatten__"
+    return isinstance(tensor, _C.Tensor) and all(hasattr(tensor, name) for name in methods)
 
 
 def return_and_correct_aliasing(func: Any, args: Any, kwargs: Any, out: Any) -> Any:

@@ -1,5 +1,7 @@
 """Walks over nested tuples, lists and dicts, such as an operator's arguments and results."""
 
+from __future__ import annotations
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -42,3 +44,38 @@ def tree_unflatten(leaves: Iterable[Any], treespec: Any) -> Any:
     if len(left) != (expected := len(tree_leaves(treespec))):
         raise ValueError(f"the tree has {expected} leaves, and {len(left)} were given")
     return tree_map(lambda _: left.pop(), treespec)
+
+
+def tree_map_(func: Callable[..., Any], tree: Any, *rests: Any) -> Any:
+    """Call `func` on each leaf for its effect, and return `tree` itself."""
+    tree_map(func, tree, *rests)
+    return tree
+
+
+def tree_map_only_(types: Any, func: Callable[[Any], Any], tree: Any) -> Any:
+    tree_map_only(types, func, tree)
+    return tree
+
+
+def tree_iter(tree: Any) -> Iterable[Any]:
+    return iter(tree_leaves(tree))
+
+
+def arg_tree_leaves(*args: Any, **kwargs: Any) -> list[Any]:
+    return tree_leaves((args, kwargs))
+
+
+def tree_all(predicate: Callable[[Any], object], tree: Any) -> bool:
+    return all(map(predicate, tree_leaves(tree)))
+
+
+def tree_any(predicate: Callable[[Any], object], tree: Any) -> bool:
+    return any(map(predicate, tree_leaves(tree)))
+
+
+def tree_all_only(types: Any, predicate: Callable[[Any], object], tree: Any) -> bool:
+    return all(predicate(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, types))
+
+
+def tree_any_only(types: Any, predicate: Callable[[Any], object], tree: Any) -> bool:
+    return any(predicate(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, types))

@@ -1,0 +1,67 @@
+// A Python function that the dispatcher calls: a kernel, an `after` hook or a module override.
+#pragma once
+
+#include "python/overload.h"
+
+namespace pyinterp::python {
+
+/// Tables hold a Callback and may drop it on any thread, so it owns no Python object. Those below
+/// belong to the registration's handle, which the collector can see and which clears them.
+class Callback {
+ public:
+  Callback(State& state, Site site)
+      : state(state), site(std::move(site)), home_(state.interpreter.shared_from_this()) {}
+
+  /// Counts a call, and gives the function to call; null once it is removed.
+  PyRef begin_call() const;
+  /// As in `the kernel at mine.py:3 (interpreter "blue")`.
+  std::string describe(std::string_view noun) const;
+
+  State& state;
+  const Site site;
+  mutable FieldLock lock;  ///< Guards the three below.
+  mutable int64_t calls = 0;
+  PyObject* function = nullptr;      ///< Null once removed.
+  mutable PyObject* base = nullptr;  ///< A kernel's latest, since the next is usually alike.
+
+ protected:
+  /// Keeps `state` alive.
+  std::shared_ptr<Interpreter> home_;
+};
+
+/// The arguments of a vectorcall, owned.
+class CallFrame {
+ public:
+  explicit CallFrame(size_t most) {
+    if (most < std::size(few_)) return;
+    many_ = std::make_unique<PyObject*[]>(most + 1);
+    items_ = many_.get();
+  }
+  ~CallFrame() {
+    while (size_) Py_DECREF(items_[size_--]);
+  }
+
+  void add(PyRef value) { items_[++size_] = value.release(); }
+  /// Adds an operator's arguments, as a kernel receives them.
+  void add_arguments(State& state, const PythonCall* outer, const Schema& schema, Args args);
+  /// Null, with the exception set, if the function raises or the stack is nearly full.
+  PyRef call(const ThreadState& thread, PyObject* function);
+
+ private:
+  PyObject* few_[16];
+  std::unique_ptr<PyObject*[]> many_;
+  /// The first item is spare, for PY_VECTORCALL_ARGUMENTS_OFFSET.
+  PyObject** items_ = few_;
+  size_t size_ = 0;
+  PyRef names_;
+};
+
+/// Adds `text` to an exception's notes, unless it is there already or cannot be added.
+void add_note(PyObject* exception, std::string_view text);
+
+/// Takes the pending Python exception, notes on it that `who` raised it, and throws it. `way_down`
+/// tells a handler that keeps reaching itself what to call instead.
+[[noreturn]] void throw_from(const std::string& who, std::string_view way_down,
+                             ErrorOrigin origin = ErrorOrigin::Override);
+
+}  // namespace pyinterp::python
