@@ -1,0 +1,170 @@
+"""Compiling C++ kernels, and loading them for the calling interpreter alone."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .. import _C
+from .._dispatch.native import load_privately
+from .._dispatch.registration import as_strings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .._dispatch.native import NativeKernels
+    from .._dispatch.registration import Patterns
+
+__all__ = ["include_paths", "library_paths", "load_inline"]
+
+# Hidden symbols keep two libraries that use the same names apart.
+_FLAGS = ["-std=c++20", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"]
+_HEADERS = ["pyinterp/library.h", "pyinterp/caller.h", "pyinterp/underneath.h"]
+
+
+def include_paths() -> list[str]:
+    """The folders that hold pyinterp's C++ headers."""
+    installed = Path(_C.__file__).parent / "include"
+    checkout = Path(__file__).parents[2] / "csrc" / "include"
+    return [os.path.abspath(installed if installed.is_dir() else checkout)]
+
+
+def library_paths() -> list[str]:
+    """The folders that hold pyinterp's shared libraries."""
+    return [os.path.abspath(Path(_C.__file__).parent / "lib")]
+
+
+def load_inline(
+    name: str,
+    cpp_sources: str | Sequence[str],
+    *,
+    where: Patterns = None,
+    extra_cflags: Sequence[str] | None = None,
+    extra_ldflags: Sequence[str] | None = None,
+    extra_include_paths: Sequence[str | os.PathLike[str]] | None = None,
+    build_directory: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+    is_python_module: bool = False,
+) -> NativeKernels:
+    """Compile C++ source, and apply its PYINTERP_LIBRARY blocks to this interpreter alone.
+
+    The build is cached until the source, a header that it includes, the flags or the compiler
+    change. `where` limits its overrides to some modules, and the result's `remove()` undoes it all.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+        raise ValueError(f"name must be up to 100 letters, digits, _, - and ., not {name!r}")
+    if is_python_module:
+        raise ValueError(
+            "load_inline makes no Python module; define operators with PYINTERP_LIBRARY, and call "
+            "them through pyinterp.ops"
+        )
+    for flags in (extra_cflags, extra_ldflags, extra_include_paths):
+        if isinstance(flags, str):
+            raise TypeError(f"extra flags and paths come in a list, as in [{flags!r}]")
+    patterns = as_strings(where, "where") or None
+    source = cpp_sources if isinstance(cpp_sources, str) else "\n".join(cpp_sources)
+    folders = [*include_paths(), *map(os.path.abspath, extra_include_paths or ())]
+    (libraries,) = library_paths()
+    command = [
+        *_compiler(),
+        *_FLAGS,
+        *(f"-I{folder}" for folder in folders),
+        *(flag for header in _HEADERS for flag in ("-include", header)),
+        *(extra_cflags or ()),
+    ]
+    linking = [f"-L{libraries}", "-lpyinterp_core", *(extra_ldflags or ())]
+    build = _Build(Path(build_directory or _cache()).absolute(), name, source, command, linking)
+    return load_privately(str(build.library(verbose)), patterns)
+
+
+def _compiler() -> list[str]:
+    name, *flags = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    path = shutil.which(name)
+    if path is None:
+        raise RuntimeError(f"load_inline needs a C++20 compiler, and found no {name}; set CXX")
+    return [path, *flags]
+
+
+def _cache() -> Path:
+    if chosen := os.environ.get("PYINTERP_EXTENSIONS_DIR"):
+        return Path(chosen)
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pyinterp", "extensions"
+    )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+class _Build:
+    """One source with one command, in a folder of its own.
+
+    The library's name depends on the headers that went into it, because a process cannot load a
+    changed file under a name that it has loaded before.
+    """
+
+    def __init__(
+        self, root: Path, name: str, source: str, command: list[str], linking: list[str]
+    ) -> None:
+        self.name, self.source, self.command, self.linking = name, source, command, linking
+        compiler_version = os.stat(command[0]).st_mtime_ns
+        self.folder = root / f"{name}-{_digest(source, command, linking, compiler_version)}"
+        self.dependencies = self.folder / "dependencies.d"
+
+    def library(self, verbose: bool) -> Path:
+        """The library, which is built now unless it is in the cache."""
+        if found := self._cached():
+            return found
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Whoever comes first builds, while other interpreters and processes wait.
+        with open(self.folder / "lock", "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return self._cached() or self._compile(verbose)
+
+    def _cached(self) -> Path | None:
+        try:
+            path = self._path_for(self.dependencies)
+        except FileNotFoundError:
+            return None
+        return path if path.exists() else None
+
+    def _path_for(self, dependencies: Path) -> Path:
+        # A rule for make: the target, and then the files, with a backslash before each space.
+        words = re.findall(r"(?:\\[ #]|[^\s\\])+", os.fsdecode(dependencies.read_bytes()))
+        files = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
+        contents = [Path(file).read_bytes() for file in files]
+        return self.folder / f"{self.name}-{_digest(contents)}.so"
+
+    def _compile(self, verbose: bool) -> Path:
+        file = self.folder / f"{self.name}.cpp"
+        file.write_text(self.source, encoding="utf-8")
+        # Both outputs get their real names only when they are complete.
+        library, dependencies = self.folder / "partial.so", self.folder / "partial.d"
+        command = [*self.command, str(file), *self.linking, "-o", str(library)]
+        command += ["-MMD", "-MT", "library", "-MF", str(dependencies)]
+        if verbose:
+            print(shlex.join(command), file=sys.stderr)
+        result = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            check=False,
+        )
+        if result.returncode:
+            raise RuntimeError(f"cannot compile {self.name}:\n{result.stdout.rstrip()}")
+        if verbose:
+            print(result.stdout, end="", file=sys.stderr)
+        path = library.replace(self._path_for(dependencies))
+        dependencies.replace(self.dependencies)
+        return path

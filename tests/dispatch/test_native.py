@@ -1,0 +1,175 @@
+"""C++ kernels for one interpreter."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import pyinterp
+from pyinterp.utils.cpp_extension import load_inline
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "rms_norm" / "cpp_norm.py"
+
+SOURCE = """
+#include <dlfcn.h>
+#include <stdexcept>
+#include "factor.h"
+using namespace pyinterp;
+
+Tensor scale(const Tensor& x) {
+  static const Op mul("aten::mul.Scalar");
+  return mul(x, FACTOR);
+}
+Tensor neg(const Tensor& x) { return scale(call_underneath(x)); }
+bool holds_gil(const Tensor&) {
+  return reinterpret_cast<void* (*)()>(dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked"))();
+}
+
+PYINTERP_LIBRARY(mine, m) {
+  m.def("scale(Tensor x) -> Tensor", scale);
+  m.def("holds_gil(Tensor x) -> bool", holds_gil);
+  m.def("fail() -> ()", []() -> void { throw std::out_of_range("too far"); });
+}
+PYINTERP_LIBRARY_IMPL(aten, OverrideCPU, m) { m.impl("neg", neg); }
+"""
+LOAD = "kernels = pyinterp.ops.load_library({!r}, scope='interpreter', where={!r})"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds the cache, and a compiler that counts its runs."""
+    folder = tmp_path_factory.mktemp("native $files")
+    compiler = folder / "counting"
+    real = shutil.which(os.environ.get("CXX", "c++"))
+    compiler.write_text(f"#!/bin/sh\necho >> '{folder}/runs'\nexec {real} \"$@\" -O0\n")
+    compiler.chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CXX", f"'{compiler}'")
+        patch.setenv("PYINTERP_EXTENSIONS_DIR", str(folder / "cache"))
+        yield folder
+
+
+def compilations(folder):
+    return len((folder / "runs").read_text())
+
+
+@pytest.fixture(scope="module")
+def libraries(folder):
+    """The paths of two builds of SOURCE, which multiply by 2 and by 3."""
+    code = (
+        "from pyinterp.utils.cpp_extension import load_inline\n"
+        f"path = load_inline('mine', {SOURCE!r}, extra_include_paths=[{str(folder)!r}]).source"
+    )
+
+    def build(_):
+        with pyinterp.Interpreter() as tenant:
+            tenant.exec(code)
+            return tenant.eval("path")
+
+    paths = []
+    for factor in (2, 3):
+        (folder / "factor.h").write_text(f"#define FACTOR {factor}")
+        with ThreadPoolExecutor(3) as pool:
+            (path,) = set(pool.map(build, range(3)))
+        paths.append(path)
+    return paths, compilations(folder)
+
+
+@pytest.fixture
+def twice(libraries):
+    return libraries[0][0]
+
+
+def test_tenants_that_start_together_build_once_and_a_changed_header_builds_again(libraries):
+    (first, second), count = libraries
+    assert first != second and count == 2
+
+
+def test_two_tenants_have_different_kernels_under_one_name(libraries, blue, green, x):
+    for tenant, path in zip((blue, green), libraries[0], strict=True):
+        tenant.exec(LOAD.format(path, None))
+    both = "ops.mine.scale(x).tolist(), x.neg().tolist()"
+    assert blue.eval(both) == ([-2, 4], [2, -4])
+    assert green.eval(both) == ([-3, 6], [3, -6])
+    with pyinterp.Interpreter() as third:
+        third.exec("import pyinterp")
+        seen = "hasattr(pyinterp.ops.mine, 'scale'), pyinterp.ones(()).neg().item()"
+        assert third.eval(seen) == (False, -1)
+    assert x.neg().tolist() == [1, -2] and not hasattr(pyinterp.ops.mine, "scale")
+
+
+def test_they_stack_with_python_are_listed_and_can_be_removed(twice, x):
+    with pyinterp.override("aten::neg", lambda base, x: base(x) + 1):
+        with pyinterp.ops.load_library(twice, scope="interpreter") as kernels:
+            assert pyinterp.ops.load_library(twice, scope="interpreter") is kernels
+            assert x.neg().tolist() == [4, -2]
+            native = pyinterp.registrations()[-1]
+            assert (native.op, native.key, native.calls) == ("aten::neg", "OverrideCPU", 1)
+            assert "mine.cpp:" in native.site
+        assert x.neg().tolist() == [2, -1] and not hasattr(pyinterp.ops.mine, "scale")
+
+
+def test_where_limits_the_overrides_but_not_the_librarys_own_operators(twice, blue):
+    blue.exec(LOAD.format(twice, "a"))
+    assert blue.eval("x.neg().tolist(), ops.mine.scale(x).tolist()") == ([1, -2], [-2, 4])
+    assert blue.eval("pyinterp.module_scope('a')(x.neg)().tolist()") == [2, -4]
+
+
+def test_a_large_call_runs_without_the_gil(twice, blue):
+    blue.exec(LOAD.format(twice, None))
+    assert blue.eval("[ops.mine.holds_gil(pyinterp.ones(n)) for n in (1, 1 << 15)]") == [
+        True,
+        False,
+    ]
+
+
+def test_an_exception_names_the_kernel_and_is_the_overrides(twice, blue):
+    blue.exec(LOAD.format(twice, None))
+    with pytest.raises(
+        RuntimeError, match=r'mine::fail: .*mine.cpp:\d+ .*"blue".*too far'
+    ) as caught:
+        blue.exec("ops.mine.fail()")
+    assert caught.value._pyinterp_origin == "override"
+
+
+def test_a_load_that_fails_leaves_nothing(twice, library):
+    library("mine", "FRAGMENT").define("fail() -> ()")
+    with pytest.raises(RuntimeError, match="already defined"):
+        pyinterp.ops.load_library(twice, scope="interpreter")
+    assert pyinterp.registrations() == [] and not hasattr(pyinterp.ops.mine, "scale")
+
+
+def test_a_private_load_does_not_count_as_the_processs(twice, blue, green):
+    blue.exec(LOAD.format(twice, None))
+    with pytest.raises(RuntimeError, match='scope="interpreter"'):
+        green.exec(f"ops.load_library({twice!r})")
+
+
+def test_a_compile_error_shows_the_compilers_message(folder, libraries):
+    with pytest.raises(RuntimeError, match=r"(?s)cannot compile bad.*bad.cpp:2:.*no_such_header"):
+        load_inline("bad", ["// first", "#include <no_such_header.h>"])
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(RuntimeError, match="found no no-such-compiler; set CXX"):
+        load_inline("any", "")
+
+
+def test_the_example_replaces_rms_norm_in_one_tenant(folder, libraries, blue, green):
+    weight, x = pyinterp.randn(16).freeze(), pyinterp.randn(2, 3, 16)
+
+    def model(x):
+        with pyinterp.module_scope("norm", "LlamaRMSNorm", {"weight": weight}):
+            x = x * (x.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt() * weight
+        return x + 1
+
+    program = pyinterp.trace_program(model, x)
+    blue.run_path(EXAMPLE)
+    for tenant in (blue, green):
+        pyinterp.testing.assert_close(tenant.call(program, x), model(x))
+    calls = {each.op: each.calls for each in blue.eval("pyinterp.registrations()")}
+    assert calls["mine::rms_norm"] == 1
+    assert green.eval("pyinterp.registrations()") == []
