@@ -77,11 +77,13 @@ PyRef library_loaded(PyObject*, PyArgs args) {
 }  // namespace
 
 void add_inspection(State&, PyObject* module) {
-  static PyMethodDef functions[] = {
-      def<describe_schema, 1>("describe_schema"),  def<dispatch_table, 1>("dispatch_table"),
-      def<operator_names, 0>("operator_names"),    def<trampolines, 0>("trampolines"),
-      def<capability, 0>("cpu_capability"),        def<describe_storage, 1>("describe_storage"),
-      def<library_loaded, 1>("is_library_loaded"), {}};
+  static PyMethodDef functions[] = {def<describe_schema, 1>("describe_schema"),
+                                    def<dispatch_table, 1>("dispatch_table"),
+                                    def<operator_names, 0>("operator_names"),
+                                    def<trampolines, 0>("trampolines"),
+                                    def<capability, 0>("cpu_capability"),
+                                    def<library_loaded, 1>("is_library_loaded"),
+                                    {}};
   ok(PyModule_AddFunctions(module, functions));
   std::vector<std::string_view> keys;
   for (int i = 0; i < kNumKeys; ++i) keys.push_back(name_of(static_cast<DispatchKey>(i)));

@@ -70,7 +70,8 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 def _share_memory(some: list[Any], others: list[Any]) -> bool:
-    return any(a.untyped_storage() == b.untyped_storage() for a in some for b in others)
+    storages = {each.untyped_storage() for each in some}
+    return any(each.untyped_storage() in storages for each in others)
 
 
 def _alias_names(argument: Any) -> set[str]:

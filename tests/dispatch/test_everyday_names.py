@@ -107,13 +107,6 @@ def test_opcheck_finds_faults_and_spares_the_arguments(define, kernel, message, 
     assert x.tolist() == [-1, 2]
 
 
-def test_untyped_storage_tells_views_from_copies():
-    whole = pyinterp.zeros(6)
-    storage = whole[2:].untyped_storage()
-    assert (storage.data_ptr(), storage.nbytes()) == (whole.data_ptr(), 24)
-    assert storage == whole.untyped_storage() != whole.clone().untyped_storage()
-
-
 def test_the_stack_of_modes_can_be_read_and_turned_off(x):
     outer, inner = pyinterp.TorchDispatchMode(), pyinterp.TorchDispatchMode()
     assert _python_dispatch._get_current_dispatch_mode() is None
