@@ -42,7 +42,9 @@ from ._dispatch.local_keys import get_autocast_dtype as get_autocast_dtype
 from ._dispatch.local_keys import include_keys as include_keys
 from ._dispatch.local_keys import inference_mode as inference_mode
 from ._dispatch.local_keys import is_autocast_enabled as is_autocast_enabled
+from ._dispatch.local_keys import is_grad_enabled as is_grad_enabled
 from ._dispatch.local_keys import no_grad as no_grad
+from ._dispatch.local_keys import set_grad_enabled as set_grad_enabled
 from ._dispatch.modes import TorchDispatchMode as TorchDispatchMode
 from ._dispatch.override import override as override
 from ._dispatch.override import after as after
@@ -56,6 +58,7 @@ from ._dispatch.registration import registrations as registrations
 from ._dispatch.schema import parse_schema as parse_schema
 from ._torch_api.porting import Tag as Tag
 from ._torch_api.porting import _check as _check
+from ._torch_api.porting import cuda as cuda
 from ._interpreters.errors import Interrupted as Interrupted
 from ._interpreters.interpreter import Interpreter as Interpreter
 from ._interpreters.pool import InterpreterPool as InterpreterPool

@@ -17,7 +17,7 @@ _NAMES = {
     "_dispatch.keys": "DispatchKey DispatchKeySet",
     "_dispatch.local_keys": """
     autocast enable_grad exclude_keys get_autocast_dtype include_keys inference_mode
-    is_autocast_enabled no_grad
+    is_autocast_enabled is_grad_enabled no_grad set_grad_enabled
     """,
     "_dispatch.modes": "TorchDispatchMode",
     "_dispatch.override": "override after",
@@ -27,7 +27,7 @@ _NAMES = {
     "_dispatch.threads": "get_num_threads set_num_threads",
     "_dispatch.registration": "registrations",
     "_dispatch.schema": "parse_schema",
-    "_torch_api.porting": "Tag _check",
+    "_torch_api.porting": "Tag _check cuda",
     "_interpreters.errors": "Interrupted",
     "_interpreters.interpreter": "Interpreter",
     "_interpreters.pool": "InterpreterPool",
