@@ -1,4 +1,4 @@
-"""The models that examples/export_models.py knows, as .pt2 files and on the two peers."""
+"""The models that examples/export_models.py knows, as .pt2 files and on the peers."""
 
 import functools
 import os
@@ -19,12 +19,21 @@ type Forward = Callable[[], NDArray[Any]]
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "examples" / "export_models.py"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path(os.environ.get("PYINTERP_MODELS", ROOT / "build" / "models"))
 
 
 def text(tokens: int) -> Inputs:
     ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def image() -> Inputs:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def first_output(result: Any) -> NDArray[Any]:
+    return np.asarray(next(iter(result.values())) if isinstance(result, dict) else result)
 
 
 def can_export() -> bool:
@@ -36,6 +45,25 @@ def program_file(name: str) -> Path | None:
     path = FOLDER / f"{name}.pt2"
     if not path.exists() and can_export():
         subprocess.run([sys.executable, SCRIPT, FOLDER, name], check=True, capture_output=True)
+    return path if path.exists() else None
+
+
+def smollm2_folder(dtype: str = "float32") -> Path | None:
+    """SmolLM2-135M with its cache."""
+    return _folder(SMOLLM2, "smollm2" if dtype == "float32" else "smollm2-bf16", dtype)
+
+
+def minilm_folder() -> Path | None:
+    """MiniLM with its pooling."""
+    return _folder("sentence-transformers/all-MiniLM-L6-v2", "minilm", "float32")
+
+
+def _folder(model: str, name: str, dtype: str) -> Path | None:
+    """As program_file, for what `pyinterp export` writes."""
+    path = FOLDER / name
+    if not path.exists() and can_export():
+        command = [sys.executable, "-m", "pyinterp", "export", model, str(path), "--dtype", dtype]
+        subprocess.run(command, check=True, capture_output=True)
     return path if path.exists() else None
 
 
@@ -59,26 +87,67 @@ def on_pytorch(name: str, inputs: Inputs) -> Forward:
     return forward
 
 
-def on_onnx_runtime(name: str, inputs: Inputs) -> Forward:
+def on_onnx_runtime(name: str, inputs: Inputs, *, int8: bool = False) -> Forward:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(_onnx_file(name, inputs), options)
+    path = _int8_onnx_file(name, inputs) if int8 else _onnx_file(name, inputs)
+    session = onnxruntime.InferenceSession(path, options)
+    feed = _onnx_inputs(name, inputs)
+    return lambda: session.run(None, feed)[0]
+
+
+def _openvino_core() -> Any:
+    import openvino
+
+    return openvino.Core()
+
+
+def openvino_has_bf16() -> bool:
+    return "BF16" in _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def on_openvino(name: str, inputs: Inputs, precision: str = "f32") -> Forward:
+    core, feed = _openvino_core(), _onnx_inputs(name, inputs)
+    model = core.read_model(_onnx_file(name, inputs))
+    model.reshape({key: list(x.shape) for key, x in feed.items()})  # Fixed shapes are its fastest.
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": precision,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
+
+
+def _onnx_inputs(name: str, inputs: Inputs) -> Inputs:
     if name == "minilm":
-        inputs = inputs | {"token_type_ids": np.zeros_like(inputs["input_ids"])}
-    return lambda: session.run(None, inputs)[0]
+        return inputs | {"token_type_ids": np.zeros_like(inputs["input_ids"])}
+    return inputs
+
+
+def _int8_onnx_file(name: str, inputs: Inputs) -> str:
+    """Dynamic quantisation, with a scale for each channel of a weight."""
+    path = FOLDER / f"{name}.int8.onnx"
+    if not path.exists():
+        from onnxruntime.quantization import quantize_dynamic
+
+        source = _onnx_file(name, inputs)
+        quantize_dynamic(source, path, op_types_to_quantize=["MatMul"], per_channel=True)
+    return str(path)
 
 
 def _onnx_file(name: str, inputs: Inputs) -> str:
     """MiniLM's published export; the others are exported at the benchmark's one shape."""
-    import torch
-    from huggingface_hub import hf_hub_download
-
     if name == "minilm":
+        from huggingface_hub import hf_hub_download
+
         return str(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     path = FOLDER / f"{name}.onnx"
     if not path.exists():
+        import torch
+
         tensors = {key: torch.from_numpy(x) for key, x in inputs.items()}
         torch.onnx.export(_module(name), (), path, kwargs=tensors, verbose=False)
     return str(path)

@@ -14,19 +14,18 @@ import numpy as np
 
 import pyinterp
 from benchmarks import _exported
-from benchmarks._exported import Inputs, text
+from benchmarks._bars import plot_times
+from benchmarks._exported import Inputs, first_output, image, text
 from benchmarks.harness import Result, Timer, best_of, installed, pss_mb, timer
 
 TENANTS = 8
-IMAGE = {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
 CASES: list[tuple[str, str, Inputs, float]] = [
     ("MiniLM, 16 tokens", "minilm", text(16), 0.6),
     ("MiniLM, 128 tokens", "minilm", text(128), 0.85),
     ("distilgpt2, 32 tokens", "distilgpt2", text(32), 1.0),
-    ("ResNet-50, batch 1", "resnet50", IMAGE, 1.0),
+    ("ResNet-50, batch 1", "resnet50", image(), 1.0),
 ]
 PASS_THROUGH = "import pyinterp; pyinterp.override('aten::gelu')(lambda base, x: base(x))"
-COLOURS = {"pyinterp": "#1f6fb2", "ONNX Runtime": "#e39b2d", "PyTorch eager": "#9a9a9a"}
 
 
 def run() -> Iterator[Result]:
@@ -46,8 +45,7 @@ def run() -> Iterator[Result]:
         yield Result(f"Exported {case}", ratios["pyinterp"], "x PyTorch", target, None, 1, note)
         if "ONNX Runtime" in ratios:
             yield Result("  the same on ONNX Runtime", ratios["ONNX Runtime"], "x PyTorch")
-    if installed("matplotlib"):
-        _plot(times, _exported.ROOT / "build" / "models.svg")
+    plot_times(times, "models.svg", lambda seconds: f"{seconds * 1e3:.1f} ms")
 
 
 def _memory(path: Path) -> Iterator[Result]:
@@ -59,8 +57,8 @@ def _memory(path: Path) -> Iterator[Result]:
         weights = sum(w.numel() * w.dtype.itemsize for w in program.weights.values()) / 1e6
         program(**text(16))
         shared = pss_mb()
-        case = "Exported MiniLM, loaded and run: weights and packed copy"
-        yield Result(case, (shared - start) / weights, "x weights", 2, note=f"{weights:.0f} MB")
+        case = "Exported MiniLM, loaded and run"
+        yield Result(case, (shared - start) / weights, "x weights", 1.35, note=f"{weights:.0f} MB")
         tenants = [stack.enter_context(pyinterp.Interpreter()) for _ in range(TENANTS)]
         for tokens in (16, 128):
             for future in [t.submit(program, **text(tokens)) for t in tenants]:
@@ -100,30 +98,8 @@ def _race(name: str, inputs: Inputs) -> dict[str, float]:
     if installed("onnxruntime") and installed("onnxscript"):
         peers["ONNX Runtime"] = _exported.on_onnx_runtime(name, inputs)
     with pyinterp.Interpreter() as tenant:
-        result = tenant.call(program, **inputs)
-        ours = np.asarray(next(iter(result.values())) if isinstance(result, dict) else result)
+        ours = first_output(tenant.call(program, **inputs))
         for forward in peers.values():
             np.testing.assert_allclose(ours, forward(), rtol=0, atol=1e-4 * np.abs(ours).max())
         timers = {"pyinterp": _in_tenant(tenant, program, inputs)}
         return best_of(timers | {key: timer(forward) for key, forward in peers.items()}, rounds=25)
-
-
-def _plot(times: dict[str, dict[str, float]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7.5, 4), layout="constrained")
-    axes = figure.subplots()
-    rows = list(times.values())
-    for index, runtime in enumerate(key for key in COLOURS if key in rows[0]):
-        places = np.arange(len(rows)) + 0.27 * (index - 1)
-        ratios = [row[runtime] / row["PyTorch eager"] for row in rows]
-        bars = axes.barh(places, ratios, 0.25, label=runtime, color=COLOURS[runtime])
-        axes.bar_label(bars, [f"{row[runtime] * 1e3:.1f} ms" for row in rows], padding=3, size=8)
-    axes.set_yticks(range(len(rows)), list(times))
-    axes.invert_yaxis()
-    axes.margins(x=0.12)
-    axes.set_xlabel("Time relative to PyTorch eager, one thread (shorter is faster)")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, metadata={"Date": None})
