@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/ops/nn_common.h"
+#include "kernels/parallel.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -18,6 +19,37 @@ bool suits_dot_products(const Gemm& gemm) {
   const bool contiguous_rows = !gemm.a_source && gemm.a.column_stride == 1;
   const bool contiguous_columns = gemm.b.row_stride == 1 && gemm.b.run >= gemm.k;
   return narrow && contiguous_rows && contiguous_columns && gemm.b.dtype == gemm.dtype;
+}
+
+template <class Void>
+void advance(Void*& pointer, int64_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+  if (pointer) pointer = static_cast<Byte*>(pointer) + bytes;
+}
+
+/// The product that gives some of the rows of `gemm`.
+Gemm rows_of(Gemm gemm, int64_t first, int64_t count) {
+  const int64_t item = item_size(gemm.dtype);
+  gemm.m = std::min(count, gemm.m - first);
+  gemm.first_row += first;
+  advance(gemm.a.data, first * gemm.a.row_stride * item);
+  advance(gemm.c, first * gemm.c_stride * item);
+  advance(gemm.gate, first * gemm.c_stride * item);
+  advance(gemm.addend, first * gemm.addend_stride * item);
+  return gemm;
+}
+
+/// The same for columns. `first` is a multiple of kWidestTile.
+Gemm columns_of(Gemm gemm, const PackedShape& packed, int64_t first, int64_t count) {
+  gemm.n = std::min(count, gemm.n - first);
+  advance(gemm.b.data, first * gemm.b.column_stride * item_size(gemm.b.dtype));
+  advance(gemm.packed_b, packed.offset_of(first));
+  advance(gemm.c, first * item_size(gemm.dtype));
+  for (const void** vector : {&gemm.scale, &gemm.bias, &gemm.norm.mean, &gemm.norm.scale,
+                              &gemm.norm.shift, &gemm.addend, &gemm.gate}) {
+    advance(*vector, first * item_size(gemm.dtype));
+  }
+  return gemm;
 }
 
 }  // namespace
@@ -67,7 +99,12 @@ void Multiplier::operator()(Gemm gemm) const {
     column_sums = reinterpret_cast<const int32_t*>(panels + shape.sums_offset());
     if (gemm.b.dtype != DType::Int8) gemm.scale = panels + shape.scales_offset();
   }
-  run(gemm, 0, column_sums);
+  // Reading a byte of the weight takes as long as 8 multiply-adds, and the two overlap.
+  const int64_t weight_bytes = product({shape.steps(), gemm.n, item_size(gemm.dtype)});
+  const int64_t work = std::max(product({gemm.m, gemm.n, gemm.k}), product({weight_bytes, 8}));
+  const int threads = threads_for(work);
+  if (threads == 1) return run(gemm, 0, column_sums);
+  run_on_threads(gemm, column_sums, work, threads);
 }
 
 void Multiplier::run(const Gemm& gemm, int64_t first_column, const int32_t* column_sums) const {
@@ -81,6 +118,31 @@ void Multiplier::run(const Gemm& gemm, int64_t first_column, const int32_t* colu
     case Loop::Int8:
       return int8_gemm_stub(Device::CPU, gemm, grid_, column_sums + first_column);
   }
+}
+
+// Every piece of rows reads the whole weight, and every piece of columns gathers or quantises all
+// of its rows again. So the longer side is cut, and the other only if that gives too few pieces.
+void Multiplier::run_on_threads(const Gemm& gemm, const int32_t* column_sums, int64_t work,
+                                int threads) const {
+  constexpr int64_t kPieceWork = 4 << 20, kRowUnit = 24;
+  const int64_t wanted = round_up(std::clamp<int64_t>(work / kPieceWork, 1, 16 * threads), threads);
+  const bool prepares_rows = gemm.a_source || loop_ == Loop::Int8;
+
+  int64_t row_pieces = 1;
+  if (gemm.m > 2 * gemm.n || (prepares_rows && gemm.m >= 2 * kRowUnit * threads)) {
+    row_pieces = std::clamp<int64_t>(gemm.m / (2 * kRowUnit), 1, wanted);
+  }
+  int64_t column_pieces = row_pieces >= threads ? 1 : ceil_div(wanted, row_pieces);
+  if (prepares_rows && gemm.m > 4) column_pieces = std::min<int64_t>(column_pieces, threads);
+
+  const int64_t rows = row_pieces == 1 ? gemm.m : round_up(ceil_div(gemm.m, row_pieces), 4);
+  const int64_t columns = round_up(ceil_div(gemm.n, column_pieces), kWidestTile);
+  const int64_t across = ceil_div(gemm.n, columns);
+  const PackedShape shape = packed_shape(gemm);
+  parallel_for(ceil_div(gemm.m, rows) * across, work, [&](int64_t piece) {
+    const int64_t row = piece / across * rows, column = piece % across * columns;
+    run(columns_of(rows_of(gemm, row, rows), shape, column, columns), column, column_sums);
+  });
 }
 
 }  // namespace pyinterp::nn

@@ -1,4 +1,5 @@
 // mm, bmm, mv and dot, and the forms that add a tensor to the product.
+#include "kernels/ops/complex/complex.h"
 #include "kernels/ops/linalg/multiplier.h"
 #include "kernels/ops/nn_common.h"
 
@@ -94,6 +95,10 @@ Tensor multiply(const Tensor& a, const Tensor& b, const Scaling& scaling = {},
   shape.back() = b.size(-1);
   PYINTERP_CHECK(!scaling.self || expands_to(scaling.self->shape(), shape), "cannot add ",
                  scaling.self->shape(), " to a product of shape ", shape);
+  if (is_complex(a.dtype())) {
+    const auto of_reals = [](const Tensor& x, const Tensor& y) { return multiply(x, y); };
+    return multiply_by_parts(of_reals, a, b, scaling.self, scaling.beta, scaling.alpha);
+  }
 
   const bool real = is_floating(a.dtype());
   if (!real) scaling.alpha.check_fits(a.dtype()), scaling.beta.check_fits(a.dtype());
