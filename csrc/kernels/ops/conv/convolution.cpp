@@ -4,6 +4,7 @@
 #include "kernels/aten.h"
 #include "kernels/ops/conv/convolve.h"
 #include "kernels/ops/fused.h"
+#include "kernels/ops/quantized/int8_weight.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -21,12 +22,11 @@ void reverse(Window& window, IntSpan output_padding) {
   }
 }
 
-/// Checks the arguments and makes the output. `output_padding` is given only if it is transposed.
+/// Checks the arguments, but for the weight's dtype and device, and makes the output.
+/// `output_padding` is given only if it is transposed.
 Convolution prepare(const Tensor& input, const Tensor& weight, OptionalTensor bias, IntSpan stride,
                     IntSpan padding, IntSpan dilation, int64_t groups,
                     std::optional<IntSpan> output_padding = {}) {
-  check_floating(input);
-  check_alike(input, weight, "the weight");
   check_alike(input, bias, "the bias");
   PYINTERP_CHECK(weight.dim() >= 3 && weight.dim() <= 5 && input.dim() == weight.dim(),
                  "expected an input and a weight that are both 3-D, 4-D or 5-D, got ",
@@ -58,6 +58,8 @@ template <Precision P>
 Tensor convolution(const Tensor& input, const Tensor& weight, OptionalTensor bias, IntSpan stride,
                    IntSpan padding, IntSpan dilation, bool transposed, IntSpan output_padding,
                    int64_t groups) {
+  check_floating(input);
+  check_alike(input, weight, "the weight");
   Convolution conv = prepare(input, weight, bias, stride, padding, dilation, groups,
                              transposed ? std::optional(output_padding) : std::nullopt);
   conv.precision = P;
@@ -137,6 +139,17 @@ void define_convolutions(Builtins& m) {
               conv_transpose<Rank>);
 }
 
+/// For a fused path, which leaves it to the operator to say what is wrong, under its own name.
+std::optional<Convolution> try_prepare(const Tensor& input, const Tensor& weight,
+                                       OptionalTensor bias, IntSpan stride, IntSpan padding,
+                                       IntSpan dilation, int64_t groups) {
+  try {
+    return prepare(input, weight, bias, stride, padding, dilation, groups);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 /// Gives the convolution the numbers that native_batch_norm would use. Folding the mean into the
 /// bias would save a subtraction, and lose precision when the mean is large beside the deviation.
 void add_norm(const BatchNorm& norm, Convolution& conv) {
@@ -168,12 +181,9 @@ Tensor fused_convolution(const Tensor& input, const Tensor& weight, OptionalTens
       input.numel() == 0 || (norm.mean && !norm.variance) || epilogue.gate) {
     return {};
   }
-  std::optional<Convolution> conv;
-  try {
-    conv = prepare(input, weight, bias, stride, padding, dilation, groups);
-  } catch (const Error&) {
-    return {};  // The operator says what is wrong, under its own name.
-  }
+  std::optional<Convolution> conv =
+      try_prepare(input, weight, bias, stride, padding, dilation, groups);
+  if (!conv) return {};
   for (const OptionalTensor vector : {norm.weight, norm.bias, norm.mean, norm.variance}) {
     if (vector && !same_shape(vector->shape(), weight.shape().first(1))) return {};
   }
@@ -187,6 +197,22 @@ Tensor fused_convolution(const Tensor& input, const Tensor& weight, OptionalTens
   conv->activation = epilogue.activation;
   convolve(*conv);
   return from_pixels(conv->out, DType::Float32, channels_last);
+}
+
+Tensor int8_convolution(const Tensor& input, const Int8Weight& weight, OptionalTensor bias,
+                        IntSpan stride, IntSpan padding, IntSpan dilation, int64_t groups) {
+  const Tensor& values = weight.values;
+  const bool depthwise = groups > 1 && groups == input.size(1);
+  if (!all_plain_float32({input, bias}) || input.numel() == 0 || depthwise) return {};
+  if (weight.scales.defined() && weight.scales.numel() != values.size(0)) return {};
+  std::optional<Convolution> conv =
+      try_prepare(input, values, bias, stride, padding, dilation, groups);
+  if (!conv) return {};
+  conv->weight_scales = weight.scales;
+  conv->input_grid = weight.input_grid;
+  convolve(*conv);
+  return from_pixels(conv->out, DType::Float32,
+                     has_channels_last(input) || has_channels_last(values));
 }
 
 PYINTERP_BUILTINS(m) {

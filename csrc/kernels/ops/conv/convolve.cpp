@@ -94,11 +94,12 @@ void convolve_by_products(const Convolution& conv) {
     gemm.b.run = inputs;
     gemm.b.run_stride = filters.stride(2);
     gemm.c = output_address(conv.out, first);
+    gemm.scale = address(conv.weight_scales, first);
     gemm.bias = address(conv.bias, first);
     gemm.norm = {address(conv.norm.mean, first), address(conv.norm.scale, first),
                  address(conv.norm.shift, first)};
     gemm.addend = address(conv.residual, first);
-    const Multiplier multiplier(gemm, filters, conv.precision);
+    const Multiplier multiplier(gemm, filters, conv.precision, conv.input_grid);
     multiplier(gemm);
   }
 }

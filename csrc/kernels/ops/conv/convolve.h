@@ -19,6 +19,9 @@ struct Convolution {
   } norm = {};
   Activation activation = Activation::None;
   Precision precision = Precision::Full;
+  /// For an int8 weight: a scale for each output channel, and the grid that the input lies on.
+  Tensor weight_scales = {};
+  std::optional<Grid> input_grid = std::nullopt;
 };
 
 void convolve(const Convolution& conv);
