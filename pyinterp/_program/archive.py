@@ -1,7 +1,6 @@
 """The ZIP file that torch.export.save writes. Nothing in it is ever unpickled."""
 
 import json
-import os
 import re
 import sys
 import zipfile
@@ -65,9 +64,9 @@ class Archive:
             entry, record = records[name]
             layouts.setdefault(entry, {})[name] = _layout(name, record, self._info(entry).file_size)
         total = sum(self._info(entry).file_size for entry in layouts)
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+        memory = _C.usable_memory()
         if total > memory:
-            raise MemoryError(f"the weights take {total} bytes, and the machine has {memory}")
+            raise MemoryError(f"the weights take {total} bytes, and the limit is {memory}")
 
         tensors: dict[str, pyinterp.Tensor] = {}
         for entry, views in layouts.items():

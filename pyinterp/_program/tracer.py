@@ -2,6 +2,7 @@
 
 import pyinterp
 from pyinterp import _C, Tensor
+from pyinterp._dispatch.modules import current_module, module_stack
 
 from .description import (
     Names,
@@ -12,6 +13,7 @@ from .description import (
     size_check,
     weight_reference,
 )
+from .module_calls import ModuleCalls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +34,11 @@ class Recorder(pyinterp.TorchDispatchMode):
         self.names = Names()
         self.nodes: list[Node] = []
         self.weights: dict[str, Tensor] = {}
+        self.modules = ModuleCalls()
+        # A program does not belong to the modules that its tracing happened in.
+        outside = module_stack()
+        self._outer_depth = len(outside)
+        self._outer_path = outside[-1][0] if outside else ""
         # Each tensor is kept, so that no later one can take its identity.
         self._known: dict[int, tuple[Tensor, bytes]] = {}
 
@@ -47,10 +54,29 @@ class Recorder(pyinterp.TorchDispatchMode):
             return value
         identity = _C.tensor_identity(value)
         if identity not in self._known:
-            name = f"constant_{len(self.weights)}"
+            name = self._name_in_module(identity) or f"constant_{len(self.weights)}"
             self.weights[name] = value
             self._known[identity] = value, weight_reference(name)
         return self._known[identity][1]
+
+    def _name_in_module(self, identity: int) -> str | None:
+        """The full name of a tensor that the current module has among its weights."""
+        module = current_module()
+        if module is None or len(module_stack()) <= self._outer_depth:
+            return None
+        for name, tensor in module.weights.items():
+            if isinstance(tensor, Tensor) and _C.tensor_identity(tensor) == identity:
+                full_name = f"{self._path(module.path)}.{name}".removeprefix(".")
+                return None if full_name in self.weights else full_name
+        return None
+
+    def _path(self, path: str) -> str:
+        return path.removeprefix(self._outer_path).removeprefix(".")
+
+    def _module(self) -> int | None:
+        entries = module_stack()[self._outer_depth :]
+        stack = tuple((serial, self._path(path), kind) for path, kind, serial in entries)
+        return self.modules.index(stack)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -78,6 +104,7 @@ class Recorder(pyinterp.TorchDispatchMode):
                 "kwargs": reads[1],
                 "results": results,
                 "autocast": None,
+                "module": self._module(),
             }
         )
         return result
@@ -143,6 +170,13 @@ def trace(fn: Callable[..., Any], given: tuple[Any, ...]) -> Program:
                 _port(output_name(path), value, recorder.refer(value))
                 for path, value in leaves(returned)
             ],
+            "modules": recorder.modules.calls,
         }
     )
+    if program.state_names:
+        # The call above has already written to it, so the program would start from the wrong value.
+        raise NotImplementedError(
+            f"trace_program: the function writes to '{program.state_names[0]}', a tensor from "
+            "outside; pass that tensor as an input"
+        )
     return program

@@ -7,14 +7,16 @@ call. The exit code is 1 if the program needs operators that pyinterp lacks.
 import argparse
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyinterp
 from pyinterp._program import Port
 from pyinterp._program.description import map_leaves
+from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._program.tracer import AUTOGRAD_KEYS
-from pyinterp._tenants.model import UsageError
+from pyinterp._tenants.errors import UsageError
 from pyinterp.cli._shared import print_table
 
 HOW_TO_SUPPLY = """\
@@ -22,28 +24,51 @@ Supply each in a tenant's file, or for all tenants with Library(..., scope="proc
 
     library = pyinterp.library.Library("{namespace}", "FRAGMENT")
     library.define("{name}(Tensor x) -> Tensor")  # the schema that PyTorch has for it
-    library.impl("{name}", function, "CPU")"""
+    library.impl("{name}", function, "CPU")
+
+Or let PyTorch run them, with --host-torch or pyinterp.host_torch()."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .pt2 file from torch.export.save")
-    parser.add_argument("--code", action="store_true", help="print the graph as Python instead")
+    parser.add_argument(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="a .pt2 file from torch.export.save, or a folder from `pyinterp export`",
+    )
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--code", action="store_true", help="print the graph as Python instead")
+    instead.add_argument(
+        "--modules",
+        action="store_true",
+        help="list the modules instead, with what an override of each takes and gives",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
     try:
-        program = pyinterp.load_program(args.model)
+        path = args.model
+        if path.is_dir():
+            read_manifest(path)
+            path /= PROGRAM
+        program = pyinterp.load_program(path)
     except (ValueError, RuntimeError, MemoryError) as error:
         raise UsageError(str(error)) from None
     if args.code:
         print(program.code, end="")
         return 0
+    if args.modules:
+        _print_modules(program)
+        return 0
 
     for title, ports in (("input", program.inputs), ("output", program.outputs)):
         _print_ports(title, ports)
-    weights = {tensor.data_ptr(): tensor for tensor in program.weights.values()}.values()
-    size = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in weights)
-    print(f"{len(weights)} weights, {size / 1e6:.1f} MB\n")
+    weights = program.weights
+    state = [weights.pop(name) for name in program.state_names]
+    print(_total(weights.values(), "weights"))
+    if state:
+        print(_total(state, "tensors of state"), "at most in each instance")
+    print()
 
     missing, inner, failure = program.missing_operators(), InnerCalls(), None
     if not missing:
@@ -79,7 +104,7 @@ class InnerCalls(pyinterp.TorchDispatchMode):
         }
         inputs = map_leaves(lambda leaf: examples.get(leaf, leaf), program._part("parameters"))
         with pyinterp.exclude_keys(*AUTOGRAD_KEYS), self:
-            program(**inputs)
+            program.instantiate()(**inputs)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -95,12 +120,36 @@ class InnerCalls(pyinterp.TorchDispatchMode):
             self._stack.pop()
 
 
+def _total(tensors: Iterable[pyinterp.Tensor], kind: str) -> str:
+    distinct = {tensor.data_ptr(): tensor for tensor in tensors}.values()
+    size = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in distinct)
+    return f"{len(distinct)} {kind}, {size / 1e6:.1f} MB"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def _print_modules(program: pyinterp.Program) -> None:
+    if not program.modules:
+        print("The program records no modules.")
+        return
+    rows = [["module", "class", "inputs -> outputs"]]
+    for module in program.modules:
+        flow = f"({', '.join(module.inputs)}) -> {', '.join(module.outputs) or 'nothing'}"
+        if module.obstacle:
+            flow = f"cannot be overridden: {module.obstacle}"
+        row = [module.path or "(the model)", module.type.rpartition(".")[2], flow]
+        rows.append([_printable(cell) for cell in row])
+    print_table(rows)
+
+
 def _print_ports(title: str, ports: Sequence[Port]) -> None:
     rows = [[title, "dtype", "shape"]]
     for port in ports:
         dtype = str(port.dtype).removeprefix("pyinterp.") if port.dtype else "not a tensor"
         shape = f"({', '.join(map(str, port.shape))})" if port.dtype else ""
-        rows.append([port.name if port.name.isprintable() else repr(port.name), dtype, shape])
+        rows.append([_printable(port.name), dtype, shape])
     print_table(rows)
     print()
 

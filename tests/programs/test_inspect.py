@@ -2,6 +2,8 @@
 
 import re
 
+from text.folders import causal_folder
+
 from pyinterp.cli import main
 
 from .archives import Graph, mlp
@@ -46,3 +48,12 @@ def test_a_bad_file_gets_one_line(tmp_path, capsys):
     assert main(["inspect", str(tmp_path / "model.pt2")]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert "not a ZIP file" in line
+
+
+def test_a_folder_with_state_and_modules(tmp_path, capsys):
+    assert main(["inspect", str(causal_folder(tmp_path))]) == 0
+    text = capsys.readouterr().out
+    assert "4 weights" in text and "1 tensors of state" in text and "failed" not in text
+    assert main(["inspect", "--modules", str(tmp_path)]) == 0
+    text = re.sub(" +", " ", capsys.readouterr().out)
+    assert re.search(r"\nlayer.proj Linear \(\w+\) -> \w+\n", text)

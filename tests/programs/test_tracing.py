@@ -64,7 +64,7 @@ def test_constants_are_copied_unless_they_are_frozen():
 
 def test_writing_to_a_constant_is_refused():
     total = tensor(2)
-    with pytest.raises(NotImplementedError, match=r"add_\.Tensor writes to 'constant_0'"):
+    with pytest.raises(NotImplementedError, match="writes to 'constant_0'"):
         pyinterp.trace_program(lambda x: total.add_(x), tensor(2))
 
 
@@ -84,3 +84,24 @@ def test_a_tenants_trace_keeps_none_of_its_overrides_and_outlives_it():
         program = tenant.eval("program")
         close(tenant.call(program, randn(3)), 2 * np.maximum(randn(3), 0))
     close(program(randn(3)), np.maximum(randn(3), 0))
+
+
+def test_modules_and_their_weights_are_recorded_call_by_call():
+    weight = tensor(3, 3)
+
+    @pyinterp.module_scope("block", "Block", {"proj.weight": weight})
+    def block(x):
+        with pyinterp.module_scope("proj", "Linear"):
+            y = pyinterp.nn.functional.linear(x, weight)
+        return y.tanh()
+
+    with pyinterp.module_scope("elsewhere"):
+        program = pyinterp.trace_program(lambda x: block(block(x)).neg(), tensor(3))
+    assert [(module.path, module.type) for module in program.modules] == [
+        ("block", "Block"),
+        ("block.proj", "Linear"),
+    ]
+    assert list(program.weights) == ["block.proj.weight"]
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec("import pyinterp; pyinterp.override_module('block')(lambda base, x: x * 3)")
+        close(tenant.call(program, randn(3)), -9 * randn(3))
