@@ -17,6 +17,7 @@ from .conditions import Input, input_checks
 from .containers import unflatten
 from .description import input_name, leaves, output_name, weight_reference
 from .nodes import translate
+from .quantized import dequantizing_late
 from .scope import Scope
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ def _describe(archive: Archive) -> Description:
         "inputs": [given.port for given in inputs if given.port],
         "checks": checks,
         "weights": archive.tensors(weights),
-        "nodes": scope.nodes,
+        "nodes": dequantizing_late(scope.nodes, values),
         "result": tuple(result) if isinstance(result, list) else result,
         "outputs": outputs,
         "modules": scope.whole.modules.calls,
