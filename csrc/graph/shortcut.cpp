@@ -3,6 +3,7 @@
 
 #include "graph/aliasing.h"
 #include "graph/chain.h"
+#include "graph/fuse_quantized.h"
 
 namespace pyinterp::graph {
 namespace {
@@ -63,7 +64,8 @@ void plan_shortcuts(Graph& graph) {
     prefer(node, match_linear(chain));
     prefer(node, match_convolution(chain, false));
     if (channels_last_needs) prefer(node, match_convolution(chain, true));
-    for (auto matcher : {match_attention, match_cached_attention, match_rms_norm, match_rotary}) {
+    for (auto matcher : {match_attention, match_cached_attention, match_rms_norm, match_rotary,
+                         match_quantized_product}) {
       std::optional<Match> match = matcher(graph, uses, node);
       if (match) prefer(graph.nodes[match->first], {std::move(match->shortcut)});
     }
