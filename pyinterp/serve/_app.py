@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pyinterp._tenants.errors import UsageError
-from pyinterp.serve import _v2
+from pyinterp.serve import _openai, _v2
 from pyinterp.serve._http import error_response
 from pyinterp.serve._lobby import Lobby
 from pyinterp.serve._repository import Repository
@@ -30,6 +30,7 @@ def create_app(repository: Repository, token: str | None, why_no_token: str) -> 
     lobby = Lobby(repository.config)
     routes = [
         *_v2.routes(repository, lobby, token, why_no_token),
+        *_openai.routes(repository, lobby),
         Route("/metrics", metrics),
     ]
     handlers = dict.fromkeys([HTTPException, UsageError, Exception], error_response)

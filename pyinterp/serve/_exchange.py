@@ -16,7 +16,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from pyinterp._tenants.errors import TimedOut, Unavailable, UsageError
+from pyinterp._tenants.jobs import Job
+from pyinterp._tenants.replica import Seat
+from pyinterp._tenants.errors import TimedOut, Unavailable, UsageError, origin_of
 from pyinterp._tenants.explaining import explain
 from pyinterp.serve import _http as http
 from pyinterp.serve._admission import Allowance
@@ -43,7 +45,7 @@ class Exchange:
         self._allowance: Allowance | None = None
         self._body = bytearray()
         self._output_bytes = 0
-        self._job: Any = None
+        self._job: Job | None = None
         self._seconds = 0.0  # that the job is given
         self._departure: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
@@ -91,7 +93,7 @@ class Exchange:
 
     # The job
 
-    def start(self, served: Served, function: Callable[[Any], object], seconds: float) -> None:
+    def start(self, served: Served, function: Callable[[Seat], object], seconds: float) -> None:
         """Queue `function(seat)`, to be done within `seconds` of the request's arrival."""
         self._seconds = seconds
         try:
@@ -113,7 +115,7 @@ class Exchange:
 
     @property
     def done(self) -> bool:
-        return bool(self._job.done())
+        return self._job is not None and self._job.done()
 
     async def wait(self) -> None:
         """Until the job is done or calls `notify`. This raises if the client has left."""
@@ -124,13 +126,14 @@ class Exchange:
 
     def result(self) -> Any:
         """What the finished job returned. Its failure is raised as an HTTP error."""
+        assert self._job is not None
         if (error := self._job.exception()) is None:
             return self._job.result()
         failure = self._as_http(error)
         _release_frames(error)
         raise failure
 
-    async def run[T](self, served: Served, function: Callable[[Any], T]) -> T:
+    async def run[T](self, served: Served, function: Callable[[Seat], T]) -> T:
         self.start(served, function, served.config.timeout)
         await self.wait()
         result: T = self.result()
@@ -144,7 +147,7 @@ class Exchange:
             return self.timed_out(f"after {self._seconds:g} s, with the request {state}")
         if isinstance(error, Unavailable):
             return self._out_of_service()
-        if getattr(error, "origin", None) == "request":
+        if origin_of(error) == "request":
             if isinstance(error, UsageError):
                 return HTTPException(400, str(error))
             reason = str(error).partition("\n")[0]
@@ -174,7 +177,7 @@ class Exchange:
         self.check_output(self._output_bytes)
         self.allowance.answers.take(self, size)
 
-    def collect(self, seat: Any, pieces: Iterable[Piece]) -> list[Piece]:
+    def collect(self, seat: Seat, pieces: Iterable[Piece]) -> list[Piece]:
         """For the job: make the pieces of an answer, within its limits and its time."""
         kept = []
         for piece in pieces:

@@ -17,11 +17,12 @@ import pyinterp
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.model import Model, load_model
-from pyinterp._tenants.tenant import Tenant, check_name
+from pyinterp._tenants.tenant import check_name
 from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
 from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._threads import finished, in_thread
+from pyinterp.text.tenant import Tenant
 
 log = logging.getLogger("pyinterp.serve")
 

@@ -2,7 +2,6 @@
 
 import hmac
 from collections.abc import Mapping
-from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -10,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 import pyinterp
+from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.model import Model, TensorSpec
 from pyinterp.serve import _v2_bodies as bodies
@@ -47,7 +47,7 @@ async def _infer(exchange: Exchange) -> None:
     await exchange.read_body(timeout)
     served = exchange.repository.find(name)  # It may have been replaced meanwhile.
 
-    def job(seat: Any) -> tuple[list[Piece], list[Piece]]:
+    def job(seat: Seat) -> tuple[list[Piece], list[Piece]]:
         model = served.tenant.model
         body = expand(exchange.take_body(), encoding, limits.max_body_bytes)
         query = bodies.decode_request(body, json_length, model.inputs, limits.max_json_bytes)

@@ -92,6 +92,14 @@ class Client:
     def change(self, action, tenant, body=None, headers=ADMIN):
         return self.post(f"/v2/repository/models/{tenant}/{action}", body, headers)
 
+    def openai(self):
+        """The real client, aimed at this server whatever the environment says."""
+        import openai
+
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        url = f"http://{self.address}/v1"
+        return openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=direct)
+
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.get("/metrics").body.decode())
         samples = (sample for family in families for sample in family.samples)

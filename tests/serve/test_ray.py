@@ -12,15 +12,23 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from text.folders import causal_folder
 
-from .server import Client, signing, wait_until, write_config
+from .server import Client, signing, tenant_source, wait_until, write_config
 
 UNSHARE = "unshare --map-root-user --net --pid --fork --kill-child --mount-proc".split()
 
 
 @pytest.mark.skipif("PYINTERP_TEST_RAY" not in os.environ, reason="`make test-ray` runs this")
 def test_two_ray_replicas_each_keep_their_tenants_apart(tmp_path):
-    config = write_config(tmp_path, {"plain": "", "signed": signing("os.getpid()")})
+    tenants = {
+        "plain": "",
+        "signed": signing("os.getpid()"),
+        "hopeless": (tenant_source("time.sleep(3600)"), "timeout = 0.2"),
+    }
+    causal_folder(tmp_path / "text", script=b">hello")
+    top = '[tenants.text]\nmodel = "text"\ngenerate_timeout = 40'
+    config = write_config(tmp_path, tenants, top)
     script = f"from {__name__} import check_inside; check_inside({str(config)!r})"
     # Ray keeps sockets under RAY_TMPDIR, whose path must therefore be short.
     with tempfile.TemporaryDirectory() as scratch:
@@ -62,5 +70,16 @@ def check_inside(config):
     assert "no tenant" in client.infer("absent", 0, 0).json["error"]
     refusal = client.change("load", "plain")
     assert refusal.status == 403 and "Ray" in refusal.json["error"]
+    assert ray.available_resources().get("CPU", 0) == 0
+    with client.openai() as api:
+        chunks = api.completions.create(model="text", prompt=">", stream=True)
+        assert "".join(chunk.choices[0].text for chunk in chunks) == "hello"
+
+    def a_replica_was_replaced():
+        client.infer("hopeless", 0, 0)
+        reply = client.infer("signed", 0, 0)
+        return reply.status == 200 and reply.json["outputs"][0]["data"][0] not in pids
+
+    wait_until(a_replica_was_replaced, seconds=300)
     serve.shutdown()
     ray.shutdown()

@@ -1,0 +1,255 @@
+"""The real `openai` package against a real server, on tiny models with a token for each byte."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+from text.folders import END, causal_folder, embedding_folder, expected_embedding, expected_logits
+
+from .server import MODEL, serving, wait_until
+
+CHAT = [{"role": "user", "content": "hi"}]
+CHAT_IDS = [*b"user: hi", END, *b"assistant: "]
+REPLY = 'naïve\n\n"🙂" data: x'
+# It runs the code in its `params` at one step of each generation.
+PAUSING = """
+import pyinterp
+params, steps = pyinterp.current_tenant().params, []
+
+@pyinterp.override("aten::embedding")
+def embedding(base, weight, ids, *rest):
+    if len(ids) > 1:
+        steps.clear()
+    steps.append(None)
+    if len(steps) == params["step"]:
+        exec(params["code"])
+    return base(weight, ids, *rest)
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("openai")
+    causal_folder(directory / "letters")
+    causal_folder(directory / "scripted", script=[*CHAT_IDS, *REPLY.encode()])
+    embedding_folder(directory / "embedder")
+    (directory / "model.py").write_text(MODEL)
+    (directory / "pausing.py").write_text(PAUSING)
+    os.mkfifo(gate := directory / "gate")
+
+    def pausing(step, code):
+        params = f"params = {{ step = {step}, code = {json.dumps(code)} }}"
+        return f'model = "letters"\nfile = "pausing.py"\n{params}'
+
+    tenants = {
+        "letters": 'model = "letters"\nconcurrency = 4',
+        "counted": 'model = "letters"',
+        "scripted": 'model = "scripted"',
+        "embedder": 'model = "embedder"',
+        "tensors": 'model = "model.py"',
+        "gated": pausing(3, f"open({str(gate)!r}).read()") + "\nqueue_size = 0",
+        "failing": pausing(3, "raise ValueError('a secret')"),
+        "stuck": pausing(1, "while True: pass") + "\ntimeout = 0.3",
+        "hurried": pausing(1, "while True: pass") + "\ngenerate_timeout = 0.3",
+    }
+    config = directory / "serve.toml"
+    config.write_text("".join(f"[tenants.{name}]\n{keys}\n" for name, keys in tenants.items()))
+    with serving("--config", config) as server:
+        server.gate = gate
+        yield server
+
+
+@pytest.fixture(scope="module")
+def api(server):
+    with server.openai() as client:
+        yield client
+
+
+def greedy(tokens, count):
+    tokens = list(tokens)
+    for _ in range(count):
+        tokens.append(expected_logits(tokens).argmax())
+    return bytes(tokens[-count:]).decode()
+
+
+def chat(api, model, **options):
+    return api.chat.completions.create(model=model, **{"messages": CHAT} | options)
+
+
+def text_of(chunks):
+    return "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
+
+
+def test_the_models_are_the_tenants_that_handle_text(api):
+    names = [model.id for model in api.models.list()]
+    assert names[:4] == ["letters", "counted", "scripted", "embedder"] and "tensors" not in names
+    assert api.models.retrieve("letters").object == "model"
+
+
+def test_a_chat_ends_at_the_end_token_and_reports_its_usage(api):
+    answer = chat(api, "scripted")
+    (choice,) = answer.choices
+    assert (choice.message.role, choice.message.content) == ("assistant", REPLY)
+    assert (answer.object, answer.model) == ("chat.completion", "scripted")
+    assert choice.finish_reason == "stop"
+    new_tokens = len(REPLY.encode()) + 1
+    assert answer.usage.prompt_tokens == len(CHAT_IDS)
+    assert answer.usage.completion_tokens == new_tokens
+    assert answer.usage.total_tokens == len(CHAT_IDS) + new_tokens
+
+
+def test_a_stream_has_the_same_text_and_usage(api):
+    *chunks, last = chat(api, "scripted", stream=True, stream_options={"include_usage": True})
+    assert text_of(chunks) == REPLY and chunks[0].choices[0].delta.role == "assistant"
+    reasons = [chunk.choices[0].finish_reason for chunk in chunks]
+    assert reasons == [None] * (len(chunks) - 1) + ["stop"]
+    assert (last.choices, last.usage) == ([], chat(api, "scripted").usage)
+    assert len({chunk.id for chunk in [*chunks, last]}) == 1
+
+
+def test_the_clients_stream_helper_works_and_its_message_can_be_sent_back(api):
+    with api.chat.completions.stream(model="scripted", messages=CHAT) as stream:
+        message = stream.get_final_completion().choices[0].message
+    assert message.content == REPLY
+    history = [*CHAT, message, {"role": "user", "content": [{"type": "text", "text": "more"}]}]
+    ids = [*CHAT_IDS, *REPLY.encode(), END, *b"user: more", END, *b"assistant: "]
+    answer = chat(api, "letters", messages=history, temperature=0, max_completion_tokens=5)
+    assert answer.choices[0].message.content == greedy(ids, 5)
+    assert answer.choices[0].finish_reason == "length"
+
+
+def test_a_stop_string_ends_the_text(api):
+    (choice,) = chat(api, "scripted", stop=["\n\n", "zz"]).choices
+    assert (choice.message.content, choice.finish_reason) == ("naïve", "stop")
+
+
+@pytest.mark.parametrize("prompt", [["ab", "xyz"], [list(b"ab"), list(b"xyz")]])
+def test_each_prompt_of_a_completion_gets_a_choice(api, prompt):
+    expected = [greedy(b"ab", 16), greedy(b"xyz", 16)]
+    answer = api.completions.create(model="letters", prompt=prompt, temperature=0)
+    assert [choice.text for choice in answer.choices] == expected
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (5, 32)
+    texts = ["", ""]
+    for chunk in api.completions.create(model="letters", prompt=prompt, top_p=0, stream=True):
+        texts[chunk.choices[0].index] += chunk.choices[0].text
+    assert texts == expected
+
+
+def test_a_seed_gives_one_text_alone_and_in_company(api):
+    def sample(seed):
+        return chat(api, "letters", seed=seed, max_tokens=20).choices[0].message.content
+
+    alone = [sample(seed) for seed in (-1, 0, 1, 2)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(sample, (-1, 0, 1, 2))) == alone
+    assert len(set(alone)) == 4
+
+
+@pytest.mark.parametrize("options", [{}, {"encoding_format": "float", "dimensions": 16}])
+def test_embeddings(api, options):
+    answer = api.embeddings.create(model="embedder", input=["a", "longer é"], **options)
+    expected = [expected_embedding(text.encode()) for text in ("a", "longer é")]
+    np.testing.assert_allclose([row.embedding for row in answer.data], expected, atol=1e-4)
+    assert [row.index for row in answer.data] == [0, 1] and answer.usage.total_tokens == 10
+    for one in ("a", [97]):
+        (row,) = api.embeddings.create(model="embedder", input=one, **options).data
+        np.testing.assert_allclose(row.embedding, expected[0], atol=1e-4)
+
+
+def test_parameters_that_ask_for_nothing_are_accepted(api):
+    idle = {"n": 1, "frequency_penalty": 0.0, "logprobs": False, "tools": [], "user": "me"}
+    assert chat(api, "scripted", stop=None, **idle).choices[0].message.content == REPLY
+
+
+IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+REFUSED = [
+    ("chat/completions", {"n": 2}, "n", "unsupported_parameter"),
+    ("chat/completions", {"presence_penalty": 0.5}, "presence_penalty", "unsupported_parameter"),
+    ("chat/completions", {"tools": [{"type": "function"}]}, "tools", "unsupported_parameter"),
+    ("chat/completions", {"novel": 1}, "novel", "unsupported_parameter"),
+    ("chat/completions", {"temperature": 3}, "temperature", "invalid_value"),
+    ("chat/completions", {"max_tokens": 0}, "max_tokens", "invalid_value"),
+    ("chat/completions", {"messages": IMAGE}, "messages[0].content", "invalid_value"),
+    ("chat/completions", {"messages": [{"role": "tool"}]}, "messages[0].role", "invalid_value"),
+    ("chat/completions", {"messages": None}, "messages", "missing_required_parameter"),
+    ("chat/completions", {"stream_options": {}}, "stream_options", "invalid_value"),
+    ("chat/completions", {"model": "embedder"}, "model", None),
+    ("chat/completions", {"model": "tensors"}, "model", None),
+    ("completions", {"logprobs": 0}, "logprobs", "unsupported_parameter"),
+    ("completions", {"prompt": "a" * 300, "stream": True}, "prompt", "context_length_exceeded"),
+    ("completions", {"prompt": [999]}, "prompt", None),
+    ("completions", {"prompt": "\ud800"}, "prompt", None),
+    ("completions", {"prompt": ["a"] * 33}, "prompt", None),
+    ("embeddings", {"input": "a" * 65}, "input", "context_length_exceeded"),
+    ("embeddings", {"input": []}, "input", "invalid_value"),
+    ("embeddings", {"dimensions": 8}, "dimensions", "unsupported_value"),
+]
+
+
+@pytest.mark.parametrize(("route", "change", "param", "code"), REFUSED, ids=range(len(REFUSED)))
+def test_a_refusal_names_its_parameter(server, route, change, param, code):
+    good = {
+        "chat/completions": {"model": "letters", "messages": CHAT},
+        "completions": {"model": "letters", "prompt": "a"},
+        "embeddings": {"model": "embedder", "input": "a"},
+    }
+    reply = server.post(f"/v1/{route}", good[route] | change)
+    error = reply.json["error"]
+    assert (reply.status, error["type"]) == (400, "invalid_request_error"), error
+    assert (error["param"], error["code"]) == (param, code), error
+
+
+def test_the_client_raises_its_own_errors(api, server):
+    for name in ("absent", "org/model"):
+        with pytest.raises(openai.NotFoundError) as caught:
+            chat(api, name)
+        assert caught.value.code == "model_not_found"
+    with pytest.raises(openai.BadRequestError) as caught:
+        chat(api, "letters", max_tokens=1000)
+    assert caught.value.code == "context_length_exceeded"
+    assert "/v1/responses" in server.post("/v1/responses", {}).json["error"]["message"]
+
+
+def test_a_failure_in_a_stream_comes_after_its_text_and_hides_the_message(api):
+    chunks = []
+    with pytest.raises(openai.APIError, match="raised ValueError; see the server's log"):
+        for chunk in chat(api, "failing", temperature=0, stream=True):
+            chunks.append(chunk)
+    assert text_of(chunks) == greedy(CHAT_IDS, 2)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("stuck", "no token"), ("hurried", "after 0.3 s")])
+def test_each_token_and_the_whole_generation_have_a_deadline(api, name, cause):
+    with pytest.raises(openai.InternalServerError, match=cause) as caught:
+        chat(api, name)
+    assert caught.value.status_code == 504
+
+
+def test_closing_a_stream_stops_its_generation_and_frees_its_place(api, server):
+    stream = chat(api, "gated", stream=True, max_tokens=100)
+    with server.gate.open("w"):
+        with pytest.raises(openai.InternalServerError, match="is full"):
+            chat(api, "gated")
+        stream.close()
+        wait_until(lambda: server.metric("admitted_requests", tenant="gated") == 0)
+    assert chat(api, "gated", max_tokens=2).usage.completion_tokens == 2
+    assert server.metric("generated_tokens_total", tenant="gated") <= 3 + 2
+
+
+def test_a_stream_outlives_the_replacement_of_its_tenant(api, server):
+    stream = chat(api, "gated", stream=True, temperature=0, max_tokens=8)
+    with server.gate.open("w"):
+        assert server.change("load", "gated").status == 200
+    assert text_of(stream) == greedy(CHAT_IDS, 8)
+
+
+def test_metrics_count_tokens_and_time_the_first(api, server):
+    for _ in range(2):
+        chat(api, "counted", max_tokens=7)
+    assert server.metric("prompt_tokens_total", tenant="counted") == 2 * len(CHAT_IDS)
+    assert server.metric("generated_tokens_total", tenant="counted") == 14
+    assert server.metric("time_to_first_token_seconds_count", tenant="counted") == 2
+    assert server.metric("requests_total", tenant="counted") == 2
