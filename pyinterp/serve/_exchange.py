@@ -16,10 +16,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from pyinterp._tenants.jobs import Job
-from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.errors import TimedOut, Unavailable, UsageError, origin_of
 from pyinterp._tenants.explaining import explain
+from pyinterp._tenants.jobs import Job
+from pyinterp._tenants.replica import Seat
 from pyinterp.serve import _http as http
 from pyinterp.serve._admission import Allowance
 from pyinterp.serve._repository import Repository, Served

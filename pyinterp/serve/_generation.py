@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.replica import Seat
 from pyinterp.serve._exchange import Exchange
 from pyinterp.serve._http import Refusal
 from pyinterp.serve._openai_bodies import GenerationRequest

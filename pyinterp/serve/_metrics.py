@@ -1,16 +1,24 @@
 """What /metrics reports. A label holds only a name from the config, never one from a request."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from pyinterp._program.sharing import pass_counts
+from pyinterp._tenants.model import Model
 
 _SECONDS = [scale * 10**power for power in range(-3, 2) for scale in (1, 2.5, 5)]
+_PASS_SIZES = [2**power for power in range(7)]
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, models: Mapping[Path, Model]) -> None:
         self.registry = CollectorRegistry()
+        self.registry.register(_Passes(models))
         ProcessCollector(registry=self.registry)
 
         def metric[M: (Counter, Gauge)](kind: type[M], name: str, text: str, *labels: str) -> M:
@@ -59,3 +67,26 @@ class TenantObserver:
 
     def set_aside(self) -> None:
         self._metrics.set_aside.labels(self._name).inc()
+
+
+class _Passes(Collector):
+    """A pass belongs to a model and not to a tenant, and its program does the counting."""
+
+    def __init__(self, models: Mapping[Path, Model]) -> None:
+        self._models = models
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        text = "Requests that shared each pass over a model's weights."
+        family = HistogramMetricFamily("pyinterp_requests_per_pass", text, labels=["model"])
+        for path, model in self._models.items():
+            if model.program is None:
+                continue
+            passes = pass_counts(model.program)
+            buckets = [
+                (str(float(most)), sum(count for size, count in passes.items() if size <= most))
+                for most in _PASS_SIZES
+            ]
+            buckets.append(("+Inf", sum(passes.values())))
+            requests = sum(size * count for size, count in passes.items())
+            family.add_metric([str(path)], buckets, requests)
+        yield family

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pyinterp import Tensor
-from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.replica import Seat
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.serve import _openai_bodies as bodies
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute

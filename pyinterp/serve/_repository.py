@@ -50,7 +50,6 @@ class Repository:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.metrics = Metrics()
         self.configured = config.tenants
         self.loaded: dict[str, Served] = {}
         self._allowances = defaultdict[str, Allowance](lambda: Allowance(config.max_buffered_bytes))
@@ -58,6 +57,7 @@ class Repository:
         self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._loading_model = defaultdict[Path, asyncio.Lock](asyncio.Lock)
         self._models = weakref.WeakValueDictionary[Path, Model]()  # kept alive by their tenants
+        self.metrics = Metrics(self._models)
         self._draining: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:

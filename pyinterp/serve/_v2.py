@@ -9,9 +9,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 import pyinterp
-from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.model import Model, TensorSpec
+from pyinterp._tenants.replica import Seat
 from pyinterp.serve import _v2_bodies as bodies
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
 from pyinterp.serve._http import content_encoding, expand, json_response

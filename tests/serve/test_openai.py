@@ -253,3 +253,12 @@ def test_metrics_count_tokens_and_time_the_first(api, server):
     assert server.metric("generated_tokens_total", tenant="counted") == 14
     assert server.metric("time_to_first_token_seconds_count", tenant="counted") == 2
     assert server.metric("requests_total", tenant="counted") == 2
+
+
+def test_metrics_count_the_requests_in_each_pass(api, server):
+    def totals():
+        return np.array([server.metric(f"requests_per_pass_{part}") for part in ("count", "sum")])
+
+    before = totals()
+    chat(api, "scripted", max_tokens=7)
+    assert list(totals() - before) == [7, 7]
