@@ -17,8 +17,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import _servers
-from benchmarks._decoder import exported_folder
+from benchmarks import _exported, _servers
 from benchmarks._speakers import PROMPT, write_adapter
 from benchmarks.harness import Result, pss_mb
 
@@ -94,7 +93,9 @@ async def _measure(systems: list[Clients]) -> None:
 
 
 def run() -> Iterator[Result]:
-    model = exported_folder("smollm2")
+    model = _exported.smollm2_folder()
+    if model is None:
+        return
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         adapters = [write_adapter(model, scratch / str(seed), seed) for seed in range(TENANTS)]

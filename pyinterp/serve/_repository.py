@@ -22,6 +22,7 @@ from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
 from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._threads import finished, in_thread
+from pyinterp.text.model import text_model_of
 from pyinterp.text.tenant import Tenant
 
 log = logging.getLogger("pyinterp.serve")
@@ -172,7 +173,7 @@ class Repository:
         path = config.model.resolve()
         async with self._loading_model[path]:
             if (model := self._models.get(path)) is None:
-                model = await _loading(config.name, lambda: load_model(config.model))
+                model = await _loading(config.name, lambda: _read_model(config.model))
                 self._models[path] = model
             return model
 
@@ -180,6 +181,14 @@ class Repository:
         task = asyncio.create_task(finished(served.tenant._begin_close(drain=True)))
         self._draining.add(task)
         task.add_done_callback(self._draining.discard)
+
+
+def _read_model(path: Path) -> Model:
+    model = load_model(path)
+    # Reading a tokenizer holds the GIL for long, which no request should have to wait for.
+    if (text_model := text_model_of(model)) and text_model.abilities:
+        text_model.tokenizer()
+    return model
 
 
 async def _loading[T](name: str, step: Callable[[], T]) -> T:
