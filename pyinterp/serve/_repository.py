@@ -187,7 +187,10 @@ def _read_model(path: Path) -> Model:
     model = load_model(path)
     # Reading a tokenizer holds the GIL for long, which no request should have to wait for.
     if (text_model := text_model_of(model)) and text_model.abilities:
-        text_model.tokenizer()
+        try:
+            text_model.tokenizer()
+        except UsageError as error:
+            log.warning("%s can answer only the v2 routes: %s", path, error)
     return model
 
 

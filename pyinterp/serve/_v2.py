@@ -142,11 +142,7 @@ class _Status:
 
     async def overrides(self, request: Request) -> Response:
         served = self.repository.find(request.path_params["name"])
-        fields = "op", "key", "site", "calls", "fallthrough"
-        rows = [
-            {field: getattr(row, field) for field in fields}
-            for row in served.tenant.registrations()
-        ]
+        rows = [row._asdict() for row in served.tenant.registrations()]
         return json_response({"name": served.config.name, "overrides": rows})
 
 

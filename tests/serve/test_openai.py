@@ -126,6 +126,7 @@ def test_a_stop_string_ends_the_text(api):
     assert (choice.message.content, choice.finish_reason) == ("naïve", "stop")
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # The package says so of this route.
 @pytest.mark.parametrize("prompt", [["ab", "xyz"], [list(b"ab"), list(b"xyz")]])
 def test_each_prompt_of_a_completion_gets_a_choice(api, prompt):
     expected = [greedy(b"ab", 16), greedy(b"xyz", 16)]
