@@ -30,7 +30,7 @@ from pyinterp._tenants.model import Model
 from pyinterp._tenants.replica import Replica, Seat
 
 if TYPE_CHECKING:
-    from pyinterp._tenants.inside import Calls, Row
+    from pyinterp._tenants.inside import Calls, Row, Scopes
 
 log = logging.getLogger("pyinterp.tenants")
 
@@ -68,6 +68,7 @@ class Crew:
         self.name, self.limits = name, limits
         self.observer: Observer | None = None
         self.calls = Counter["Row"]()
+        self.scopes: Scopes = {}
         self.replicas: list[Replica] = []  # from their creation to their retirement
         self.closed = SafeFuture[None]()
         self._model, self._steps = model, steps
@@ -424,8 +425,9 @@ class Crew:
             unclaimed, job.claimed = not job.claimed, True
         return unclaimed
 
-    def _count(self, calls: Calls) -> None:
+    def _count(self, calls: Calls, scopes: Scopes) -> None:
         with self._lock:
+            self.scopes.update(scopes)
             self.calls.update(calls)
         if self.observer:
             self.observer.counted(calls)

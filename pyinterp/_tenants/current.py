@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypedDict
 
-    from pyinterp import Program, dtype
+    from pyinterp import Program, Tensor, dtype
 
+    from .._dispatch.registration import Registration
     from .neighbours import Source
     from .signature import TensorSpec
 
@@ -38,6 +39,8 @@ class BoundModel:
         self.program = shared["program"]
         self._shared = shared
         self._neighbours: Neighbours | None = None
+        # An adapter's hooks on a model written in Python, until a run has shown that they apply.
+        self._unproven: dict[str, Registration] = {}
         if source := shared["source"]:
             self._neighbours = Neighbours(shared["package"], os.path.dirname(source[0]))
             self._neighbours.add(MODEL_MODULE, source)
@@ -60,6 +63,15 @@ class BoundModel:
             self._shared["weights"] = _unpickle(self._shared["weights"])
             self._shared["pickled"] = False
         return self._shared["weights"]
+
+    def _replace_weights(self, weights: dict[str, Tensor]) -> tuple[Any, ...]:
+        """Gives a function that puts the old ones back, followed by its arguments."""
+        if self.program is not None:
+            old, self.program = self.program, self.program.with_weights(weights)
+            return setattr, self, "program", old
+        replaced = {name: self.weights[name] for name in weights}
+        self.weights.update(weights)
+        return self.weights.update, replaced
 
     def _function(self) -> Callable[..., Any]:
         """What to call with the inputs. This runs a Python model's file."""

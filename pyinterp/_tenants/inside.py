@@ -13,20 +13,23 @@ from .neighbours import Neighbours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
-    from .current import SharedModel
+    from ..recipes._adapter import Adapter
+    from .current import BoundModel, SharedModel
     from .neighbours import Source
 
     type Tensors = dict[str, pyinterp.Tensor]
     type Row = tuple[str, str, str, bool]  # a registration's operator, key, site and fallthrough
     type Calls = dict[Row, int]
+    type Scopes = dict[Row, tuple[str, tuple[str, ...], tuple[str, ...]]]  # kind, where, types
 
 _function: Callable[..., Any]
 _output_names: list[str] = []
 _declares_inputs = False
 _share = False
+_patterns_unchecked = False
 _origins: dict[int, str] = {}  # of each thread's last error
 
 
@@ -66,6 +69,16 @@ def _calls() -> Calls:
     return totals
 
 
+def scopes() -> Scopes:
+    """The rest of what describes each row. It is asked for only when a row is new."""
+    found: Scopes = {}
+    for each in pyinterp.registrations():
+        row = (each.op, each.key, each.site, each.fallthrough)
+        _, where, types = found.get(row, ("", (), ()))
+        found[row] = each.kind, where + each.where, types + each.types
+    return found
+
+
 # Set-up, in the order of its steps.
 
 
@@ -76,8 +89,24 @@ def begin(name: str, params: dict[str, Any], shared: SharedModel | None, share: 
     current.become(current.CurrentTenant(name, params, model))
 
 
+def use_weights(weights: Tensors) -> None:
+    _model()._replace_weights(weights)
+
+
+def use_precision(name: str) -> None:
+    pyinterp.recipes.precision(name)
+
+
+def use_adapter(adapter: Adapter) -> None:
+    """The folder was read in the main interpreter, so that all replicas share its tensors."""
+    from ..recipes._adapter import register
+
+    register(adapter, _model())
+
+
 def run_file(source: Source, concurrency: int) -> None:
     """Run the tenant's file. It comes before the model's, which may look up its operators."""
+    global _patterns_unchecked
     model = current.current_tenant().model
     neighbours = model._neighbours if model else None
     folder = os.path.dirname(source[0])
@@ -96,12 +125,12 @@ def run_file(source: Source, concurrency: int) -> None:
     except BaseException as error:
         blame(error, "override")
         raise
+    _patterns_unchecked = any(each.where or each.types for each in pyinterp.registrations())
 
 
 def bind_model() -> None:
     global _function, _output_names, _declares_inputs
-    model = current.current_tenant().model
-    assert model is not None
+    model = _model()
     try:
         if model.program is not None and (missing := model.program.missing_operators()):
             raise NotImplementedError(
@@ -117,7 +146,34 @@ def bind_model() -> None:
         _output_names = list(model._shared["outputs"])
     else:
         _output_names = [port.name for port in model.program.outputs]
+        _check_patterns(lambda: model.program.modules if model.program else ())
     _declares_inputs = bool(model._shared["inputs"])
+
+
+def _model() -> BoundModel:
+    model = current.current_tenant().model
+    assert model is not None
+    return model
+
+
+def _check_patterns(modules: Callable[[], Iterable[Any]]) -> None:
+    global _patterns_unchecked
+    if _patterns_unchecked:
+        from .._dispatch.modules import warn_unmatched
+
+        _patterns_unchecked = False
+        warn_unmatched(modules())
+
+
+def _check_adapter(model: BoundModel) -> None:
+    for path, hook in list(model._unproven.items()):
+        if not hook.calls:
+            error = RuntimeError(
+                f"the adapter's layer {path!r} matches no layer of the model, which never called "
+                f"{hook.op} inside a module_scope with that path"
+            )
+            raise blame(error, "override")
+        model._unproven.pop(path, None)
 
 
 # Requests.
@@ -125,15 +181,20 @@ def bind_model() -> None:
 
 def call_program(program: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a program or an instance, sharing its products with other tenants if this one may."""
-    return program(*args, **kwargs)
+    return program._call_shared(*args, **kwargs) if _share else program(*args, **kwargs)
 
 
 def forward(arguments: dict[str, Any]) -> Tensors:
     """Run the model on checked arguments, and give its outputs by name."""
-    if isinstance(_function, _C.Object):
-        values = [value for _, value in _leaves(call_program(_function, **arguments))]
+    model = _model()
+    if (program := model.program) is not None:
+        fresh = program.instantiate() if program.state_names else program
+        values = [value for _, value in _leaves(call_program(fresh, **arguments))]
         return _tensors(zip(_output_names, values, strict=True))
     result = _function(**arguments)
+    # Only a run shows which modules a model in Python has.
+    _check_adapter(model)
+    _check_patterns(_C.seen_modules)
     found = list(_leaves(result))
     if not isinstance(result, dict) and len(found) == len(_output_names):
         return _tensors(zip(_output_names, (value for _, value in found), strict=True))

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from pyinterp._tenants.neighbours import Source
 
 _package_numbers = itertools.count()
-if not TYPE_CHECKING:
-    Source = tuple  # serve/_pool.py imports it.
 
 
 class ModelFile:
@@ -74,10 +72,6 @@ class Model:
     def weights(self) -> Any:
         """A program's weights by name, or what the model's `load()` returned."""
         return self._loaded if self.program is None else self.program.weights
-
-    @property
-    def source(self) -> Source | None:
-        return self._file.source if self._file else None
 
     def check(self, inputs: Mapping[str, Any]) -> None:
         """Raise ValueError unless the inputs are what the model declares."""

@@ -15,14 +15,14 @@ from pyinterp._tenants.errors import Unavailable, blame
 from pyinterp._tenants.signature import Signature
 
 if TYPE_CHECKING:
-    from pyinterp._tenants.inside import Calls, Row
+    from pyinterp._tenants.inside import Calls, Row, Scopes
     from pyinterp._tenants.jobs import Job
 
 
 class Replica:
     """It takes jobs until it is retired: by `close`, or because a call in it was interrupted."""
 
-    def __init__(self, name: str, seats: int, count: Callable[[Calls], None]) -> None:
+    def __init__(self, name: str, seats: int, count: Callable[[Calls, Scopes], None]) -> None:
         self.interpreter = Interpreter(name=name)
         self.seats = [Seat(self) for _ in range(seats)]
         self.is_up = self.retired = False
@@ -42,6 +42,9 @@ class Replica:
         """Take in the interpreter's override counts. Those of two seats may come out of order."""
         if not totals:
             return
+        scopes = {}
+        if any(row not in self._reported for row in totals):
+            scopes = self.interpreter.call(inside.scopes)
         with self.lock:
             new = {
                 row: calls - self._reported[row]
@@ -50,7 +53,7 @@ class Replica:
             }
             self._reported.update(new)
         if new:
-            self._count(new)
+            self._count(new, scopes)
 
     def wait_for_wanted_jobs(self) -> None:
         """One job's time-out retires the replica, and the others that it has still finish."""

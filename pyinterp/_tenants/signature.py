@@ -43,7 +43,7 @@ class Signature:
 
     def arguments(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The model's keyword arguments. Raises UsageError unless the inputs are what it takes."""
-        arguments = _nested({name: _taken(name, value) for name, value in inputs.items()})
+        arguments = _nested({name: taken(name, value) for name, value in inputs.items()})
         self._check_names(arguments)
         self._check_tensors({input_name(path): value for path, value in leaves(arguments)})
         return arguments
@@ -87,7 +87,7 @@ class ProgramSignature(Signature):
             for leaf, item in found:
                 if leaf in flat:
                     raise UsageError(f"input {leaf!r} is given twice")
-                flat[leaf] = _taken(leaf, item)
+                flat[leaf] = taken(leaf, item)
         self._check_names(flat)
         self._check_tensors(flat, skip=self._numbers)
         for name in self._numbers:
@@ -139,12 +139,12 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _taken(name: str, value: Any) -> Any:
+def taken(name: str, value: Any) -> Any:
     """`value` with other libraries' arrays as tensors over the same memory."""
     if type(value) in (list, tuple):
-        return type(value)(_taken(name, item) for item in value)
+        return type(value)(taken(name, item) for item in value)
     if type(value) is dict:
-        return {key: _taken(name, item) for key, item in value.items()}
+        return {key: taken(name, item) for key, item in value.items()}
     if isinstance(value, Tensor):
         return value
     try:

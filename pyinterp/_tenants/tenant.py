@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +12,14 @@ from pyinterp._interpreters.signals import shielded
 from pyinterp._tenants import inside
 from pyinterp._tenants.crew import Crew, Limits, Observer, Status
 from pyinterp._tenants.errors import UsageError
-from pyinterp._tenants.explaining import explain as explain
 from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.model import Model, read_source
+from pyinterp._tenants.own_weights import read_own_weights
 from pyinterp._tenants.replica import Seat
+from pyinterp.recipes._peft import read_adapter
 
 type Path = str | os.PathLike[str]
+type Step = tuple[Any, ...]  # a function to call in a new interpreter, and its arguments
 
 # A name goes into URLs, file names, metrics and logs as it is.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -34,10 +36,15 @@ def check_name(name: str) -> str:
 
 
 class RegistrationRecord(NamedTuple):
+    """As in `pyinterp.registrations()`. Those that one line made for one operator are one."""
+
     op: str
     key: str
     site: str
     fallthrough: bool
+    kind: str
+    where: tuple[str, ...]
+    types: tuple[str, ...]
     calls: int
 
 
@@ -46,9 +53,13 @@ class Tenant:
 
     Every method may be called from any thread. Close it, or use it in a `with` block.
 
-    `file` registers its overrides, and finds `params` on `current_tenant()`. It has `replicas`
-    interpreters, and each runs `concurrency` requests at a time while `queue_size` more may wait.
-    A request has `timeout` seconds, and each step of set-up `load_timeout`. None is no limit.
+    `file` registers its overrides, and finds `params` on `current_tenant()`. `adapter` is a PEFT
+    folder, `weights` replace some of the model's, and `precision` is "int8" or "bf16". With
+    `share`, its requests share their products with those of other tenants.
+
+    It has `replicas` interpreters, and each runs `concurrency` requests at a time while
+    `queue_size` more may wait. A request has `timeout` seconds, and each step of set-up
+    `load_timeout`. None is no limit.
     """
 
     def __init__(
@@ -81,12 +92,12 @@ class Tenant:
             _seconds("timeout", timeout),
             _seconds("load_timeout", load_timeout),
         )
-        if adapter or weights or precision:
-            raise NotImplementedError("adapter, weights and precision")
+        if type(share) is not bool:
+            raise UsageError(f"share must be true or false; got {share!r}")
         shared = model._shared() if model else None
-        steps: list[tuple[Any, ...]] = [
-            (inside.begin, self.name, dict(params or {}), shared, share)
-        ]
+        steps: list[Step] = [(inside.begin, self.name, dict(params or {}), shared, share)]
+        steps += _keyword_steps(model, weights, precision, adapter)
+        # After those, so that its overrides are on top and its hooks see the adapted results.
         if file is not None:
             steps.append((inside.run_file, read_source(file), concurrency))
         if model:
@@ -118,7 +129,10 @@ class Tenant:
 
         The counts come back with each request, so this waits for no interpreter.
         """
-        return [RegistrationRecord(*row, calls) for row, calls in self._crew.calls.copy().items()]
+        return [
+            RegistrationRecord(*row, *self._crew.scopes.get(row, ("kernel", (), ())), calls)
+            for row, calls in self._crew.calls.copy().items()
+        ]
 
     def close(self, *, drain: bool = False) -> None:
         """Fail its requests, or with `drain` finish them, and destroy its interpreters."""
@@ -214,6 +228,29 @@ class Tenant:
         self._crew.observer = observer
 
 
+def _keyword_steps(
+    model: Model | None,
+    weights: Path | Mapping[str, Any] | None,
+    precision: str | None,
+    adapter: Path | None,
+) -> Iterator[Step]:
+    """Files are read here, once, so that a mistake shows at once and replicas share the tensors."""
+    if precision is not None:
+        from pyinterp.recipes._precision import NAMES
+
+        if precision not in NAMES:
+            raise UsageError(f"precision must be {' or '.join(NAMES)}; got {precision!r}")
+        yield inside.use_precision, precision
+    if model is None:
+        if weights is not None or adapter is not None:
+            raise UsageError("an adapter, or weights of its own, need a tenant that has a model")
+        return
+    if weights is not None:
+        yield inside.use_weights, read_own_weights(weights, model.weights)
+    if adapter is not None:
+        yield inside.use_adapter, read_adapter(adapter, model.program, model.weights)
+
+
 def _integer(name: str, value: object, low: int, high: int) -> int:
     if type(value) is not int or not low <= value <= high:
         raise UsageError(f"{name} must be an integer from {low} to {high}; got {value!r}")
@@ -226,22 +263,3 @@ def _seconds(name: str, value: float | None) -> float | None:
     if type(value) not in (int, float) or not 0 < value <= 1e9:
         raise UsageError(f"{name} must be a number of seconds above 0, or None; got {value!r}")
     return value
-
-
-# The rest is for serve/_pool.py, and goes with it.
-
-
-class _Overrides(NamedTuple):
-    path: str
-    text: bytes
-
-
-def read_overrides(path: Path | None) -> Any:
-    return _Overrides(*read_source(path)) if path else None
-
-
-def setup_calls(model: Model, overrides: Any) -> Any:
-    yield inside.begin, "tenant", {}, model._shared(), False
-    if overrides:
-        yield inside.run_file, tuple(overrides), 1
-    yield (inside.bind_model,)

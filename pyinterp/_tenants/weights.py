@@ -22,7 +22,7 @@ _SAFETENSORS_DTYPES = {
     "BF16": pyinterp.bfloat16,
     "F32": pyinterp.float32,
     "F64": pyinterp.float64,
-    "C64": pyinterp._C.complex64,
+    "C64": pyinterp.complex64,
 }
 
 

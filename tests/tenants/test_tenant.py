@@ -4,6 +4,8 @@ import collections
 
 import numpy as np
 import pytest
+from programs.archives import Graph
+from text.folders import causal_folder
 
 import pyinterp
 from pyinterp import tensor
@@ -183,3 +185,28 @@ def test_a_utf16_file_is_refused_by_name(start, tmp_path):
     (tmp_path / "wide.py").write_text("import pyinterp\n", "utf-16")
     with pytest.raises(ValueError, match=r"wide\.py.*UTF-8"):
         start(file=tmp_path / "wide.py")
+
+
+def test_a_pattern_that_matches_no_module_warns_once_and_names_a_close_one(start, capfd, tmp_path):
+    graph = Graph()
+    with graph.module("mlp", "MLP"):
+        y = graph.call("neg", graph.input("x", 2))
+    in_python = (
+        "import pyinterp\nload = dict\n@pyinterp.module_scope('mlp')\ndef forward(w, x): return x"
+    )
+    for model in (pyinterp.load_model(graph.save(tmp_path, y)), in_python):
+        tenant = start(model, "pyinterp.after('aten::neg', print, where='mpl')")
+        tenant.run(x=X), tenant.run(x=X)
+        warned = capfd.readouterr().err
+        assert warned.count("'mpl' matches no module") == 1 and "did you mean 'mlp'" in warned
+
+
+def test_each_request_of_a_stateful_program_starts_afresh(start, tmp_path):
+    model = pyinterp.load_model(causal_folder(tmp_path / "model"))
+    assert model.program.state_names and model.folder == str(tmp_path / "model")
+    ids, results = tensor([[5, 6]]), []
+    for tenant in (start(model), start(model, share=False)):
+        for first in (2, 0, 2):
+            outputs = tenant.run(input_ids=ids, cache_position=tensor([first, first + 1]))
+            results.append(lists(outputs))
+    assert results[0] == results[2] == results[3] == results[5]

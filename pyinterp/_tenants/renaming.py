@@ -1,0 +1,63 @@
+"""Finding a file's tensors among a model's weights, whose names may have another prefix.
+
+An export of `Wrapper(model)` has `model.encoder.layer.0...` where a file saved from `model` has
+`encoder.layer.0...`, and a file saved from a model with a head has `bert.encoder.layer.0...`.
+"""
+
+import difflib
+from collections.abc import Collection
+
+from pyinterp._tenants.errors import UsageError
+
+
+def model_names(given: Collection[str], known: Collection[str], what: str) -> dict[str, str]:
+    """For each of `given`, its name in `known`. They must all differ by the same prefix."""
+    by_ending: dict[str, list[str]] = {}  # the prefixes that make an ending into a known name
+    for name in known:
+        for prefix in _prefixes(name):
+            by_ending.setdefault(name.removeprefix(prefix), []).append(prefix)
+    for dropped in _droppable(given):
+        found = {name: by_ending.get(name.removeprefix(dropped), []) for name in given}
+        added = {prefix for prefixes in found.values() for prefix in prefixes}
+        fitting = sorted(p for p in added if all(p in prefixes for prefixes in found.values()))
+        if len(fitting) > 1 and fitting[0] != "":
+            raise UsageError(
+                f"{what}: its tensors fit the model in several places, under "
+                f"{fitting[0]!r} and {fitting[1]!r}"
+            )
+        if fitting:
+            return {name: fitting[0] + name.removeprefix(dropped) for name in given}
+        if added:  # Some fit, so this is the place, and dropping more would only find a wrong one.
+            best = max(sorted(added), key=lambda p: sum(p in each for each in found.values()))
+            raise _unmatched([name for name in given if best not in found[name]], known, what)
+    if given:
+        raise _unmatched(list(given), known, what)
+    return {}
+
+
+def _prefixes(name: str) -> list[str]:
+    """For "a.b.c": "", "a." and "a.b."."""
+    return ["", *(name[: i + 1] for i, letter in enumerate(name) if letter == ".")]
+
+
+def _droppable(names: Collection[str]) -> list[str]:
+    """The prefixes that all the names have, shortest first.
+
+    A layer's number is never dropped, and nor is the module that a weight belongs to.
+    """
+    prefixes = []
+    for prefix in _prefixes(next(iter(names), "")):
+        shared = all(name.startswith(prefix) and "." in name[len(prefix) :] for name in names)
+        if prefix and (not shared or prefix.split(".")[-2].isdigit()):
+            break
+        prefixes.append(prefix)
+    return prefixes
+
+
+def _unmatched(names: list[str], known: Collection[str], what: str) -> UsageError:
+    close = difflib.get_close_matches(names[0], known, n=1)
+    return UsageError(
+        f"{what}: {names[0]!r} matches no weight of the model"
+        + (f", and nor do {len(names) - 1} more" if len(names) > 1 else "")
+        + (f"; the closest is {close[0]!r}" if close else "")
+    )

@@ -1,0 +1,157 @@
+"""Weights and adapters of a tenant's own. tests/oracle/test_adapters.py compares with PEFT."""
+
+import json
+
+import numpy as np
+import pytest
+from programs.archives import Graph
+from safetensors.numpy import save_file
+
+import pyinterp
+from pyinterp._tenants.renaming import model_names
+from pyinterp.cli import main
+
+MODEL = """
+import pyinterp
+def load():
+    first = pyinterp.tensor([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
+    head = pyinterp.ones(1, 3)
+    return {"net.first.weight": first, "net.head.weight": head, "net.tied.weight": first}
+def forward(weights, x):
+    for name in ("net.first", "net.head"):
+        with pyinterp.module_scope(name):
+            x = pyinterp.nn.functional.linear(x, weights[f"{name}.weight"])
+    return x
+"""
+X = pyinterp.tensor([[1.0, 1.0]])
+PLAIN = 3 + 7 + 11
+FACTORS = {"first.lora_A.weight": [[1, 2]], "first.lora_B.weight": [[1], [10], [100]]}
+ADAPTED = PLAIN + 2 * 3 * 111
+
+
+def answer(tenant):
+    return tenant.run(x=X)["output"].item()
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    def adapter(tensors=FACTORS, **options):
+        folder = tmp_path / "my adapter"
+        folder.mkdir(exist_ok=True)
+        config = {"peft_type": "LORA", "r": 1, "lora_alpha": 2} | options
+        (folder / "adapter_config.json").write_text(json.dumps(config), "utf-8-sig")
+        arrays = {f"base_model.model.{k}": np.array(v, np.float16) for k, v in tensors.items()}
+        save_file(arrays, folder / "adapter_model.safetensors")
+        return folder
+
+    return adapter
+
+
+@pytest.fixture(params=["python", "exported"])
+def model(request, write, tmp_path):
+    model = pyinterp.load_model(write("model.py", MODEL))
+    if request.param == "python":
+        return model
+    graph = Graph()
+    x = graph.input("x", 1, 2)
+    for path in ("net.first", "net.head"):
+        weight = graph.weight(f"{path}.weight", np.array(model.weights[f"{path}.weight"]))
+        with graph.module(path, "Linear"):
+            x = graph.call("linear", x, weight)
+    return pyinterp.load_model(graph.save(tmp_path, x))
+
+
+def test_own_weights_change_one_tenant_and_the_rest_stay_shared(start, model, tmp_path):
+    head = np.full((1, 3), 2, np.float64)
+    save_file({"head.weight": head}, tmp_path / "head.safetensors")
+    tenants = [
+        start(model, weights=w) for w in (tmp_path / "head.safetensors", {"head.weight": head})
+    ]
+    head[:] = 0
+    assert [answer(tenant) for tenant in (*tenants, start(model))] == [2 * PLAIN, 2 * PLAIN, PLAIN]
+    first = "__import__('pyinterp').current_tenant().model.weights['net.first.weight'].data_ptr()"
+    assert tenants[0].interpreter.eval(first) == model.weights["net.first.weight"].data_ptr()
+
+
+def test_replacing_a_weight_replaces_those_tied_to_it(start):
+    assert answer(start(MODEL, weights={"tied.weight": pyinterp.ones(3, 2)})) == 6
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [
+        ({"heads.weight": pyinterp.ones(1, 3)}, "'heads.weight' matches no .*'net.head.weight'"),
+        ({"head.weight": pyinterp.ones(3)}, r"has shape \[3\]; the model's has \[1, 3\]"),
+        ({"head.weight": np.ones((1, 3), np.int64)}, "has dtype pyinterp.int64"),
+        ({"weight": pyinterp.ones(1, 3)}, "in several places"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(start, model, weights, cause):
+    with pytest.raises(ValueError, match=cause):
+        start(model, weights=weights)
+
+
+def test_an_adapter_changes_one_tenant_and_is_listed(start, model, adapter):
+    adapted, plain = start(model, adapter=adapter(), replicas=2), start(model)
+    assert (answer(adapted), answer(plain)) == (ADAPTED, PLAIN)
+    assert [(r.kind, r.where, r.calls) for r in adapted.registrations()] == [
+        ("after", ("net.first",), 1)
+    ]
+
+
+def test_the_recipe_does_the_same_and_is_undone_whole(start, model, adapter):
+    folder = adapter(FACTORS | {"head.weight": [[2, 2, 2]]})
+    tenant = start(model, f"import sys\nsys.lora = pyinterp.recipes.lora({str(folder)!r})")
+    assert answer(tenant) == 2 * ADAPTED
+    tenant.interpreter.exec("import sys; sys.lora.remove()")
+    assert answer(tenant) == PLAIN
+
+
+def test_a_python_model_that_names_no_modules_cannot_ignore_an_adapter(start, adapter):
+    tenant = start(MODEL.replace("module_scope(name)", "no_grad()"), adapter=adapter())
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=r"'net\.first' matches no layer.*module_scope"):
+            answer(tenant)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "options", "cause"),
+    [
+        (FACTORS, {"a_future_variant": {"k": 1}}, "a_future_variant is not supported"),
+        (FACTORS, {"r": 2}, r"shapes \[\[1, 2\], \[3, 1\]\]; .* need \[\[2, 2\], \[3, 2\]\]"),
+        (FACTORS, {"lora_alpha": "8"}, "lora_alpha and alpha_pattern take numbers"),
+        (FACTORS, {"rank_pattern": {"(": 1}}, "rank_pattern has a bad pattern"),
+        (FACTORS | {"last.lora_A.weight": [[1]]}, {}, "'last.weight' matches no weight"),
+        ({"first.lora_A.weight": [[1, 2]]}, {}, "'first' has no lora_B.weight"),
+        ({}, {}, "has no tensors"),
+    ],
+)
+def test_a_bad_adapter_is_refused_with_its_cause(start, adapter, tensors, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        start(MODEL, adapter=adapter(tensors, **options))
+
+
+def test_run_takes_a_folder_for_an_adapter(write, adapter, capsys):
+    model, x = write("model.py", MODEL), write("x.json", '{"x": [[1.0, 1.0]]}')
+    assert main(["run", str(model), f"--input={x}", f"--tenant=tuned={adapter()}"]) == 0
+    row = capsys.readouterr().out.splitlines()[1].split()
+    assert (row[:3], row[-1]) == (["tuned", "adapter", "(1)"], str(ADAPTED - PLAIN))
+
+
+@pytest.mark.parametrize(
+    ("given", "found"),
+    [
+        ("encoder.0.q.weight", "model.encoder.0.q.weight"),
+        ("bert.encoder.0.q.weight", "model.encoder.0.q.weight"),
+        ("model.decoder.0.q.weight", "model.decoder.0.q.weight"),
+        ("encoder.7.q.weight", None),
+        ("bert.pooler.weight", None),
+    ],
+)
+def test_names_may_differ_by_a_prefix_but_never_by_a_layer(given, found):
+    known = ["model.encoder.0.q.weight", "model.decoder.0.q.weight"]
+    if found:
+        assert model_names([given], known, "file") == {given: found}
+    else:
+        with pytest.raises(ValueError, match="matches no weight"):
+            model_names([given], known, "file")
