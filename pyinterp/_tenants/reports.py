@@ -33,3 +33,9 @@ def operators_run(arguments: dict[str, Any]) -> list[str]:
 def table(op: str) -> dict[str, tuple[str, str]]:
     entries = pyinterp.dispatch_table(op).items()
     return {key: ("fallthrough" if e.fallthrough else e.source, e.site) for key, e in entries}
+
+
+def profile(arguments: dict[str, Any]) -> str:
+    with pyinterp.profile() as recorded:
+        inside.forward(arguments)
+    return f"{recorded.table('operator', 10)}\n\n{recorded.table('module', 10)}"

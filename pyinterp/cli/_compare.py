@@ -21,6 +21,7 @@ from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.tenant import RegistrationRecord, Tenant
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.cli._shared import Keywords, print_table, short_site
+from pyinterp.recipes import _adapter
 
 # Operators that do the same job under names that do not look alike.
 _FAMILIES = (
@@ -33,6 +34,7 @@ _FAMILIES = (
 @dataclass
 class Outcome:
     tenant: Tenant | None = None
+    precision: str | None = None
     outputs: dict[str, Tensor] = field(default_factory=dict)
     seconds: float = 0
     # With the calls that were made during `forward`.
@@ -66,7 +68,8 @@ class Comparison:
 
     def _start(self, name: str, keywords: Keywords) -> Outcome:
         try:
-            return Outcome(self._stack.enter_context(Tenant(self._model, name, **keywords)))
+            tenant = self._stack.enter_context(Tenant(self._model, name, **keywords))
+            return Outcome(tenant, keywords.get("precision"))
         except Exception as error:
             if error.__cause__ is None and isinstance(error, UsageError | OSError):
                 raise  # It is a mistake in the command line, found before the tenant began.
@@ -112,7 +115,7 @@ def report(comparison: Comparison) -> None:
     print_table(rows)
 
     if not all(outcome.error for outcome in outcomes.values()) and base.error:
-        _warn(f"there is no base result: with no overrides, the model raises {base.error!r}")
+        warn(f"there is no base result: with no overrides, the model raises {base.error!r}")
     _warn_of_idle_overrides(comparison)
     for name, outcome in outcomes.items():
         if outcome.error:
@@ -121,12 +124,33 @@ def report(comparison: Comparison) -> None:
 
 def _overrides(outcome: Outcome) -> str:
     counts, skips = Counter[str](), []
-    for op, key, _, fallthrough, calls in outcome.registrations:
-        if fallthrough:
-            skips.append(f"{op} (skips {key})")
-        else:
-            counts[op] += calls
-    return ", ".join([*(f"{op} ({calls})" for op, calls in counts.items()), *skips]) or "none"
+    for record in outcome.registrations:
+        if record.fallthrough:
+            skips.append(f"{record.op} (skips {record.key})")
+        elif not (outcome.precision and _is_of_precision(record)):
+            counts[_subject(record)] += record.calls
+    overrides = [f"{subject} ({calls})" for subject, calls in counts.items()]
+    return ", ".join(filter(None, [outcome.precision, *overrides, *skips])) or "none"
+
+
+def _subject(record: RegistrationRecord) -> str:
+    if _is_of_adapter(record):
+        return "adapter"
+    places = [*record.types, *record.where]
+    place = f"{len(places)} patterns" if len(places) > 2 else " ".join(places)
+    if record.kind == "module":
+        return f"module {place}"
+    subject = f"after {record.op}" if record.kind == "after" else record.op
+    return f"{subject} in {place}" if place else subject
+
+
+def _is_of_adapter(record: RegistrationRecord) -> bool:
+    return record.site.startswith(f"{_adapter.__file__}:")
+
+
+def _is_of_precision(record: RegistrationRecord) -> bool:
+    """A precision is the only registration whose site is among the built-in kernels."""
+    return "csrc/kernels/" in record.site
 
 
 def largest_difference(base: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> str:
@@ -145,19 +169,22 @@ def largest_difference(base: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
 
 def _warn_of_idle_overrides(comparison: Comparison) -> None:
     idle = [
-        (name, record.op, record.site)
+        (name, record)
         for name, outcome in comparison.outcomes.items()
         for record in outcome.registrations
         # A fallthrough is never called, and a shape function has no part in a run on data.
         if not (record.calls or record.fallthrough or "Meta" in record.key)
+        # A precision covers every kind of product, whichever the model has.
+        and not _is_of_precision(record)
     ]
     ran = []
     if idle and not comparison.base.error:
         ran = comparison.ask(comparison.base, reports.operators_run)
-    for name, op, site in idle:
-        related = ", ".join(related_operators(op, ran))
+    for name, record in idle:
+        op = "a module" if record.kind == "module" else record.op
+        related = "" if op in ran else ", ".join(related_operators(record.op, ran))
         hint = f"; the model does run {related}" if related else ""
-        _warn(f"tenant {name}: the override of {op} at {short_site(site)} never fired{hint}")
+        warn(f"tenant {name}: the override of {op} at {short_site(record.site)} never fired{hint}")
 
 
 def related_operators(op: str, ran: Iterable[str]) -> list[str]:
@@ -175,5 +202,5 @@ def related_operators(op: str, ran: Iterable[str]) -> list[str]:
     return []
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)

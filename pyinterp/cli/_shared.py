@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyinterp
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.tenant import check_name
 
@@ -37,6 +38,13 @@ def add_host_torch_option(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let PyTorch run the operators that pyinterp lacks (it must be installed)",
     )
+
+
+def host_torch() -> None:
+    try:
+        pyinterp.host_torch()
+    except ImportError as error:
+        raise UsageError(f"--host-torch needs PyTorch: {error}") from None
 
 
 def tenant_keywords(args: argparse.Namespace) -> dict[str, Keywords]:

@@ -9,11 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from pyinterp import Tensor
+from pyinterp._tenants import reports
 from pyinterp._tenants.model import load_model
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._compare import Comparison, report
+from pyinterp.cli._compare import Comparison, report, warn
 from pyinterp.cli._inputs import read_inputs
-from pyinterp.cli._shared import add_tenant_option, tenant_keywords
+from pyinterp.cli._layers import check_plot, measure, plot_layers, print_layers
+from pyinterp.cli._shared import (
+    add_host_torch_option,
+    add_tenant_option,
+    host_torch,
+    tenant_keywords,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +36,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input", type=Path, required=True, metavar="FILE", help="npz, safetensors or JSON"
     )
     parser.add_argument("--output", type=Path, metavar="DIR", help="write DIR/NAME.npz per tenant")
+    parser.add_argument(
+        "--layers",
+        action="store_true",
+        help="show where each tenant's values leave the base's, how far, and the first NaN",
+    )
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw that, as PNG, SVG or PDF (needs matplotlib)"
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="show each tenant's time by operator and by module"
+    )
+    add_host_torch_option(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -36,6 +55,10 @@ def main(args: argparse.Namespace) -> int:
     # Find a mistyped path before a load() that may take minutes.
     for path in (args.input, *(each["file"] for each in tenants.values() if "file" in each)):
         path.stat()
+    if args.plot:
+        check_plot(args.plot)
+    if args.host_torch:
+        host_torch()
     model = load_model(args.model)
     inputs = read_inputs(args.input, model)
     if args.output:
@@ -44,11 +67,26 @@ def main(args: argparse.Namespace) -> int:
         comparison = Comparison(model, inputs, stack)
         comparison.run(tenants)
         report(comparison)
-    if args.output:
-        for name, outcome in comparison.outcomes.items():
-            if not outcome.error:
+        finished = {name: each for name, each in comparison.outcomes.items() if not each.error}
+        if args.output:
+            for name, outcome in finished.items():
                 _write_npz(args.output / f"{name}.npz", outcome.outputs)
+        if args.layers or args.plot:
+            _report_layers(comparison, args.plot)
+        if args.profile:
+            for name, outcome in finished.items():
+                print(f"\n{name}: profile\n{comparison.ask(outcome, reports.profile)}")
     return comparison.exit_code()
+
+
+def _report_layers(comparison: Comparison, plot: Path | None) -> None:
+    if comparison.base.error:
+        warn("there is no layer report, since there is no base result to compare with")
+        return
+    layers = measure(comparison)
+    print_layers(layers)
+    if plot:
+        plot_layers(layers, plot)
 
 
 def _write_npz(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -7,4 +7,5 @@ TENANTS = {
     "plain": None,
     "tanh": MODEL.with_name("tanh_gelu.py"),
     "bf16": MODEL.with_name("bf16_addmm.py"),
+    "relu": MODEL.with_name("relu_in_one_layer.py"),
 }

@@ -1,7 +1,7 @@
 """A small causal transformer over bytes, with seeded random weights."""
 
 import pyinterp
-from pyinterp import Tensor
+from pyinterp import Tensor, module_scope
 from pyinterp.nn import functional as F
 
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 256, 128, 64, 4, 2
@@ -34,15 +34,24 @@ def forward(weights: dict[str, Tensor], input_ids: Tensor) -> Tensor:
         raise ValueError(f"input_ids has {tokens} tokens; the model takes 1 to {CONTEXT}")
 
     def linear(name: str, x: Tensor) -> Tensor:
-        y: Tensor = F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+        with module_scope(name.rpartition(".")[2], "Linear"):
+            y: Tensor = F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
         return y
 
     x = F.embedding(input_ids, weights["tokens"]) + weights["positions"][:tokens]
     for layer in range(LAYERS):
-        qkv = linear(f"{layer}.qkv", F.layer_norm(x, [WIDTH]))
-        q, k, v = qkv.view(batch, tokens, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4).unbind()
-        heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + linear(f"{layer}.mix", heads.transpose(1, 2).reshape(batch, tokens, WIDTH))
-        x = x + linear(f"{layer}.down", F.gelu(linear(f"{layer}.up", F.layer_norm(x, [WIDTH]))))
-    logits: Tensor = F.linear(F.layer_norm(x[:, -1], [WIDTH]), weights["tokens"])
+        with module_scope(f"layers.{layer}", "Block"):
+            with module_scope("attention", "Attention"):
+                qkv = linear(f"{layer}.qkv", F.layer_norm(x, [WIDTH]))
+                qkv = qkv.view(batch, tokens, 3, HEADS, WIDTH // HEADS)
+                q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
+                heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+                mixed = linear(f"{layer}.mix", heads.transpose(1, 2).reshape(batch, tokens, WIDTH))
+            x = x + mixed
+            with module_scope("mlp", "MLP"):
+                wide = F.gelu(linear(f"{layer}.up", F.layer_norm(x, [WIDTH])))
+                narrow = linear(f"{layer}.down", wide)
+            x = x + narrow
+    with module_scope("head", "Linear"):
+        logits: Tensor = F.linear(F.layer_norm(x[:, -1], [WIDTH]), weights["tokens"])
     return logits

@@ -216,9 +216,11 @@ library.impl("mm", fallthrough_kernel, "AutocastCPU")"""
     assert "aten::mm (skips AutocastCPU)" in result.out and not result.err
 
 
-def test_the_demo_runs_three_tenants_with_different_results(tmp_path):
+def test_the_demo_runs_four_tenants_with_different_results(tmp_path):
     command = [sys.executable, "-m", "pyinterp", "demo"]
     demo = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     last = {words[0]: words[-1] for words in map(str.split, demo.stdout.splitlines()) if words}
     assert float(last["plain"]) == 0 < float(last["tanh"]) < float(last["bf16"]) < 0.1
+    assert "aten::gelu in layers.1 (1)" in demo.stdout
+    assert "relu: first leaves the base in layers.1.mlp (MLP)" in demo.stdout
     assert demo.stderr == ""

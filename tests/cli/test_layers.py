@@ -1,0 +1,83 @@
+"""`run --layers`, `--plot`, `--profile` and `--precision`."""
+
+from pathlib import Path
+
+import pytest
+
+MODEL = """
+import pyinterp
+def load(): return pyinterp.tensor([[0.3, 0.7], [0.11, 0.13]]).repeat(32, 32)
+def forward(weight, x):
+    x = x.repeat(32)[None]
+    with pyinterp.module_scope("mask"):
+        pyinterp.full([2], float("-inf")) + 1
+    for i in range(3):
+        with pyinterp.module_scope(f"layers.{i}", "Block"):
+            with pyinterp.module_scope("proj", "Linear"):
+                x = pyinterp.nn.functional.linear(x, weight)
+            with pyinterp.module_scope("act", "Abs"):
+                x = x.abs()
+            x.mul_(0.1)
+    return x
+"""
+RUN = "run model.py --input x.json --tenant plain"
+
+
+def in_layer(number, result):
+    decorator = f"@pyinterp.after('aten::abs', where='layers.{number}')"
+    return f"import pyinterp\n{decorator}\ndef f(y, x): return {result}"
+
+
+def test_the_report_says_where_a_tenant_first_differs_and_by_how_much(cli):
+    result = cli(f"{RUN} --tenant a=a.py --layers", model=MODEL, a=in_layer(1, "y * 1.5"))
+    assert (result.code, result.err) == (0, "")
+    assert "after aten::abs in layers.1 (1)" in result.out
+    assert "plain: the same as the base in all 10 modules" in result.out
+    assert "a: first leaves the base in layers.1.act (Abs)" in result.out
+    shown = {name: row[1] for name, row in result.rows.items() if name.startswith("layers.")}
+    assert shown == dict.fromkeys(["layers.1.act", "layers.1", "layers.2"], "5.00e-01")
+    assert "infinity" not in result.out
+
+
+@pytest.mark.parametrize(("value", "kind"), [("y / 0", "infinity"), ("y * float('nan')", "NaN")])
+def test_the_first_value_that_is_not_finite_is_placed(cli, value, kind):
+    result = cli(f"{RUN} --tenant a=a.py --layers", model=MODEL, a=in_layer(1, value))
+    assert f"a: first {kind} in layers.1.act, from aten::abs" in result.out
+
+
+def test_a_difference_in_a_modules_own_code_is_not_put_down_to_the_next_module(cli):
+    model = MODEL.replace(
+        'with pyinterp.module_scope("proj"',
+        'x = x.neg()\n            with pyinterp.module_scope("proj"',
+    )
+    result = cli(f"{RUN} --tenant a=keep_sign.py --layers", model=model)
+    assert "a: first leaves the base in layers.0 (Block), before layers.0.proj" in result.out
+
+
+def test_a_model_with_no_modules_is_told_how_to_name_them(cli):
+    assert "name them with module_scope" in cli(f"{RUN} --layers").out
+
+
+def test_the_plot_names_each_tenant(cli):
+    files = {"a": in_layer(0, "y * 1.5"), "b": in_layer(2, "y / 0")}
+    assert (
+        cli(f"{RUN} --tenant _a=a.py --tenant b=b.py --plot p.svg", model=MODEL, **files).code == 0
+    )
+    picture = Path("p.svg").read_text()
+    labels = ["plain (same as the base)", "_a", "b (not finite from the dashed line)", "layers.2"]
+    assert [label for label in labels if f"<!-- {label} -->" not in picture] == []
+    refused = cli(f"{RUN} --plot p.txt")
+    assert refused.code == 2 and "such as .png" in refused.err and not refused.out
+
+
+def test_the_profile_is_by_operator_and_by_module(cli):
+    result = cli(f"{RUN} --profile", model=MODEL)
+    assert result.rows["aten::mm"][0] == "3" and "layers.0.proj" in result.rows
+
+
+def test_a_precision_is_for_one_tenant(cli):
+    result = cli(f"{RUN} --tenant small --precision small=int8", model=MODEL)
+    assert (result.code, result.err, result.rows["small"][0]) == (0, "", "int8")
+    assert float(result.rows["plain"][-1]) == 0 < float(result.rows["small"][-1])
+    assert "must be int8 or bf16" in cli(f"{RUN} --precision int4").err
+    assert "there is no --tenant x" in cli(f"{RUN} --precision x=int8").err
