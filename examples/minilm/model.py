@@ -1,6 +1,7 @@
 """sentence-transformers/all-MiniLM-L6-v2: a six-layer BERT, mean pooling and normalisation.
 
-Apart from load(), this is PyTorch code with one import changed.
+Apart from load(), and the module_scope that names each linear layer for `where=` and for adapters,
+this is PyTorch code with one import changed.
 """
 
 import pyinterp as torch
@@ -33,7 +34,8 @@ def encode(weights: Weights, input_ids: torch.Tensor, attention_mask: torch.Tens
         raise ValueError(f"input_ids has {tokens} tokens; the model takes 1 to {MAX_TOKENS}")
 
     def linear(name: str, x: torch.Tensor) -> torch.Tensor:
-        return F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+        with torch.module_scope(name, "Linear"):
+            return F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
     def norm(name: str, x: torch.Tensor) -> torch.Tensor:
         scale, shift = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]

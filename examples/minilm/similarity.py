@@ -33,15 +33,6 @@ def tokenise(texts: list[str]) -> dict[str, pyinterp.Tensor]:
     }
 
 
-def start_tenant(name: str) -> pyinterp.Interpreter:
-    tenant = pyinterp.Interpreter(name=name)
-    if overrides := TENANTS[name]:
-        tenant.run_path(overrides)
-    tenant.prepare_main(directory=str(HERE))
-    tenant.exec("import sys; sys.path.insert(0, directory)")
-    return tenant
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("texts", nargs="*", default=TEXTS, help="the query, then the sentences")
@@ -49,12 +40,15 @@ def main() -> None:
     if len(texts) < 2:
         parser.error("give a query and at least one sentence")
 
-    weights, inputs = model.load(), tokenise(texts)
+    shared, inputs = pyinterp.load_model(HERE / "model.py"), tokenise(texts)
     with ExitStack() as stack:
-        tenants = [stack.enter_context(start_tenant(name)) for name in TENANTS]
-        # The tensors are shared, not copied, and the three calls run at the same time.
-        futures = [tenant.submit("model:forward", weights, **inputs) for tenant in tenants]
-        embeddings = [future.result() for future in futures]
+        tenants = [
+            stack.enter_context(pyinterp.Tenant(shared, name, file=file))
+            for name, file in TENANTS.items()
+        ]
+        # The weights are shared, not copied, and the three requests run at the same time.
+        futures = [tenant.submit(**inputs) for tenant in tenants]
+        embeddings = [future.result()["embeddings"] for future in futures]
 
     print(f"Similarity to: {texts[0]}\n")
     print("".join(f"{name:>10}" for name in TENANTS))

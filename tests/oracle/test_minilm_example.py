@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+import pyinterp
+
 from .client import oracle
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "minilm"
@@ -28,8 +30,11 @@ def test_minilm_matches_transformers_from_text_to_embeddings(monkeypatch, tmp_pa
     job = [similarity.model.REPOSITORY, similarity.TEXTS, str(tmp_path / "expected.npz")]
     subprocess.run([python, "-I", "-c", WITH_TRANSFORMERS, json.dumps(job)], check=True)
 
-    weights, inputs = similarity.model.load(), similarity.tokenise(similarity.TEXTS)
-    with similarity.start_tenant("plain") as tenant, np.load(job[-1]) as expected:
-        for function in ("encode", "forward"):
-            got = np.from_dlpack(tenant.call(f"model:{function}", weights, **inputs))
-            np.testing.assert_allclose(got, expected[function], rtol=0, atol=1e-4)
+    model, inputs = pyinterp.load_model(EXAMPLE / "model.py"), similarity.tokenise(similarity.TEXTS)
+    with pyinterp.Tenant(model) as tenant, np.load(job[-1]) as expected:
+        results = {
+            "encode": similarity.model.encode(model.weights, **inputs),
+            "forward": tenant.run(**inputs)["embeddings"],
+        }
+        for function, got in results.items():
+            np.testing.assert_allclose(np.from_dlpack(got), expected[function], rtol=0, atol=1e-4)

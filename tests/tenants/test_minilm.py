@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import pyinterp
 from pyinterp.cli import main
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "minilm"
@@ -19,22 +20,23 @@ def similarity(monkeypatch):
 
 
 def test_a_tenant_is_bit_identical_beside_others_that_share_its_weights(similarity):
-    weights, inputs = similarity.model.load(), similarity.tokenise(similarity.TEXTS)
-    with similarity.start_tenant("plain") as only:
-        alone = np.from_dlpack(only.call("model:forward", weights, **inputs))
+    model, inputs = pyinterp.load_model(EXAMPLE / "model.py"), similarity.tokenise(similarity.TEXTS)
+    with pyinterp.Tenant(model) as only:
+        alone = np.from_dlpack(only.run(**inputs)["embeddings"])
 
     with ExitStack() as stack:
-        tenants = [stack.enter_context(similarity.start_tenant(n)) for n in similarity.TENANTS]
+        files = similarity.TENANTS.values()
+        tenants = [stack.enter_context(pyinterp.Tenant(model, file=file)) for file in files]
         for _ in range(3):
-            futures = [tenant.submit("model:forward", weights, **inputs) for tenant in tenants]
-            plain, tanh, int8 = (np.from_dlpack(future.result()) for future in futures)
+            futures = [tenant.submit(**inputs) for tenant in tenants]
+            plain, tanh, int8 = (np.from_dlpack(each.result()["embeddings"]) for each in futures)
             assert plain.tobytes() == alone.tobytes()
             assert 0 < np.abs(tanh - plain).max() < np.abs(int8 - plain).max() < 0.05
 
         name = "encoder.layer.0.intermediate.dense.weight"
+        address = f"__import__('pyinterp').current_tenant().model.weights[{name!r}].data_ptr()"
         for tenant in tenants:
-            tenant.prepare_main(weights=weights)
-            assert tenant.eval(f"weights[{name!r}].data_ptr()") == weights[name].data_ptr()
+            assert tenant.interpreter.eval(address) == model.weights[name].data_ptr()
 
 
 def test_every_tenant_ranks_the_related_sentence_first(similarity, monkeypatch, capsys):
