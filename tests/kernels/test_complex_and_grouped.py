@@ -83,3 +83,9 @@ def test_overrides_reach_inside_for_their_own_interpreter_only():
         products = blue.call(grouped, x, experts, ends)
         assert pyinterp.equal(spectra, stft(x, 8, return_complex=True) * (1 + 1j))
         assert pyinterp.equal(products, grouped(x, experts, ends) * 2)
+
+
+def test_a_program_keeps_a_complex_constant():
+    program = pyinterp.trace_program(lambda x: (x * 1j) ** (2 + 0j), pyinterp.ones(1))
+    assert program(pyinterp.tensor([3.0])).tolist() == [-9]
+    assert "1j" in program.code

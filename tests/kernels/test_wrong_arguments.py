@@ -14,6 +14,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from oracle.recording import packets, recorded_calls, watching
@@ -248,8 +249,9 @@ def try_all(seed, calls, pattern, journal):
 
 def run_in_child(seed, calls, pattern, journal):
     journal.write_bytes(bytes(1 << 16))
-    command = [sys.executable, __file__, str(seed), str(calls), pattern, journal]
-    child = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [sys.executable, "-m", __spec__.name, str(seed), str(calls), pattern, journal]
+    tests = Path(__file__).parents[1]
+    child = subprocess.run(command, cwd=tests, capture_output=True, text=True, check=False)
     last_call = journal.read_text().partition("\0")[0]
     assert child.returncode == 0, f"exit code {child.returncode} in {last_call}\n{child.stderr}"
     return ast.literal_eval(child.stdout)

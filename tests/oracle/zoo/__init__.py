@@ -1,0 +1,1 @@
+"""transformers' architectures, tiny and with random weights. `export.py` writes their files."""
