@@ -8,7 +8,8 @@ namespace pyinterp {
 namespace {
 
 class Trampoline final : public Kernel {
-  // Or the compiler guesses that every kernel is this one, and copies it into each call path.
+  // Without noinline, the compiler guesses that every kernel is this one, and copies it into each
+  // call path.
   [[gnu::noinline]] Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
     const Table& table = table_for(calling_thread(), op);
     keys = keys & table.live;
@@ -106,8 +107,10 @@ Value Operator::redispatch(DispatchKeySet keys, Args args) const {
 
 OperatorEntry& Op::entry() const {
   OperatorEntry* entry = entry_.load(std::memory_order_acquire);
-  if (!entry) [[unlikely]]
-    entry_ = entry = &RegistryLock().entry(name_);
+  if (!entry) [[unlikely]] {
+    entry = &RegistryLock().entry(name_);
+    entry_ = entry;
+  }
   return *entry;
 }
 

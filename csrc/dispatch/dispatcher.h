@@ -1,4 +1,5 @@
-// The call path. It takes no lock, and writes only to the calling thread's own state.
+// The call path. After the first calls (see registry_state.h) it takes no lock, and writes only to
+// the calling thread's own state.
 #pragma once
 
 #include "dispatch/thread_state.h"

@@ -77,12 +77,20 @@ OpenLibrary& open_library(const std::string& path) {
 
 bool detail::register_static(const char* ns, DispatchKey key, void (*body)(Library&)) {
   const Block block{ns, key, body};
-  deferred ? deferred->push_back(block) : apply({&block, 1});
+  if (deferred) {
+    deferred->push_back(block);
+  } else {
+    apply({&block, 1});
+  }
   return true;
 }
 
 extern "C" bool pyinterp_once_loaded(void (*step)()) {
-  deferred ? deferred->push_back({nullptr, {}, nullptr, step}) : step();
+  if (deferred) {
+    deferred->push_back({.ns = nullptr, .key = {}, .body = nullptr, .last = step});
+  } else {
+    step();
+  }
   return true;
 }
 

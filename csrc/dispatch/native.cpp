@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "dispatch/blame.h"
 #include "dispatch/dispatcher.h"
 #include "dispatch/registry.h"
 #include "pyinterp/underneath.h"
@@ -13,6 +14,7 @@ struct NativeCall {
   const Registration& registration;
   const Operator& op;
   DispatchKeySet keys;
+  mutable Blame blame;
 };
 
 namespace {
@@ -47,7 +49,7 @@ class PrivateKernel final : public Kernel {
   Value call(const Operator& op, DispatchKeySet keys, Args args) const override {
     ThreadState& thread = calling_thread();
     calls.fetch_add(1, std::memory_order_relaxed);
-    const NativeCall call{registration_, op, keys};
+    const NativeCall call{registration_, op, keys, Blame(args)};
     const NativeCallScope scope(thread, call);
     // The library's own variants release the GIL, and raise errors, as built-in kernels do.
     if (registration_.variant) return kernel_->call(op, keys, args);
@@ -56,7 +58,7 @@ class PrivateKernel final : public Kernel {
       const ReleaseGil unlocked(count_elements(args));
       return kernel_->call(op, keys, args);
     } catch (Error& error) {
-      error.blame(ErrorOrigin::Override);
+      error.blame(call.blame.origin_of(error));
       throw;
     } catch (const std::bad_alloc&) {
       throw;
@@ -131,7 +133,12 @@ Value call_underneath_boxed(Args args) {
   PYINTERP_CHECK(call, "call_underneath is for a kernel that was loaded with load_inline or with ",
                  "scope=\"interpreter\", on the thread that it was called on");
   check_argument_count(call->op, args.size());
-  return call_beneath(call->registration, call->op, call->keys, args);
+  try {
+    return call_beneath(call->registration, call->op, call->keys, args);
+  } catch (const Error& error) {
+    call->blame.note_failure(error, args);
+    throw;
+  }
 }
 
 }  // namespace pyinterp

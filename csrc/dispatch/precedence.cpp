@@ -11,7 +11,9 @@ constexpr DispatchKeySet kBackends{CPU, PrivateUse1, Meta};
 constexpr DispatchKeySet kAutograd{AutogradCPU, AutogradPrivateUse1, AutogradMeta};
 
 enum Tier : uint64_t { kNever, kFallback, kAutogradAlias, kImplicit, kExplicit, kDirect };
+// A rank is a tier in its top bits and an age in the rest, so ranks compare by tier first.
 constexpr int kTierShift = 60;
+constexpr Tier tier_of(uint64_t rank) { return static_cast<Tier>(rank >> kTierShift); }
 
 bool is_hook(const Registration& registration) {
   return registration.kind == Registration::Kind::After ||
@@ -40,7 +42,8 @@ Tier tier_on(DispatchKey key, const Registration& registration) {
 }
 
 DispatchKey backend_of(DispatchKey autograd_key) {
-  return autograd_key == AutogradCPU ? CPU : autograd_key == AutogradMeta ? Meta : PrivateUse1;
+  if (autograd_key == AutogradCPU) return CPU;
+  return autograd_key == AutogradMeta ? Meta : PrivateUse1;
 }
 
 // It ranks as the oldest kernel on BackendSelect.
@@ -111,14 +114,14 @@ std::unique_ptr<Table> build_table(std::shared_ptr<const Operator> op,
   for (int i = 0; i < kNumRuntimeKeys; ++i) {
     const auto key = static_cast<DispatchKey>(i);
     const Table::Candidate* backend = kAutograd.has(key) ? table->below(backend_of(key)) : nullptr;
-    const bool backend_has_kernel = backend && backend->rank >> kTierShift >= kExplicit;
+    const bool backend_has_kernel = backend && tier_of(backend->rank) >= kExplicit;
     // Hooks wait on the CPU key, so the call of a composite must get that far.
     const bool hide_implicit = backend_has_kernel || (key == AutogradCPU && has_after_hooks);
 
     const size_t first = candidates.size();
     const auto consider = [&](const std::shared_ptr<Registration>& registration) {
       const uint64_t rank = rank_on(key, *registration);
-      if (rank && !(hide_implicit && rank >> kTierShift == kImplicit)) {
+      if (rank && !(hide_implicit && tier_of(rank) == kImplicit)) {
         candidates.push_back({key, rank, registration});
       }
     };

@@ -186,8 +186,9 @@ void RegistryLock::retire(Context& context, const Table* table) {
     retired.table.reset(table);
     const auto note_readers = [&](const Context* reader) {
       for (const auto& thread : reader->threads) {
-        if (const uint64_t epoch = thread->epoch; epoch & 1)
-          retired.readers.emplace_back(thread, epoch);
+        const uint64_t epoch = thread->epoch;
+        const bool is_in_call = epoch % 2 == 1;
+        if (is_in_call) retired.readers.emplace_back(thread, epoch);
       }
     };
     note_readers(&context);

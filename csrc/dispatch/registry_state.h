@@ -1,4 +1,6 @@
-// The registry's data and its one lock. Calls never take the lock, and no kernel runs under it.
+// The registry's data and its one lock. No kernel runs under the lock, and only first calls take
+// it: a thread's first in an interpreter, an Op's first, and the first in each module of an
+// operator that has a registration with a `where`.
 #pragma once
 
 #include <mutex>

@@ -42,7 +42,8 @@ ThreadState& find_thread_state(Context& context) {
     context.threads.insert(state);
     found = states.emplace(context.id, std::move(state)).first;
   }
-  return *(thread_cache.recent = found->second.get());
+  thread_cache.recent = found->second.get();
+  return *thread_cache.recent;
 }
 
 // Another extension module may call from an interpreter without passing through the bindings.

@@ -45,7 +45,7 @@ void add_note(PyObject* exception, std::string_view text) try {
   // The user's exception matters more than the note.
 }
 
-void throw_from(const std::string& who, std::string_view way_down, ErrorOrigin origin) {
+PythonError take_error(const std::string& who, std::string_view way_down) {
   PyRef exception = PyRef::adopt(PyErr_GetRaisedException());
   PyObject* raised = exception.get();
   // With few calls under way, it was the handler's own code that recursed.
@@ -56,8 +56,12 @@ void throw_from(const std::string& who, std::string_view way_down, ErrorOrigin o
     }
   }
   add_note(raised, concat(who, " raised this"));
-  PythonError error(std::move(exception));
-  error.blame(origin);
+  return PythonError(std::move(exception));
+}
+
+void throw_from(const std::string& who, std::string_view way_down, const Blame& blame) {
+  PythonError error = take_error(who, way_down);
+  error.blame(blame.origin_of(error));
   throw error;
 }
 

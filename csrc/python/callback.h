@@ -1,6 +1,7 @@
 // A Python function that the dispatcher calls: a kernel, an `after` hook or a module override.
 #pragma once
 
+#include "dispatch/blame.h"
 #include "python/overload.h"
 
 namespace pyinterp::python {
@@ -59,9 +60,12 @@ class CallFrame {
 /// Adds `text` to an exception's notes, unless it is there already or cannot be added.
 void add_note(PyObject* exception, std::string_view text);
 
-/// Takes the pending Python exception, notes on it that `who` raised it, and throws it. `way_down`
-/// tells a handler that keeps reaching itself what to call instead.
+/// Takes the pending Python exception, and notes on it that `who` raised it. `way_down` tells a
+/// handler that keeps reaching itself what to call instead.
+PythonError take_error(const std::string& who, std::string_view way_down);
+
+/// The same, and throws it as an override's, unless `blame` clears the override.
 [[noreturn]] void throw_from(const std::string& who, std::string_view way_down,
-                             ErrorOrigin origin = ErrorOrigin::Override);
+                             const Blame& blame = Blame({}));
 
 }  // namespace pyinterp::python

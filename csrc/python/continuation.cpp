@@ -38,10 +38,9 @@ Value call_exact(ThreadState& thread, const Registration& exact, const Operator&
     const auto* below = table_for(thread, op).below(key, rank_on(key, self.above->standing));
     next = below ? below->registration.get() : nullptr;
   }
-  if (key >= DispatchKey::Python || !next || next->origin != Origin::Builtin ||
-      next->key == DispatchKey::CompositeImplicitAutograd) {
-    return;
-  }
+  const bool reads_data = key < DispatchKey::Python && next && next->origin == Origin::Builtin &&
+                          next->key != DispatchKey::CompositeImplicitAutograd;
+  if (!reads_data) return;
   for (const Value& arg : args) {
     if (arg.has_items()) refuse_wrappers(thread, self, op, key, arg.items());
     PyObject* instance = arg.is_tensor() ? subclass_instance(arg.to_tensor()) : nullptr;
@@ -62,10 +61,16 @@ PyRef resume(const Continuation& self, DispatchKeySet keys, const CallArguments&
   if (keys_of(bound.values()).has(DispatchKey::Python)) [[unlikely]] {
     refuse_wrappers(call.thread(), self, op, keys.highest(), bound.values());
   }
-  if (self.above) {
-    return to_python(state, &call, call_beneath(self.above->standing, op, keys, bound.values()));
+  try {
+    if (self.above) {
+      return to_python(state, &call, call_beneath(self.above->standing, op, keys, bound.values()));
+    }
+    return to_python(state, &call,
+                     call_exact(call.thread(), *self.exact, op, keys, bound.values()));
+  } catch (const Error& error) {
+    note_base_failure(error, bound.values());
+    throw;
   }
-  return to_python(state, &call, call_exact(call.thread(), *self.exact, op, keys, bound.values()));
 }
 
 PyObject* call(PyObject* self, PyObject* const* args, size_t nargsf, PyObject* kwnames) {

@@ -6,6 +6,18 @@
 namespace pyinterp::python {
 namespace {
 
+PYINTERP_STATIC_TLS constinit thread_local Blame* innermost_blame = nullptr;
+
+class HandlerCall {
+ public:
+  explicit HandlerCall(Args args) : blame(args), outer_(std::exchange(innermost_blame, &blame)) {}
+  ~HandlerCall() { innermost_blame = outer_; }
+  Blame blame;
+
+ private:
+  Blame* outer_;
+};
+
 // For its length, this thread's calls in the main interpreter see the base alone, and draw the
 // caller's random numbers.
 class BaseView {
@@ -30,6 +42,10 @@ class BaseView {
 
 }  // namespace
 
+void note_base_failure(const Error& error, Args args) {
+  if (innermost_blame) innermost_blame->note_failure(error, args);
+}
+
 std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, DispatchKeySet keys,
                                   Args args) const {
   const PyRef callable = begin_call();
@@ -49,8 +65,13 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
   if (prefix_ & kOperator) frame.add(overload_object(state, op));
   frame.add_arguments(state, outer, op.schema(), args);
 
+  HandlerCall call(args);
   PyRef result = frame.call(thread, callable.get());
-  if (!result) throw_from(who(), "call `base` (or get_kernel's result), not the operator", origin);
+  if (!result) {
+    PythonError error = take_error(who(), "call `base` (or get_kernel's result), not the operator");
+    error.blame(hosted_ ? origin : call.blame.origin_of(error));
+    throw error;
+  }
   if (result.get() == Py_NotImplemented) return std::nullopt;
   std::optional<Value> value(std::in_place);
   std::string why;
@@ -63,6 +84,12 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
   return value;
 }
 
+std::optional<Value> Handler::run_own(ThreadState& thread, const Operator& op, DispatchKeySet keys,
+                                      Args args) const {
+  const Entry entry(*home_);
+  return run(thread, op, keys, args);
+}
+
 std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op,
                                          DispatchKeySet keys, Args args) const {
   const Entry entry(*home_);
@@ -73,6 +100,7 @@ std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op
   try {
     return run(scope.thread, op, keys, args);
   } catch (const PythonError& error) {
+    // The exception object can go to a caller in the main interpreter, and to no other.
     if (&caller == &scope.thread) throw;
     throw error.to_data();
   }
@@ -80,12 +108,10 @@ std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op
 
 Value Handler::call(const Operator& op, DispatchKeySet keys, Args args) const {
   ThreadState& thread = calling_thread();
-  std::optional<Value> result = [&] {
-    if (hosted_) return run_hosted(thread, op, keys, args);
-    const Entry entry(*home_);
-    return run(thread, op, keys, args);
-  }();
-  return result ? std::move(*result) : call_beneath(standing, op, keys, args);
+  std::optional<Value> result =
+      hosted_ ? run_hosted(thread, op, keys, args) : run_own(thread, op, keys, args);
+  if (result) return std::move(*result);
+  return call_beneath(standing, op, keys, args);
 }
 
 }  // namespace pyinterp::python

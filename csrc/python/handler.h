@@ -22,12 +22,18 @@ class Handler final : public Kernel, public Callback, public std::enable_shared_
   /// Empty if the handler is gone, or returned NotImplemented.
   std::optional<Value> run(ThreadState& thread, const Operator& op, DispatchKeySet keys,
                            Args args) const;
+  /// These two take the GIL that `run` needs.
+  std::optional<Value> run_own(ThreadState& thread, const Operator& op, DispatchKeySet keys,
+                               Args args) const;
   std::optional<Value> run_hosted(ThreadState& caller, const Operator& op, DispatchKeySet keys,
                                   Args args) const;
 
   int prefix_;
   bool hosted_;
 };
+
+/// Tells the innermost handler on this thread that its `base` threw `error` when given `args`.
+void note_base_failure(const Error& error, Args args);
 
 /// The `base` of one call of `handler`.
 PyRef base_for(const Handler& handler, const Operator& op, DispatchKeySet keys);

@@ -152,12 +152,21 @@ std::optional<std::vector<Value>> PythonModuleOverride::try_run(Args inputs, siz
   const Module& module = *thread.place.module;
   const auto who = [&] { return concat(name_module(module), ": ", describe("override")); };
 
-  const LentBody lent(state, thread, body, inputs.size());
+  Blame blame(inputs);
+  const ModuleBody watched_body = [&](Args given) {
+    try {
+      return body(given);
+    } catch (const Error& error) {
+      blame.note_failure(error, given);
+      throw;
+    }
+  };
+  const LentBody lent(state, thread, watched_body, inputs.size());
   CallFrame frame(inputs.size() + 1);
   frame.add(PyRef::share(lent.object.get()));
   for (const Value& input : inputs) frame.add(to_python(state, PythonCall::on(thread), input));
   const PyRef returned = frame.call(thread, callable.get());
-  if (!returned) throw_from(who(), "call `base`, not the program");
+  if (!returned) throw_from(who(), "call `base`, not the program", blame);
   if (returned.get() == Py_NotImplemented) return std::nullopt;
   std::string why;
   std::vector<Value> values = bind_outputs(state, returned.get(), outputs, why);

@@ -64,6 +64,32 @@ std::optional<Value> written_arguments(const Schema& schema, Args args) {
   return written.size() == 1 ? std::move(written[0]) : Value::tuple(std::move(written));
 }
 
+// What every __torch_dispatch__ receives.
+struct PythonArguments {
+  PyObject *func, *types, *args, *kwargs;
+};
+
+// These two give null, with the exception set, if Python raises. `run_rule` is null unless the
+// interpreter has used register_torch_dispatch.
+PyRef offer_to_mode(State& state, PyObject* mode, PyObject* run_rule, const PythonArguments& call) {
+  PyObject* args[] = {mode, call.func, call.types, call.args, call.kwargs};
+  if (run_rule) return PyRef::adopt(PyObject_Vectorcall(run_rule, args, std::size(args), nullptr));
+  return PyRef::adopt(
+      PyObject_VectorcallMethod(state.objects.torch_dispatch_name, args, std::size(args), nullptr));
+}
+
+PyRef offer_to_subclasses(State& state, const PythonArguments& call) {
+  PyObject* args[] = {call.func, call.types, call.args, call.kwargs};
+  const PyRef run = state.helper(Helper::RunSubclasses);
+  return PyRef::adopt(PyObject_Vectorcall(run.get(), args, std::size(args), nullptr));
+}
+
+void push_despite_error(ThreadState& thread, PyObject* stack, PyObject* mode) {
+  PyObject* raised = PyErr_GetRaisedException();
+  push(thread, stack, mode);
+  PyErr_SetRaisedException(raised);
+}
+
 class PythonDispatch final : public Kernel {
  public:
   explicit PythonDispatch(State& state) : state_(state) {}
@@ -96,32 +122,28 @@ class PythonDispatch final : public Kernel {
         [&](PyRef name, PyRef value) {
           ok(PyDict_SetItem(keywords.get(), name.get(), value.get()));
         });
-    const PyRef positional = PyRef::take(PyList_AsTuple(list.get())),
-                overload = overload_object(state, op);
+    const PyRef positional = PyRef::take(PyList_AsTuple(list.get()));
+    const PyRef overload = overload_object(state, op);
     const PyRef run_rule =
         PyDict_GET_SIZE(state.objects.dispatch_rules) ? state.helper(Helper::RunRule) : PyRef();
 
     // The layers above have had their turn at this call, as in PyTorch.
     const ExcludeKeys above(kAbovePython);
+    // A mode is off while it runs, so that its own calls reach the next one.
     const PyRef mode = pop(thread, stack.get());
     const auto who = [&] {
       const char* owner = mode ? type_name(mode.get())
                                : cast<PyTypeObject>(PyTuple_GET_ITEM(types.get(), 0)).tp_name;
       return concat(op.name(), ": the __torch_dispatch__ of ", owner, " (", *thread.home, ')');
     };
-    PyObject* call[] = {mode.get(), overload.get(), types.get(), positional.get(), keywords.get()};
+    const PythonArguments arguments{overload.get(), types.get(), positional.get(), keywords.get()};
     PyRef result = PyRef::share(Py_NotImplemented);
     if (mode) {
-      result = PyRef::adopt(run_rule ? PyObject_Vectorcall(run_rule.get(), call, 5, nullptr)
-                                     : PyObject_VectorcallMethod(state.objects.torch_dispatch_name,
-                                                                 call, 5, nullptr));
-      PyObject* raised = PyErr_GetRaisedException();
-      push(thread, stack.get(), mode.get());
-      PyErr_SetRaisedException(raised);
+      result = offer_to_mode(state, mode.get(), run_rule.get(), arguments);
+      push_despite_error(thread, stack.get(), mode.get());
     }
     if (result.get() == Py_NotImplemented && has_subclasses) {
-      result = PyRef::adopt(
-          PyObject_Vectorcall(state.helper(Helper::RunSubclasses).get(), call + 1, 4, nullptr));
+      result = offer_to_subclasses(state, arguments);
     }
     if (!result) {
       throw_from(who(), mode ? "call `func` without entering the mode again"

@@ -4,46 +4,58 @@
 namespace pyinterp::python {
 namespace {
 
-// Both types hold two objects.
-struct Holder {
-  PyObject_HEAD vectorcallfunc vectorcall;
-  PyObject* first;
-  PyObject* second;
-  ~Holder() {
-    Py_XDECREF(first);
-    Py_XDECREF(second);
+// `ops.aten` and the like.
+struct NamespaceObject {
+  PyObject_HEAD PyObject* name;
+  /// A dict of the packets that have been found so far.
+  PyObject* packets;
+  ~NamespaceObject() {
+    Py_XDECREF(name);
+    Py_XDECREF(packets);
   }
 };
 
-int traverse(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(cast<Holder>(self).first);
-  Py_VISIT(cast<Holder>(self).second);
+// `pyinterp.add`, `Tensor.add` and the like.
+struct FunctionObject {
+  PyObject_HEAD vectorcallfunc vectorcall;
+  PyObject* packet;
+  /// None, or what to call with the packet and the arguments when they fit no overload.
+  PyObject* fallback;
+  ~FunctionObject() {
+    Py_XDECREF(packet);
+    Py_XDECREF(fallback);
+  }
+};
+
+int traverse_namespace(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(cast<NamespaceObject>(self).packets);
   return traverse_type(self, visit, arg);
 }
 
-PyRef hold(PyTypeObject* type, PyObject* first, PyObject* second) {
-  PyRef self = allocate(type);
-  cast<Holder>(self.get()).first = Py_NewRef(first);
-  cast<Holder>(self.get()).second = Py_NewRef(second);
-  return self;
+int traverse_function(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(cast<FunctionObject>(self).packet);
+  Py_VISIT(cast<FunctionObject>(self).fallback);
+  return traverse_type(self, visit, arg);
 }
 
-PyRef first(PyObject* self) { return PyRef::share(cast<Holder>(self).first); }
+PyRef namespace_name(PyObject* self) { return PyRef::share(cast<NamespaceObject>(self).name); }
 
-// A namespace holds its name, and a dict of the packets found so far.
 PyObject* new_namespace(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   return guarded([&] {
     PyObject* name;
     parse_args(args, kwargs, "U", {"name", nullptr}, &name);
-    return hold(type, name, PyRef::take(PyDict_New()).get());
+    PyRef self = allocate(type);
+    cast<NamespaceObject>(self.get()).name = Py_NewRef(name);
+    cast<NamespaceObject>(self.get()).packets = PyRef::take(PyDict_New()).release();
+    return self;
   });
 }
 
 PyObject* get_packet(PyObject* self, PyObject* name) {
   return guarded([&] {
-    const Holder& space = cast<Holder>(self);
+    const auto& space = cast<NamespaceObject>(self);
     PyObject* found;
-    if (ok(PyDict_GetItemRef(space.second, name, &found))) {
+    if (ok(PyDict_GetItemRef(space.packets, name, &found))) {
       PyRef known = PyRef::adopt(found);
       auto& packet = cast<PacketObject>(found);
       packet.state->check_alive();
@@ -51,7 +63,7 @@ PyObject* get_packet(PyObject* self, PyObject* name) {
           packet.current_overloads(thread_state(packet.state->interpreter.context()));
       if (PyTuple_GET_SIZE(overloads.get())) return known;
     }
-    const PyRef qualified = PyRef::take(PyUnicode_FromFormat("%U::%U", space.first, name));
+    const PyRef qualified = PyRef::take(PyUnicode_FromFormat("%U::%U", space.name, name));
     PyRef packet = find_packet(State::current(), qualified.get());
     if (!packet) {
       PyObject* other = PyObject_GenericGetAttr(self, name);
@@ -62,20 +74,19 @@ PyObject* get_packet(PyObject* self, PyObject* name) {
       }
       return PyRef::take(other);
     }
-    ok(PyDict_SetItem(space.second, name, packet.get()));
+    ok(PyDict_SetItem(space.packets, name, packet.get()));
     return packet;
   });
 }
 
-// A function holds a packet, and what to call with it when no overload fits.
 PyObject* call_function(PyObject* self, PyObject* const* args, size_t nargsf, PyObject* kwnames) {
   return guarded([&] {
-    const Holder& function = cast<Holder>(self);
-    auto& packet = cast<PacketObject>(function.first);
+    const auto& function = cast<FunctionObject>(self);
+    auto& packet = cast<PacketObject>(function.packet);
     const CallArguments arguments(args, nargsf, kwnames);
     if (PyRef result = packet.try_call(arguments, true)) return result;
-    if (Py_IsNone(function.second)) packet.throw_misfit(arguments);
-    const PyRef fallback = PyRef::take(PyMethod_New(function.second, function.first));
+    if (Py_IsNone(function.fallback)) packet.throw_misfit(arguments);
+    const PyRef fallback = PyRef::take(PyMethod_New(function.fallback, function.packet));
     return PyRef::take(PyObject_Vectorcall(fallback.get(), args, nargsf, kwnames));
   });
 }
@@ -85,8 +96,11 @@ PyObject* new_function(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
     PyObject *packet, *fallback = Py_None;
     parse_args(args, kwargs, "O!|O", {"packet", "fallback", nullptr},
                State::current().objects.packet_type, &packet, &fallback);
-    PyRef self = hold(type, packet, fallback);
-    cast<Holder>(self.get()).vectorcall = call_function;
+    PyRef self = allocate(type);
+    auto& function = cast<FunctionObject>(self.get());
+    function.vectorcall = call_function;
+    function.packet = Py_NewRef(packet);
+    function.fallback = Py_NewRef(fallback);
     return self;
   });
 }
@@ -95,24 +109,27 @@ PyObject* bind_function(PyObject* self, PyObject* instance, PyObject*) {
   return instance && !Py_IsNone(instance) ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-PyRef function_name(PyObject* self) { return first(self).attr("__name__"); }
+PyRef function_packet(PyObject* self) { return PyRef::share(cast<FunctionObject>(self).packet); }
+PyRef function_name(PyObject* self) { return function_packet(self).attr("__name__"); }
 
 }  // namespace
 
 void add_namespaces(State&, PyObject* module) {
-  static PyGetSetDef namespace_properties[] = {property<first>("_name"), {}};
-  Py_DECREF(add_type(module, "pyinterp._C.Namespace", sizeof(Holder), 0,
-                     {slot(Py_tp_new, new_namespace), slot(Py_tp_dealloc, deallocate<Holder>),
-                      slot(Py_tp_traverse, traverse), slot(Py_tp_getattro, get_packet),
-                      slot(Py_tp_getset, namespace_properties)}));
+  static PyGetSetDef namespace_properties[] = {property<namespace_name>("_name"), {}};
+  Py_DECREF(
+      add_type(module, "pyinterp._C.Namespace", sizeof(NamespaceObject), 0,
+               {slot(Py_tp_new, new_namespace), slot(Py_tp_dealloc, deallocate<NamespaceObject>),
+                slot(Py_tp_traverse, traverse_namespace), slot(Py_tp_getattro, get_packet),
+                slot(Py_tp_getset, namespace_properties)}));
   static PyGetSetDef function_properties[] = {
-      property<first>("_packet"), property<function_name>("__name__"), {}};
-  Py_DECREF(add_type(module, "pyinterp._C.function", sizeof(Holder),
-                     Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-                     {slot(Py_tp_new, new_function), slot(Py_tp_dealloc, deallocate<Holder>),
-                      slot(Py_tp_traverse, traverse), slot(Py_tp_call, PyVectorcall_Call),
-                      slot(Py_tp_descr_get, bind_function), slot(Py_tp_members, vectorcall_members),
-                      slot(Py_tp_getset, function_properties)}));
+      property<function_packet>("_packet"), property<function_name>("__name__"), {}};
+  Py_DECREF(
+      add_type(module, "pyinterp._C.function", sizeof(FunctionObject),
+               Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+               {slot(Py_tp_new, new_function), slot(Py_tp_dealloc, deallocate<FunctionObject>),
+                slot(Py_tp_traverse, traverse_function), slot(Py_tp_call, PyVectorcall_Call),
+                slot(Py_tp_descr_get, bind_function), slot(Py_tp_members, vectorcall_members),
+                slot(Py_tp_getset, function_properties)}));
 }
 
 }  // namespace pyinterp::python

@@ -72,6 +72,7 @@ PyRef overload_object(State& state, const Operator& op) {
     return object;
   }
   ok(PyDict_SetDefaultRef(state.objects.overloads, key.get(), object.get(), &found));
+  // Without a GIL, another thread may have stored an object first.
   PyRef winner = PyRef::adopt(found);
   return &op_of(found) == &op ? std::move(winner) : std::move(object);
 }
@@ -98,7 +99,9 @@ DispatchKeySet take_keys(CallArguments& call) {
   PYINTERP_CHECK_AS(Type,
                     !call.positional.empty() && !is_tensor(State::current(), call.positional[0]),
                     "the first argument must be a DispatchKeySet");
-  return keys_argument(std::exchange(call.positional, call.positional.subspan(1))[0]);
+  PyObject* keys = call.positional[0];
+  call.positional = call.positional.subspan(1);
+  return keys_argument(keys);
 }
 
 void add_overloads(State& state, PyObject* module) {

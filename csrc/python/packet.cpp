@@ -6,12 +6,14 @@ namespace {
 // Where the sizes of `x.view(2, 3)` or `zeros(2, 3)` begin, if the schema has that form.
 std::optional<size_t> sizes_position(const Schema& schema) {
   const std::vector<Argument>& formals = schema.arguments;
-  const size_t at = !formals.empty() && formals[0].type.kind == Type::Kind::Tensor;
-  const bool is_last =
-      at + 1 == formals.size() || (at + 1 < formals.size() && formals[at + 1].kwarg_only);
-  return is_last && Box<IntSpan>::matches(formals[at].type) ? std::optional(at) : std::nullopt;
+  const bool is_method = !formals.empty() && formals[0].type.kind == Type::Kind::Tensor;
+  const size_t at = is_method ? 1 : 0;
+  if (at >= formals.size() || !Box<IntSpan>::matches(formals[at].type)) return std::nullopt;
+  const bool is_last_positional = at + 1 == formals.size() || formals[at + 1].kwarg_only;
+  return is_last_positional ? std::optional(at) : std::nullopt;
 }
 
+// Binds a call whose sizes are separate arguments, as if they were one tuple.
 bool bind_spread(State& state, BoundArguments& bound, const Schema& schema,
                  const CallArguments& call, Leniency leniency) {
   const std::optional<size_t> at = sizes_position(schema);
@@ -101,18 +103,18 @@ PyRef PacketObject::try_call(const CallArguments& arguments, bool spread_sizes) 
   const PythonCall call(*state, arguments.all());
   const PyRef all = current_overloads(call.thread());
   BoundArguments bound;
+  // An exact fit to any overload wins over a coerced fit to an earlier one.
   for (const bool coerce : {false, true}) {
     for (PyObject* item : tuple_items(all.get())) {
       const OverloadObject& overload = cast<OverloadObject>(item);
       const Schema& schema = overload.op->schema();
-      const Leniency leniency{
-          coerce ? overload.takes_wrapped_numbers(arguments) : overload.prefers_wrapped_numbers,
-          coerce};
+      const bool takes_numbers =
+          coerce ? overload.takes_wrapped_numbers(arguments) : overload.prefers_wrapped_numbers;
+      const Leniency leniency{.numbers_as_tensors = takes_numbers, .coerce = coerce};
       try {
-        if (!bound.bind(*state, schema, arguments, leniency) &&
-            !(spread_sizes && bind_spread(*state, bound, schema, arguments, leniency))) {
-          continue;
-        }
+        bool fits = bound.bind(*state, schema, arguments, leniency);
+        if (!fits && spread_sizes) fits = bind_spread(*state, bound, schema, arguments, leniency);
+        if (!fits) continue;
       } catch (Error& error) {
         error.attribute_to(schema.name);
         throw;

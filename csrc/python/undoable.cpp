@@ -77,7 +77,9 @@ void deallocate_undoable(PyObject* self) {
 }  // namespace
 
 void undo(PyObject* self, std::string_view reason) {
-  State& state = State::current();
+  // A finaliser may get here after the shutdown, which has removed every registration.
+  State& state = *static_cast<State*>(Interpreter::current().bridge());
+  if (!state.objects.tensor_type) return;
   auto& undoable = cast<Undoable>(self);
   PyRef steps;
   {
