@@ -249,7 +249,9 @@ def test_each_interpreter_lists_only_the_modules_that_it_has_seen(blue):
     [
         ("", "kernel"),
         ('pyinterp.after("aten::mm", print)', "kernel"),
-        ('pyinterp.override("aten::mm", lambda base, a, b: base(a, a))', "override"),
+        ('for _ in "12": pyinterp.override("aten::mm", lambda base, a, b: base(a, b))', "kernel"),
+        ('pyinterp.override("aten::mm", lambda base, a, b: base(a + 1, b))', "override"),
+        ('pyinterp.override("aten::mm", lambda base, a, b: a[9])', "override"),
         ('pyinterp.override("aten::mm", lambda base, a, b: [][0])', "override"),
         ('pyinterp.override("aten::mm", lambda base, a, b: None)', "override"),
     ],
@@ -259,3 +261,45 @@ def test_an_error_carries_its_origin_across_interpreters(blue, setup, origin):
     with pytest.raises((RuntimeError, IndexError)) as caught:
         blue.exec("x.mm(x)")
     assert caught.value._pyinterp_origin == origin
+
+
+@pytest.fixture
+def program(x):
+    def model(x):
+        with module_scope("block", "Block"):
+            a, b = x.neg(), x.abs()
+        return a * b
+
+    return pyinterp.trace_program(model, x)
+
+
+def test_a_program_inside_a_scope_is_under_its_path(program, x):
+    with after("aten::neg", lambda result, x: result * 2, where="outer.block"):
+        assert program(x).tolist() == [1, -4]
+        assert module_scope("outer")(program)(x).tolist() == [2, -8]
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda base, x: x, RuntimeError, "returned 1 value, and the module has 2 outputs"),
+        (lambda base, x: (x, "no"), RuntimeError, "returned str, which is neither"),
+        (lambda base, x: base(), TypeError, "takes its 1 inputs by position"),
+        (lambda base, x: base(None), TypeError, "takes tensors and numbers, not None"),
+    ],
+)
+def test_a_mistake_in_a_programs_module_override_is_named(program, x, function, error, message):
+    with (
+        override_module(type="Block", func=function),
+        pytest.raises(error, match=message) as caught,
+    ):
+        program(x)
+    assert 'module "block"' in str(caught.value) and caught.value._pyinterp_origin == "override"
+
+
+def test_a_modules_base_ends_with_its_call(program, x):
+    kept = []
+    with override_module("block", lambda base, x: kept.append(base) or base(x * 2)):
+        assert program(x).tolist() == [4, -16]
+        with pytest.raises(RuntimeError, match="only while its override runs"):
+            kept[0](x)
