@@ -1,11 +1,26 @@
 """The calls that dispatch.py times. Subinterpreters import this, so it must not import NumPy."""
 
+import functools
 import importlib
 import time
 import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+NATIVE = """
+using namespace pyinterp;
+Tensor first(const Tensor& a, const Tensor&, Scalar) { return a; }
+PYINTERP_LIBRARY_IMPL(aten, OverrideCPU, m) { m.impl("add.Tensor", first); }
+"""
+
+
+@functools.cache
+def _native_library() -> str:
+    from pyinterp.utils.cpp_extension import load_inline
+
+    with load_inline("benchmark", NATIVE) as kernels:
+        return kernels.source
 
 
 @contextmanager
@@ -14,6 +29,13 @@ def _prepared(torch: Any, case: str) -> Iterator[Any]:
     add = torch.ops.aten.add.Tensor
     if case == "add":
         yield add
+    elif case == "add outside where":
+        scoped = torch.override(add, lambda base, a, b: base(a, b), where="*.q_proj")
+        with scoped, torch.module_scope("layers.0.mlp"):
+            yield add
+    elif case == "native":
+        with torch.ops.load_library(_native_library(), scope="interpreter"):
+            yield add
     elif case == "python kernel":
         scoped = getattr(torch.library, "_scoped_library", torch.library.Library)
         with scoped("bench", "DEF") as library:

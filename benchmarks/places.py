@@ -1,0 +1,75 @@
+"""What it costs to limit an override to some modules, to write one in C++, and to profile."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import pyinterp
+from benchmarks import _calls, _exported
+from benchmarks.dispatch import ROUNDS, SAMPLE_CALLS, numpy_add
+from benchmarks.harness import Result, best_of, elapsed
+
+
+def single_calls() -> list[Result]:
+    with pyinterp.Interpreter() as tenant:
+        cases = "add", "add outside where", "native"
+        sample = partial(tenant.call, _calls.sample, "pyinterp")
+        timers = {case: partial(sample, case, SAMPLE_CALLS) for case in cases}
+        best = best_of({**timers, "numpy": numpy_add()}, ROUNDS)
+    return [
+        Result(
+            "A call outside an override's where",
+            best["add outside where"] / best["add"],
+            "x a base call",
+            at_most=1.25,
+            note=f"{best['add outside where'] * 1e9:.0f} ns",
+        ),
+        Result(
+            "A private C++ override that does nothing",
+            best["native"] / best["numpy"],
+            "x np.add",
+            at_most=0.4,
+            note=f"{best['native'] * 1e9:.0f} ns",
+        ),
+    ]
+
+
+def on_minilm() -> Iterator[Result]:
+    path = _exported.program_file("minilm")
+    if path is None:
+        return
+    pyinterp.set_num_threads(1)
+    program = pyinterp.load_program(path)
+    inputs = {name: pyinterp.tensor(x) for name, x in _exported.text(16).items()}
+
+    def one_override() -> AbstractContextManager[Any]:
+        def through(base: Any, *args: Any) -> Any:
+            return base(*args)
+
+        return pyinterp.override("aten::addmm", through, where="*.layer.3.intermediate.dense")
+
+    def sample(prepare: Any) -> float:
+        with prepare() as registration:
+            program(**inputs)
+            seconds = elapsed(lambda: program(**inputs))
+            if registration is not None and not registration.calls:
+                raise RuntimeError(f"{registration!r} was never called")
+        return seconds
+
+    ways = {"plain": nullcontext, "override": one_override, "profile": pyinterp.profile}
+    best = best_of({name: partial(sample, prepare) for name, prepare in ways.items()}, 150)
+    for name, title, target in (
+        ("override", "MiniLM at 16 tokens, with addmm overridden in one linear", 1.03),
+        ("profile", "MiniLM at 16 tokens, with profiling on", 1.05),
+    ):
+        note = f"{best[name] * 1e3:.2f} ms"
+        yield Result(title, best[name] / best["plain"], "x without", at_most=target, note=note)
+
+
+def run() -> Iterator[Result]:
+    # A worker enters the tenant itself, so that both sides of a ratio run on one thread.
+    with ThreadPoolExecutor(1) as worker:
+        yield from worker.submit(single_calls).result()
+    yield from on_minilm()
