@@ -31,6 +31,7 @@ type Piece = bytes | memoryview
 
 _WRITE_BYTES = 256 * 1024
 _SMALL_BODY_BYTES = 64 * 1024
+_TINY_CHUNK_BYTES = 4096
 
 
 class Exchange:
@@ -43,7 +44,7 @@ class Exchange:
         self.answering = False
         self._send = send
         self._allowance: Allowance | None = None
-        self._body = bytearray()
+        self._body: list[bytes] = []
         self._output_bytes = 0
         self._job: Job | None = None
         self._seconds = 0.0  # that the job is given
@@ -74,22 +75,32 @@ class Exchange:
         limit, bodies = self.repository.config.max_body_bytes, self.allowance.bodies
         reserved = http.declared_length(self.request, limit)
         bodies.take(self, reserved)
+        size = 0
         try:
             async with asyncio.timeout(seconds):
                 async for chunk in http.body_chunks(self.request, limit):
                     if not reserved:
                         bodies.take(self, len(chunk))
-                    self._body += chunk
-                    if len(self._body) > _SMALL_BODY_BYTES:
+                    self._keep(chunk)
+                    size += len(chunk)
+                    if size > _SMALL_BODY_BYTES:
                         await self.allowance.turns.wait()
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {seconds:g} s") from None
 
-    def take_body(self) -> bytearray:
-        """For the job, which then holds the only reference."""
-        body, self._body = self._body, bytearray()
+    def _keep(self, chunk: bytes) -> None:
+        # One growing buffer would be moved again and again, under the GIL. A list of tiny chunks
+        # would take far more memory than they count for.
+        if self._body and len(self._body[-1]) < _TINY_CHUNK_BYTES:
+            self._body[-1] += chunk
+        else:
+            self._body.append(chunk)
+
+    def take_body(self) -> bytes:
+        """For the job, which then holds the only reference. A long join releases the GIL."""
+        chunks, self._body = self._body, []
         self.allowance.bodies.close(self)
-        return body
+        return b"".join(chunks)
 
     # The job
 
@@ -214,7 +225,7 @@ class Exchange:
         self.stop_job()
         if self._allowance:
             self._allowance.leave(self)
-        self._job, self._body = None, bytearray()
+        self._job, self._body = None, []
         self.repository.metrics.count_request(
             self.name, self.status, time.monotonic() - self.arrival
         )
