@@ -1,4 +1,4 @@
-"""Memory over many cycles, registration in a crowded process, and how soon Ctrl-C is heard."""
+"""Memory over many cycles, registration in a crowded process, and the main thread's costs."""
 
 import contextlib
 import gc
@@ -8,8 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 import pyinterp
-from benchmarks.harness import Result, best_of, pss_mb
+from benchmarks import _calls
+from benchmarks.harness import Result, best_of, pss_mb, timer
 
 OPERATORS, INTERPRETERS = len(pyinterp._C.operator_names()), 8
 PRELUDE = """
@@ -91,11 +94,27 @@ def ctrl_c_seconds() -> float:
     return time.perf_counter() - pressed[0]
 
 
+def main_thread_call() -> Result:
+    """The main thread's calls go through a stand-in, which costs two thread switches."""
+    with pyinterp.Interpreter() as tenant:
+        names = {"call": tenant.call, "nothing": _calls.nothing, "x": pyinterp.ones(1)}
+        timers = {
+            "ours": timer("call(nothing, x)", **names),
+            "numpy": timer("add(x, x)", add=np.add, x=np.ones(1, np.float32)),
+        }
+        best = best_of(timers)
+    case = "Interpreter.call of a no-op, from the main thread"
+    return Result(
+        case, best["ours"] / best["numpy"], "x np.add", note=f"{best['ours'] * 1e6:.1f} us"
+    )
+
+
 def run() -> Iterator[Result]:
     growth = growth_mb(register_and_remove, 10_000, 100_000)
     # The allowance is for pages that move between processes' shares: under a byte for each cycle.
     yield Result("Memory growth, 100,000 register-and-remove cycles", growth, "MB", at_most=0.05)
     growth = growth_mb(create_and_close, 30, 300) / 300
-    yield Result("Memory growth for each create-and-close cycle", growth, "MB", at_most=0.1)
+    yield Result("Memory growth for each create-and-close cycle", growth, "MB", at_most=0.02)
     yield from crowding()
+    yield main_thread_call()
     yield Result("Ctrl-C, until a busy interpreter is closed", ctrl_c_seconds(), "s", at_most=1)

@@ -164,8 +164,8 @@ class Packer {
 
   Value pack_other(PyObject* object, int depth) {
     // Other libraries' arrays and scalars become tensors and numbers.
-    const PyRef plain = state_.helper(Helper::Simplify)(object);
-    if (!PyTuple_CheckExact(plain.get())) return pack_at(plain.get(), depth);
+    const PyRef plain = state_.helper(Helper::Simplify)(object, Py_False);
+    if (!Py_IsNone(plain.get())) return pack_at(plain.get(), depth);
     if (form_ == Form::Tree || depth == 0) return pickle(object);
 
     if (!to_pickle_) {
@@ -178,7 +178,7 @@ class Packer {
   }
 
   Value pickle(PyObject* object) {
-    const PyRef parts = state_.helper(Helper::Simplify)(object);
+    const PyRef parts = state_.helper(Helper::Simplify)(object, Py_True);
     return Packer(state_, Form::Tree).pack_items(Tag::Pickled, tuple_items(parts.get()), 0);
   }
 

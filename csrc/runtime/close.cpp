@@ -108,7 +108,7 @@ void Interpreter::run_closer() {
 void Interpreter::mark_closing() {
   phase_ = Phase::Closing;
   for (const Waiter& waiter : waiters_) waiter.call->interrupt();
-  for (const auto& stand_in : std::exchange(idle_stand_ins_, {})) stand_in->dismiss();
+  for (const auto& stand_in : std::exchange(spare_stand_ins_, {})) stand_in->dismiss();
 }
 
 void Interpreter::begin_close() {

@@ -4,6 +4,7 @@
 #include "dispatch/registry.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
+#include "runtime/numpy_loops.h"
 #include "runtime/python_error.h"
 #include "runtime/tracemalloc.h"
 
@@ -99,6 +100,7 @@ std::shared_ptr<Interpreter> Interpreter::create(std::optional<std::string> name
   const InterpreterList::Reservation place;
   const Entry in_main(main());
   stop_tracemalloc();
+  load_numpy_loops();
   const std::vector<std::string> path = read_sys_path();
   const std::shared_ptr<Interpreter> interpreter = start(name);
   try {

@@ -8,6 +8,8 @@ namespace {
 
 /// A signal may go to any thread and wakes no condition variable, so the main thread looks for one.
 constexpr std::chrono::milliseconds kSignalInterval(20);
+/// How long a call waits for the one that a signal interrupted before it.
+constexpr std::chrono::seconds kPatience(2);
 
 }  // namespace
 
@@ -53,6 +55,7 @@ void StandIn::hand_over(Job job) {
   {
     const std::lock_guard lock(mutex_);
     job_ = std::move(job);
+    failure_ = nullptr;
     busy_ = true;
   }
   changed_.notify_all();
@@ -61,17 +64,21 @@ void StandIn::hand_over(Job job) {
 void StandIn::wait() {
   while (!wait_briefly()) {
     Interpreter::main().run_releases();
-    if (PyErr_CheckSignals() < 0) {
-      dismiss();
-      throw_python_error();
-    }
+    ok(PyErr_CheckSignals());
   }
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-void StandIn::run(Job job) {
-  hand_over(std::move(job));
-  wait();
+// An interrupted call takes a moment to leave its `with` blocks, and until then the next call would
+// meet their overrides. False if it is stuck.
+bool StandIn::wait_for_old_job() {
+  if (const std::lock_guard lock(mutex_); !busy_) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!wait_briefly()) {
+    ok(PyErr_CheckSignals());
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  }
+  return true;
 }
 
 void StandIn::run_last(Job job) {
@@ -86,31 +93,39 @@ void StandIn::dismiss() {
   changed_.notify_all();
 }
 
-void StandIn::run_for(Interpreter& interpreter, Job job) {
-  struct Loan {
-    Interpreter& owner;
-    std::shared_ptr<StandIn> stand_in;
+/// One of an interpreter's stand-ins, for a scope. A signal may end that while it is still busy.
+class StandIn::Loan {
+ public:
+  explicit Loan(Interpreter& owner) : owner_(owner) {
+    const std::lock_guard lock(owner.mutex_);
+    if (owner.spare_stand_ins_.empty()) {
+      stand_in = start();
+    } else {
+      stand_in = std::move(owner.spare_stand_ins_.back());
+      owner.spare_stand_ins_.pop_back();
+    }
+  }
+  Loan(const Loan&) = delete;
+  ~Loan() {
+    const std::lock_guard lock(owner_.mutex_);
+    if (owner_.is_open()) {
+      owner_.spare_stand_ins_.push_back(std::move(stand_in));
+    } else {
+      stand_in->dismiss();
+    }
+  }
 
-    explicit Loan(Interpreter& interpreter) : owner(interpreter) {
-      const std::lock_guard lock(owner.mutex_);
-      if (owner.idle_stand_ins_.empty()) {
-        stand_in = start();
-      } else {
-        stand_in = std::move(owner.idle_stand_ins_.back());
-        owner.idle_stand_ins_.pop_back();
-      }
-    }
-    ~Loan() {
-      const std::lock_guard lock(owner.mutex_);
-      if (owner.is_open() && !stand_in->dismissed_) {
-        owner.idle_stand_ins_.push_back(std::move(stand_in));
-      } else {
-        stand_in->dismiss();
-      }
-    }
-  };
-  const Loan loan(interpreter);
-  loan.stand_in->run(std::move(job));
+  std::shared_ptr<StandIn> stand_in;
+
+ private:
+  Interpreter& owner_;
+};
+
+void StandIn::run_for(Interpreter& interpreter, Job job) {
+  Loan loan(interpreter);
+  if (!loan.stand_in->wait_for_old_job()) std::exchange(loan.stand_in, start())->dismiss();
+  loan.stand_in->hand_over(std::move(job));
+  loan.stand_in->wait();
 }
 
 }  // namespace pyinterp

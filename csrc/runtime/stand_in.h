@@ -19,24 +19,27 @@ class StandIn {
 
   /// A new thread. Throws if the system has none to give.
   static std::shared_ptr<StandIn> start();
-  /// Runs a job on the interpreter's own stand-in, so that the main thread's calls find the
+
+  // These two wait for a job without the main interpreter's GIL, which the caller holds, and throw
+  // what the job throws. If a signal handler raises meanwhile, they throw that at once.
+
+  /// Runs it on the interpreter's own stand-in, so that the main thread's calls find the
   /// thread-local values that earlier ones left. A call from a signal handler gets another.
   static void run_for(Interpreter& interpreter, Job job);
-
-  /// Waits for the job without the main interpreter's GIL, which the caller holds, and throws what
-  /// the job throws. If a signal handler raises meanwhile, this throws that at once, and the thread
-  /// ends after the job.
-  void run(Job job);
-  /// The same, and the thread ends after the job in any case.
+  /// Runs it on this thread, which then ends.
   void run_last(Job job);
+
   /// Ends the thread after its job, if it has one.
   void dismiss();
 
  private:
+  class Loan;
+
   void serve();
   void hand_over(Job job);
   bool wait_briefly();
   void wait();
+  bool wait_for_old_job();
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -22,7 +22,9 @@ void rethrow_as_data() {
       throw error.to_data();
     }
   } catch (const RemoteError& error) {
-    throw PythonException(error.type, error.message, error.traceback);
+    PythonException exception(error.type, error.message, error.traceback);
+    exception.blame(error.origin());
+    throw exception;
   }
 }
 

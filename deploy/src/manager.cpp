@@ -173,4 +173,9 @@ ReplicatedObj InterpreterManager::load_model(const std::string& path) {
   return ReplicatedObj(std::make_shared<detail::Replicas>(pool_, std::move(data), "bind_model"));
 }
 
+Ref<Program> InterpreterManager::load_program(const std::string& path) {
+  const Value program = acquire_main().global("pyinterp", "load_program")({path}).to_value();
+  return Ref<Program>::share(&dynamic_cast<Program&>(program.to_object()));
+}
+
 }  // namespace pyinterp::deploy

@@ -45,6 +45,9 @@ inline Tensor scalar(float value) {
 
 inline float number(const Value& tensor) { return *tensor.to_tensor().data<float>(); }
 
+/// How often `pyinterp.ops.spin.started()` has been called.
+extern std::atomic<int> spinners;
+
 template <class Condition>
 void wait_until(Condition condition) {
   while (!condition()) std::this_thread::yield();

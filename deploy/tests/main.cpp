@@ -18,9 +18,9 @@ std::map<std::string, Case>& cases() {
   return all;
 }
 
-std::atomic<int> spinners{0};
-
 }  // namespace
+
+std::atomic<int> spinners{0};
 
 PYINTERP_LIBRARY(spin, m) {
   m.def("started() -> ()", [] { ++spinners; });

@@ -75,6 +75,20 @@ TEST(an_object_is_dead_after_its_session_and_is_still_released) {
   CHECK(next.eval("len(gone)").to_value() == 2);
 }
 
+TEST(an_object_that_outlives_its_interpreter_is_released_when_that_closes) {
+  const Tensor finalised = scalar(0);
+  Obj object;
+  {
+    InterpreterManager manager(1);
+    const InterpreterSession session = manager.acquire_one();
+    session.exec("class Witness:\n def __del__(self): self.flag[()] = 1.0");
+    object = session.eval("Witness()");
+    object.set_attr("flag", session.global("builtins", "memoryview")({finalised}));
+  }
+  CHECK(number(finalised) == 1);
+  thrown("after its session ended", [&] { object.str(); });
+}
+
 TEST(sessions_move_between_threads_and_end_in_any_order) {
   InterpreterManager manager(2);
   std::optional first(manager.acquire_one());

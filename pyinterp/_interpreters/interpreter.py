@@ -43,6 +43,10 @@ def _source(code: object) -> str:
     return textwrap.dedent(code) if is_indented else code
 
 
+def _start(name: str | None) -> _host.Interpreter:
+    return _host.Interpreter(name)
+
+
 class Interpreter:
     """Runs Python beside the main interpreter, over the same tensors, with its own overrides.
 
@@ -57,7 +61,8 @@ class Interpreter:
         if not isinstance(name, str | None):
             raise TypeError(f"an interpreter's name is a str, not {type(name).__name__}")
         # It closes the interpreter when it is dropped, even if this method gets no further.
-        self._native = _host.Interpreter(name)
+        # The first one imports NumPy, which a signal would leave half imported for good.
+        self._native = shielded(_start)(name)
         self._capsule = self._native.capsule
         self._closed_message = f'interpreter "{self.name}" is closed'
         self._queue = WorkQueue(self, self._closed_message)

@@ -1,6 +1,7 @@
 import dataclasses
 import math
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,6 +47,44 @@ def test_container_that_holds_itself_crosses(blue, x):
     loop.append(loop)
     result = there_and_back(blue, loop)
     assert result[1] is result and result[0].data_ptr() == x.data_ptr()
+
+
+@pytest.mark.parametrize(
+    "item",
+    [[1, 2], {"a": 1}, (1, [2]), "x" * 1000, b"x" * 1000, {1, 2}, np.arange(4)[::-1]],
+    ids=lambda item: type(item).__name__,
+)
+def test_object_that_appears_many_times_crosses_once(blue, item):
+    blue.prepare_main(value=[item, (item,), {"key": item}])
+    assert blue.eval("value[0] is value[1][0] is value[2]['key']")
+    assert blue.eval("len(value[0])") == len(item)
+
+
+def test_list_that_doubles_at_each_level_crosses_in_linear_time(blue):
+    tower = [0]
+    for _ in range(45):
+        tower = [tower, tower]
+    result = there_and_back(blue, tower)
+    assert result[0] is result[1]
+
+
+def test_pickled_objects_keep_what_they_have_in_common(blue):
+    row = list(range(100))
+    items = [types.SimpleNamespace(row=row, number=number) for number in range(3)]
+    result = there_and_back(blue, {"items": items, "plain": 1})
+    assert result == {"items": items, "plain": 1}
+    assert result["items"][0].row is result["items"][2].row
+
+
+def test_error_keeps_its_origin_whatever_its_class(blue):
+    with pytest.raises(LookupError) as caught:
+        blue.exec("""
+            class Unknown(LookupError): pass
+            @pyinterp.override("aten::neg")
+            def neg(base, x): raise Unknown
+            pyinterp.neg(x)
+        """)
+    assert caught.value._pyinterp_origin == "override"
 
 
 def test_tensors_are_shared_even_inside_a_pickled_object(blue, x):

@@ -5,7 +5,9 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from programs.archives import Graph
 
 from .built import ROOT, host
 
@@ -57,3 +59,15 @@ def test_paths_and_environments(tmp_path):
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")
     assert host("deploy_tests", "paths_and_environments", root.name, cwd=tmp_path).stderr == ""
+
+
+def test_instances(tmp_path):
+    graph = Graph()
+    total = graph.weight("total", np.zeros((), np.float32))
+    graph.specs[0] = {
+        "buffer": {"arg": {"name": total}, "buffer_name": "total", "persistent": True}
+    }
+    added = graph.call("add_.Tensor", total, graph.call("relu", graph.input("x")))
+    path = graph.save(tmp_path, graph.call("clone", added))
+    case = "instances_keep_their_own_state_and_meet_their_sessions_overrides"
+    assert host("deploy_tests", case, path).stderr == ""

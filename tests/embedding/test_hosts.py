@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from programs.archives import mlp
 
-from .built import ROOT, fresh_python, host, require_libpython, run
+from .built import BIN, ROOT, fresh_python, host, require_libpython, run
 
 
 def rows(output):
@@ -48,6 +48,10 @@ def test_manuals_project_builds_with_the_cmake_config(tmp_path):
     run("cmake", "-S", ".", "-B", "build", f"-Dpyinterp_DIR={config}", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     assert f"```text\n{run(tmp_path / 'build/server', env={}).stdout}```" in page
+
+
+def test_plugin_that_is_loaded_with_rtld_local_can_embed_python():
+    assert host("plugin_loader", BIN / "plugin.so").stdout == "7\n"
 
 
 def test_managers_work_inside_python_and_may_outlive_it():

@@ -14,6 +14,7 @@ import pytest
 
 import pyinterp
 from pyinterp import _C, Interpreter, InterpreterError, InterpreterPool, Interrupted
+from pyinterp._interpreters.stopping import Stopper
 
 WAIT = 60  # Only a failing test waits this long.
 
@@ -85,6 +86,44 @@ fail()
     tenant.interrupt()
     assert "in fail" in str(future.exception(WAIT).__cause__)
     assert tenant.eval("sum(i for i in range(1000))") == 499500
+
+
+def test_interrupt_waits_for_an_import_to_finish(tenant, pipes, tmp_path):
+    # The loop gives the interrupter the GIL many times, and the interrupt must still not land.
+    body = "for _ in range(20): __import__('time').sleep(0.001)"
+    (tmp_path / "slow.py").write_text(f"{pipes[0].send}\n{pipes[1].receive}\n{body}\ndone = True")
+    tenant.exec(f"import sys; sys.path.insert(0, {str(tmp_path)!r})")
+    running = tenant.submit("builtins:exec", "import slow\nwhile True: pass", {})
+    pipes[0].wait()
+    tenant.interrupt()
+    pipes[1].set()
+    assert isinstance(running.exception(WAIT), Interrupted)
+    assert tenant.eval("sys.modules['slow'].done")
+
+
+def test_stopper_stops_its_own_call_whenever_it_is_told(tenant, pipes):
+    stopper, spin = Stopper(), f"{pipes[0].send}\nwhile True: pass"
+    bystander = begin(tenant, pipes[0], f"{pipes[1].receive}\nfor _ in range(1000): pass")
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(tenant._call_stoppable, stopper, "builtins:exec", spin, {})
+        pipes[0].wait()
+        stopper.stop()
+        assert isinstance(running.exception(WAIT), Interrupted)
+    pipes[1].set()
+    assert bystander.result(WAIT) is None
+    with pytest.raises(Interrupted):
+        tenant._call_stoppable(stopper, "builtins:exec", spin, {})
+
+
+def test_call_that_fails_leaves_its_scopes_and_one_that_succeeds_keeps_them(tenant):
+    tenant.exec("import pyinterp; pyinterp.autocast('cpu', pyinterp.float16).__enter__()")
+    with pytest.raises(ZeroDivisionError):
+        tenant.exec("""
+            pyinterp.autocast("cpu", pyinterp.bfloat16).__enter__()
+            pyinterp.TorchDispatchMode().__enter__()
+            1 / 0
+        """)
+    assert tenant.eval("(pyinterp.eye(2) @ pyinterp.eye(2)).dtype") == pyinterp.float16
 
 
 def test_interrupt_leaves_other_interpreters_alone(tenant, pipes):
@@ -253,6 +292,14 @@ def test_pool_shutdown_finishes_its_calls_or_cancels_those_that_wait(pipes):
     assert running.result(0) is None and waiting.cancelled()
     with pytest.raises(InterpreterError, match="after shutdown"):
         pool.submit("builtins:int")
+
+
+def test_shutdown_from_a_callback_returns_and_the_other_calls_finish(pipes):
+    with InterpreterPool(1) as pool:
+        first, second = begin(pool, pipes[0], pipes[1].receive), pool.submit("builtins:abs", -2)
+        first.add_done_callback(lambda _: pool.shutdown())
+        pipes[1].set()
+        assert second.result(WAIT) == 2
 
 
 @pytest.mark.parametrize("timeout", [-1, float("nan")])

@@ -51,6 +51,62 @@ def test_exit_with_a_busy_interpreter_keeps_its_status(code):
     assert errors == notice or (not errors and code == BUSY)
 
 
+# No thread can start while each wants a stack larger than the address space.
+LIMIT_THREADS = """
+import ctypes
+def set_stack_size(size):
+    libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(size))
+    assert libc.pthread_setattr_default_np(attributes) == 0
+forbid_threads, allow_threads = lambda: set_stack_size(1 << 60), lambda: set_stack_size(8 << 20)
+"""
+
+
+def test_exit_with_no_thread_to_be_had_still_closes_or_sets_aside():
+    program = f"""
+        tenants = [pyinterp.Interpreter(name) for name in ("idle", "busy", "asleep")]
+        for each in tenants:
+            each.exec(f"import atexit; atexit.register(print, {{each.name!r}}, flush=True)")
+        begin(tenants[1], {BUSY!r}), begin(tenants[2], "sleep()")
+        forbid_threads()
+        sys.exit(3)
+    """
+    status, output, errors = run(program, before=LIMIT_THREADS)
+    assert (status, sorted(output.split())) == (3, ["busy", "idle"])
+    assert errors == 'pyinterp: interpreter "asleep" would not stop, and was set aside\n'
+
+
+def test_calls_that_found_no_thread_work_once_there_are_threads_again():
+    program = """
+        tenant = pyinterp.Interpreter()
+        forbid_threads()
+        for use in (tenant.call, tenant.submit):
+            try:
+                use("builtins:int")
+            except RuntimeError as error:
+                print("thread" in str(error))
+        allow_threads()
+        print(tenant.call("builtins:abs", -1), tenant.submit("builtins:abs", -2).result())
+    """
+    assert run(program, before=LIMIT_THREADS) == (0, "True\nTrue\n1 2\n", "")
+
+
+@pytest.mark.parametrize(
+    "use", ["pyinterp.Interpreter()", "old.exec('import json')", "old.close()"]
+)
+def test_tracemalloc_is_stopped_with_a_warning_before_it_can_crash(use):
+    status, output, errors = run(f"""
+        import tracemalloc
+        old = pyinterp.Interpreter()
+        tracemalloc.start()
+        {use}
+        print(tracemalloc.is_tracing())
+    """)
+    assert (status, output) == (0, "False\n")
+    assert "RuntimeWarning: pyinterp stopped tracemalloc" in errors
+
+
 def test_atexit_function_can_still_use_and_create_interpreters():
     assert run("""
         atexit.register(lambda: print(old.eval("1"), (new := pyinterp.Interpreter()).eval("2")))
@@ -74,6 +130,23 @@ def test_ctrl_c_stops_the_call_and_leaves_the_interpreter_usable():
         except KeyboardInterrupt:
             print(os.read(out, 1), tenant.eval("1 + 1"))
     """) == (0, "b'x' 2\n", "")
+
+
+def test_call_after_ctrl_c_waits_until_the_last_has_left_its_blocks():
+    assert run("""
+        tenant = pyinterp.Interpreter()
+        try:
+            tenant.exec(f'''
+                import pyinterp, time
+                with pyinterp.override("aten::neg", lambda base, x: x):
+                    try:
+                        exec({CTRL_C!r} + "while True: pass")
+                    finally:
+                        time.sleep(0.1)
+            ''')
+        except KeyboardInterrupt:
+            print(tenant.eval("pyinterp.ones(1).neg().item()"))
+    """) == (0, "-1.0\n", "")
 
 
 def test_ctrl_c_stops_a_call_whose_arguments_are_still_being_pickled():

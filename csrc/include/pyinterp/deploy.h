@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "pyinterp/program.h"
 #include "pyinterp/value.h"
 
 namespace pyinterp::deploy {
@@ -46,7 +47,8 @@ class Argument;
 using Arguments = std::vector<Argument>;
 using Keywords = std::vector<std::pair<std::string, Argument>>;
 
-/// A Python object, usable until its session ends. Any thread may destroy it at any time.
+/// A Python object, usable until its session ends. Any thread may destroy it at any time, and it is
+/// released at the latest when its interpreter closes.
 class Obj {
  public:
   Obj() = default;
@@ -196,6 +198,9 @@ class InterpreterManager {
 
   /// Loads a .pt2 file, or a .py file that defines `load()` and `forward(weights, ...)`, once.
   ReplicatedObj load_model(const std::string& path);
+  /// Loads a .pt2 file, to call from C++ or to instantiate. Inside `InterpreterSession::run`, it
+  /// and its instances meet that interpreter's overrides.
+  Ref<Program> load_program(const std::string& path);
 
  private:
   std::shared_ptr<detail::Pool> pool_;

@@ -96,7 +96,11 @@ void add_interpreters(py::module_& module) {
       .def_property_readonly(
           "capsule", [](Stopper& self) { return py::capsule(&self, python::kStopperCapsule); });
 
-  module.def("live_interpreters", [] { return Interpreter::created().size(); });
+  module.def("live_interpreters", [] {
+    std::vector<std::string> names;
+    for (const auto& each : Interpreter::created()) names.push_back(each->context().name);
+    return names;
+  });
   module.def("call_shielded", call_shielded);
 }
 
