@@ -1,17 +1,32 @@
 """The suite's options, and the table that it ends with."""
 
+import math
+import sysconfig
+from pathlib import Path
+
 import pytest
 
 from settings import Settings, add_options
-from watchdog import supervise
+from watchdog import MB_PER_CYCLE, supervise
 
-COLUMNS = ["calls checked", "cycles", "wrong results", "crashes", "hangs", "memory growth, MB"]
+COLUMNS = [
+    "calls checked",
+    "cycles",
+    "wrong results",
+    "crashes",
+    "hangs",
+    "growth, MB",
+    "over cycles",
+]
+# Free-threaded CPython itself keeps megabytes of every closed interpreter.
+GROWTH = math.inf if sysconfig.get_config_var("Py_GIL_DISABLED") else MB_PER_CYCLE
 
 
 def pytest_addoption(parser):
     add = parser.getgroup("stress").addoption
     add_options(add)
     add("--patience", type=float, default=120, metavar="S", help="seconds of silence in a hang")
+    add("--growth", type=float, default=GROWTH, metavar="MB", help="allowed for each cycle")
     add("--host", metavar="PROGRAM", help="the C++ stress host, which `make stress` builds")
 
 
@@ -33,12 +48,24 @@ def survive(request):
         options = request.config.option
         outcome = supervise([*command, *Settings.parsed(options).arguments()], options.patience)
         counts = [outcome.checked, outcome.cycles, outcome.wrong, outcome.crashed, outcome.hung]
-        request.node.user_properties.append(("stress", [*counts, round(outcome.growth_mb, 1)]))
-        if outcome.wrong or outcome.crashed or outcome.hung or (quiet and outcome.stderr):
+        growth = [round(outcome.growth_mb, 1), outcome.measured_cycles]
+        request.node.user_properties.append(("stress", counts + growth))
+        failed = outcome.wrong or outcome.crashed or outcome.hung or outcome.grew(options.growth)
+        if failed or (quiet and outcome.stderr):
             pytest.fail(outcome.explain(), pytrace=False)
         assert outcome.checked > 0
 
     return run
+
+
+@pytest.fixture
+def host(pytestconfig):
+    """The C++ stress host."""
+    if not (program := pytestconfig.option.host):
+        pytest.skip("needs --host; `make stress` builds the program and passes it")
+    if (note := Path(program).with_name("no-libpython.txt")).exists():
+        pytest.skip(note.read_text())
+    return program
 
 
 def pytest_terminal_summary(terminalreporter, config):

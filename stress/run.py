@@ -16,6 +16,10 @@ SCENARIOS = [
     "bad_tenants",
     "exits",
     "tenant",
+    "interrupts",
+    "kernels",
+    "sharing",
+    "serve",
     "mixed",
     "limit",
 ]
@@ -25,7 +29,7 @@ def main() -> int:
     from scenarios.driver import Run
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenario", choices=SCENARIOS)
+    parser.add_argument("scenario", choices=[*SCENARIOS, "everything"])
     add_options(parser.add_argument)
     options = parser.parse_args()
     # A crash prints its native stack. Reading other threads' Python stacks could crash again.

@@ -1,4 +1,4 @@
-"""The suite can fail: it flags a wrong signature, a crash and a hang."""
+"""The suite can fail: it flags a wrong signature, a crash, a hang and a leak."""
 
 import sys
 from pathlib import Path
@@ -59,6 +59,23 @@ def start(run, interpreters):
     run.spawn(lambda rng, check: {statement})
 tables.start = start
 """
+
+
+def test_leak_of_one_object_in_each_closed_interpreter_fails_the_run():
+    leak = """
+import scenarios.tables as tables
+def start(run, interpreters):
+    def cycle(rng, check):
+        tenant = run.new_tenant()
+        tenant.interpreter.exec("import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object([]))")
+        tenant.probe(check)
+        tenant.close()
+    run.spawn(cycle, cycling=True)
+tables.start = start
+"""
+    outcome = supervise([*scenario_after(leak, "tables"), "--duration=0"], patience=120)
+    assert not (outcome.wrong or outcome.crashed or outcome.hung)
+    assert outcome.grew()
 
 
 def test_crash_is_reported_with_its_native_stack():

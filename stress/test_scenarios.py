@@ -15,9 +15,5 @@ def test_python(survive, scenario):
 
 
 @pytest.mark.parametrize("scenario", ["cpp_dispatch", "cpp_embedding"])
-def test_host(survive, scenario, pytestconfig):
-    if not (host := pytestconfig.option.host):
-        pytest.skip("needs --host; `make stress` builds the program and passes it")
-    if (note := Path(host).with_name("no-libpython.txt")).exists():
-        pytest.skip(note.read_text())
+def test_host(survive, host, scenario):
     survive(host, scenario)

@@ -1,6 +1,7 @@
 """Runs a child process, and turns a crash or a hang into an outcome with native stacks."""
 
 import json
+import math
 import os
 import queue
 import shlex
@@ -18,6 +19,10 @@ from settings import REPORT_PREFIX
 # glibc then fills freed memory at once, so that a use after free shows without a sanitizer.
 POISON = {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
 
+# Resident memory moves by a few MB with nothing leaked. One leaked interpreter keeps about 3 MB.
+NOISE_MB = 8
+MB_PER_CYCLE = 0.02
+
 
 @dataclass
 class Outcome:
@@ -32,16 +37,31 @@ class Outcome:
     examples: list[str] = field(default_factory=list)
     cycles: int = 0
     growth_mb: float = 0.0
+    measured_cycles: int = 0
     finished: bool = False
 
     @property
     def crashed(self) -> bool:
         return not self.hung and not (self.finished and self.status == bool(self.wrong))
 
+    def grew(self, mb_per_cycle: float = MB_PER_CYCLE) -> bool:
+        """Whether memory grew by more than the cycles and the noise allow."""
+        if mb_per_cycle == math.inf:
+            return False
+        return self.growth_mb > max(mb_per_cycle * self.measured_cycles, NOISE_MB)
+
     def explain(self) -> str:
         ending = signal.Signals(-self.status).name if self.status < 0 else f"status {self.status}"
         headline = "hung" if self.hung else f"{self.wrong} wrong results, and ended with {ending}"
-        parts = [headline, *self.examples, self.stderr, self.stacks, f"Replay: {self.command}"]
+        growth = f"Memory grew by {self.growth_mb:.1f} MB in {self.measured_cycles} cycles."
+        parts = [
+            headline,
+            growth,
+            *self.examples,
+            self.stderr,
+            self.stacks,
+            f"Replay: {self.command}",
+        ]
         return "\n".join(part for part in parts if part)
 
 

@@ -8,29 +8,42 @@ pyinterp_add_host(stress_host main.cpp dispatch.cpp embedding.cpp)
 target_include_directories(stress_host PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_compile_definitions(stress_host PRIVATE STRESS_DIR="${PROJECT_SOURCE_DIR}/stress")
 
-option(PYINTERP_SANITIZE_QUICK "Sanitize only the code that the stress scenarios reach" OFF)
+option(PYINTERP_SANITIZE_QUICK "Build for `make sanitize`, as quickly as can be" OFF)
 if(NOT PYINTERP_SANITIZE_QUICK)
   return()
 endif()
 
-# Most of the compile time is in kernels that no scenario calls. They keep the ordinary flags, so
-# that ccache has them already, and everything else is instrumented without optimisation.
-set(reached "/csrc/(core|dispatch|kernels/iterator)/"
-            "/kernels/(builtin|cpu_capability|memory_format)\\.cpp"
-            "/pointwise/(unary|ufunc|variants)\\.cpp"
-            "/factories/(constant|empty)\\.cpp"
-            "/shape/slice\\.cpp")
+# Much of the compile time is in operators that no scenario calls. They go into a target of their own
+# with no sanitizer, which is thus built once for both.
+set(reached "/kernels/ops/(attention|norm)/"
+            "/kernels/ops/linalg/[a-z_]*(matmul|product|weight|precision|linear)[a-z_]*\\.cpp"
+            "/kernels/ops/conv/(convol[a-z_]*|patches)\\.cpp"
+            "/kernels/ops/pointwise/(unary|ufunc|gelu_silu)\\.cpp"
+            "/kernels/ops/factories/empty\\.cpp")
 list(JOIN reached "|" reached)
-foreach(target pyinterp_core loops_Baseline)
-  get_target_property(options ${target} COMPILE_OPTIONS)
-  list(REMOVE_ITEM options ${PYINTERP_SANITIZE_FLAGS})
-  set_target_properties(${target} PROPERTIES COMPILE_OPTIONS "${options}")
-endforeach()
 get_target_property(sources pyinterp_core SOURCES)
-list(FILTER sources INCLUDE REGEX "${reached}")
-set_source_files_properties(${sources} TARGET_DIRECTORY pyinterp_core
-                            PROPERTIES COMPILE_OPTIONS "${PYINTERP_SANITIZE_FLAGS};-O0"
-                                       SKIP_PRECOMPILE_HEADERS ON)
-foreach(target pyinterp_runtime pyinterp_deploy _C _host stress_host)
+set(plain_sources ${sources})
+list(FILTER plain_sources INCLUDE REGEX "/kernels/ops/[a-z_]+/")
+list(FILTER plain_sources EXCLUDE REGEX "${reached}")
+list(REMOVE_ITEM sources ${plain_sources})
+
+get_target_property(headers pyinterp_core PRECOMPILE_HEADERS)
+get_target_property(options pyinterp_core COMPILE_OPTIONS)
+list(REMOVE_ITEM options ${PYINTERP_SANITIZE_FLAGS})
+add_library(plain_operators OBJECT ${plain_sources})
+set_target_properties(plain_operators PROPERTIES COMPILE_OPTIONS "${options}")
+target_include_directories(plain_operators PRIVATE ${PROJECT_SOURCE_DIR}/csrc
+                                                   ${PROJECT_SOURCE_DIR}/csrc/include)
+target_precompile_headers(plain_operators PRIVATE ${headers} <kernels/aten.h> <kernels/builtin.h>)
+# They go last, so that the linker keeps the instrumented copy of each inline function.
+set_target_properties(pyinterp_core PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:plain_operators>")
+
+target_precompile_headers(pyinterp_core PRIVATE <pyinterp/operator.h>)
+target_precompile_headers(pyinterp_runtime PRIVATE <runtime/interpreter.h>)
+target_precompile_headers(_C PRIVATE <python/capi.h>)
+target_precompile_headers(pyinterp_deploy PRIVATE <runtime/interpreter.h> <pyinterp/deploy.h>)
+
+get_directory_property(targets DIRECTORY ${PROJECT_SOURCE_DIR}/csrc BUILDSYSTEM_TARGETS)
+foreach(target ${targets} plain_operators pyinterp_deploy stress_host)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()

@@ -1,5 +1,8 @@
 // stress_host cpp_dispatch|cpp_embedding [--name=value ...]
+// stress_host python SCRIPT [ARGUMENT ...]
 #include <execinfo.h>
+#include <malloc.h>
+#include <pyinterp/deploy.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,7 +19,12 @@ namespace {
 using namespace std::chrono_literals;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
+// As in scenarios/driver.py.
+constexpr double kWarmUp = 0.2;
+constexpr int64_t kLeastMeasuredCycles = 10;
+
 double resident_mb() {
+  malloc_trim(0);
   double size = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;
   return resident * sysconf(_SC_PAGESIZE) / 1e6;
@@ -34,6 +42,21 @@ void print_stack_on_crash() {
     });
   }
 #endif
+}
+
+// A sanitizer's runtime must be in the executable, so this stands in for Python's own.
+int run_python(std::span<char*> arguments) {
+  deploy::InterpreterManager manager(0);
+  const deploy::InterpreterSession session = manager.acquire_main();
+  const std::vector<Value> argv(arguments.begin(), arguments.end());
+  session.import("sys").set_attr("argv", Value::list(argv));
+  try {
+    session.run_path(arguments[0]);
+  } catch (const deploy::PythonException& error) {
+    if (error.type() == "SystemExit") return error.message() == "0" ? 0 : 1;
+    PYINTERP_CHECK(false, error.traceback());
+  }
+  return 0;
 }
 
 }  // namespace
@@ -56,7 +79,10 @@ Run::Run(std::span<char*> arguments) {
   }
 }
 
-void Run::spawn(Step step, bool cycling) { workers_.emplace_back(std::move(step), cycling); }
+void Run::spawn(Step step, bool cycling) {
+  const Random random(option("seed") * 1000 + workers_.size());
+  workers_.emplace_back(std::move(step), cycling, random);
+}
 
 void Run::add(int64_t checked, int64_t wrong, std::string_view example) {
   checked_.fetch_add(checked, kRelaxed);
@@ -71,46 +97,59 @@ void Run::equal(std::string_view what, double got, double expected) {
 }
 
 void Run::report(bool finished) {
-  std::printf(
-      R"(@stress {"checked": %ld, "wrong": %ld, "cycles": %ld, "growth_mb": %f, "finished": %s})"
-      "\n",
-      checked_.load(kRelaxed), wrong_.load(kRelaxed), cycles_.load(kRelaxed), growth_mb_,
-      finished ? "true" : "false");
+  std::printf(R"(@stress {"checked": %ld, "wrong": %ld, "cycles": %ld, "growth_mb": %f, )"
+              R"("measured_cycles": %ld, "finished": %s})"
+              "\n",
+              checked_.load(kRelaxed), wrong_.load(kRelaxed), cycles_.load(kRelaxed), growth_mb_,
+              measured_cycles_, finished ? "true" : "false");
   std::fflush(stdout);
 }
 
-void Run::execute() {
+void Run::work(Worker& worker, const std::atomic<bool>& stop) {
+  try {
+    while (!stop.load(kRelaxed)) {
+      worker.step(worker.random);
+      if (worker.cycling) cycles_.fetch_add(1, kRelaxed);
+      worker.steps.fetch_add(1, kRelaxed);
+    }
+  } catch (const std::exception& error) {
+    add(0, 1, error.what());
+  }
+}
+
+void Run::work_until(double share, int64_t least_cycles) {
   std::atomic<bool> stop{false};
   std::vector<std::jthread> threads;
   for (Worker& worker : workers_) {
-    threads.emplace_back([&, random = Random(option("seed") * 1000 + threads.size())]() mutable {
-      try {
-        for (; !stop.load(kRelaxed); worker.steps.fetch_add(1, kRelaxed)) {
-          worker.step(random);
-          cycles_.fetch_add(worker.cycling, kRelaxed);
-        }
-      } catch (const std::exception& error) {
-        add(0, 1, error.what());
-      }
-    });
+    worker.reported_steps = worker.steps.load(kRelaxed);
+    threads.emplace_back([&] { work(worker, stop); });
   }
-  const auto end = std::chrono::steady_clock::now() + 1s * option("duration");
   const auto advanced = [](const Worker& w) { return w.steps.load(kRelaxed) > w.reported_steps; };
-  for (double warm = 0; all_right();) {
+  while (all_right()) {
     std::this_thread::sleep_for(100ms);
     // One stuck worker silences the reports, however busy the rest are.
     if (!std::ranges::all_of(workers_, advanced)) continue;
     for (Worker& worker : workers_) worker.reported_steps = worker.steps.load(kRelaxed);
-    if (warm == 0) warm = resident_mb();
-    growth_mb_ = resident_mb() - warm;
     report(false);
-    if (std::chrono::steady_clock::now() >= end && checked_.load(kRelaxed) >= option("calls") &&
-        cycles_.load(kRelaxed) >= option("cycles")) {
-      break;
-    }
+    const int64_t cycles = cycles_.load(kRelaxed);
+    const bool time_is_up =
+        std::chrono::steady_clock::now() - began_ >= share * 1s * option("duration");
+    const bool has_calls = checked_.load(kRelaxed) >= share * option("calls");
+    const bool has_cycles = cycles >= share * option("cycles") && cycles >= least_cycles;
+    if (time_is_up && has_calls && has_cycles) break;
   }
   stop = true;
-  threads.clear();
+}
+
+// Memory is measured while no step runs, so that the same interpreters are alive both times.
+void Run::execute() {
+  began_ = std::chrono::steady_clock::now();
+  work_until(kWarmUp, 0);
+  const double warm_mb = resident_mb();
+  const int64_t warm_cycles = cycles_.load(kRelaxed);
+  work_until(1, warm_cycles + kLeastMeasuredCycles);
+  growth_mb_ = resident_mb() - warm_mb;
+  measured_cycles_ = cycles_.load(kRelaxed) - warm_cycles;
   workers_.clear();
 }
 
@@ -118,6 +157,7 @@ void Run::execute() {
 
 int main(int argc, char** argv) try {
   const std::string_view scenario = argc > 1 ? argv[1] : "";
+  if (scenario == "python" && argc > 2) return stress::run_python({argv + 2, argv + argc});
   PYINTERP_CHECK(scenario == "cpp_dispatch" || scenario == "cpp_embedding",
                  "usage: stress_host cpp_dispatch|cpp_embedding [--name=value ...]");
   stress::print_stack_on_crash();

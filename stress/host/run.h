@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <map>
@@ -53,16 +54,23 @@ class Run {
   struct Worker {
     Step step;
     bool cycling;
+    Random random;
     std::atomic<int64_t> steps{0};
     int64_t reported_steps = 0;
   };
+
+  void work(Worker& worker, const std::atomic<bool>& stop);
+  /// Runs the workers until this share of the wanted time, calls and cycles is done.
+  void work_until(double share, int64_t least_cycles);
 
   std::map<std::string, int64_t> options_ = {{"interpreters", 4}, {"threads", 4}, {"duration", 5},
                                              {"seed", 0},         {"calls", 0},   {"cycles", 0}};
   std::deque<Worker> workers_;
   // All relaxed, so that counting gives ThreadSanitizer no ordering that could hide a race.
   std::atomic<int64_t> checked_{0}, wrong_{0}, cycles_{0};
+  std::chrono::steady_clock::time_point began_;
   double growth_mb_ = 0;
+  int64_t measured_cycles_ = 0;
 };
 
 void churn_dispatcher(Run& run);

@@ -1,4 +1,4 @@
-"""The first five scenarios in one process, which share the interpreters out. For long runs."""
+"""The first five scenarios in one process, which share the interpreters out."""
 
 from scenarios import crossing, hosted, lifetimes, tables, threads
 from scenarios.driver import Run

@@ -131,5 +131,8 @@ def start(run: Run, interpreters: int) -> None:
         time.sleep(0.001)
 
     for index, tenant in enumerate(run.tenants(interpreters, signing=False)):
-        run.spawn((bystander if index % 2 else writer)(tenant))
+        if index % 2:
+            run.spawn(bystander(tenant), bulk=True)
+        else:
+            run.spawn(writer(tenant))
     run.spawn(change_base)
