@@ -16,7 +16,7 @@ endif()
 # Much of the compile time is in operators that no scenario calls. They go into a target of their own
 # with no sanitizer, which is thus built once for both.
 set(reached "/kernels/ops/(attention|norm)/"
-            "/kernels/ops/linalg/[a-z_]*(matmul|product|weight|precision|linear)[a-z_]*\\.cpp"
+            "/kernels/ops/linalg/[a-z_]*(matmul|multiplier|product|weight|precision|linear)[a-z_]*\\.cpp"
             "/kernels/ops/conv/(convol[a-z_]*|patches)\\.cpp"
             "/kernels/ops/pointwise/(unary|ufunc|gelu_silu)\\.cpp"
             "/kernels/ops/factories/empty\\.cpp")

@@ -19,13 +19,13 @@ class Doubling(pyinterp.TorchDispatchMode):
         return func(*args, **(kwargs or {})) * 2
 
 
-def compute() -> Tensor:
-    with pyinterp.module_scope("layer"):
-        result: Tensor = pyinterp.sinh(pyinterp.mm(X, X))
+@pyinterp.module_scope("layer")
+def layer(x: Tensor) -> Tensor:
+    result: Tensor = pyinterp.sinh(pyinterp.mm(x, x))
     return result
 
 
-# Each changes what `observe` gives for as long as it is entered.
+# `observe` can tell when any of them has been left open.
 BLOCKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "autocast": lambda: pyinterp.autocast("cpu"),
     "autocast to float16": lambda: pyinterp.autocast("cpu", pyinterp.float16),
@@ -40,6 +40,7 @@ BLOCKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "after": lambda: pyinterp.after("aten::sinh", lambda result, x: result + 1),
     "override_module": lambda: pyinterp.override_module("layer", lambda base, x: base(x)),
     "module_scope": lambda: pyinterp.module_scope("outer"),
+    "precision": lambda: pyinterp.recipes.precision("bf16"),
     "profile": pyinterp.profile,
     "Library": lambda: Library("aten", "IMPL"),
 }
@@ -49,7 +50,7 @@ def use(outer: str, inner: str) -> None:
     with BLOCKS[outer]() as first, BLOCKS[inner]():
         if isinstance(first, Library):
             first.impl("sinh", lambda x: x, "OverrideCPU")
-        compute()
+        layer(X)
 
 
 def use_for_ever(outer: str, inner: str, begun: Tensor | None = None) -> None:
@@ -61,7 +62,7 @@ def use_for_ever(outer: str, inner: str, begun: Tensor | None = None) -> None:
 
 def observe() -> dict[str, object]:
     """The bits of a result, and the state that could change another's."""
-    result = compute()
+    result = layer(X)
     return {
         "result": (str(result.dtype), result.tolist()),
         "keys": repr(_C.local_keys()),
