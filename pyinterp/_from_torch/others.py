@@ -46,7 +46,7 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         max_length = checked_length(max_length, usual if usual < 1e9 else DEFAULT_LENGTH, model)
     elif max_length is not None:
         raise ValueError("--max-length counts tokens, and this model takes none")
-    dynamic = torch.export.Dim.DYNAMIC
+    dynamic, static = torch.export.Dim.DYNAMIC, torch.export.Dim.STATIC
     lengths = dict.fromkeys(TOKEN_INPUTS, dynamic(max=max_length)) | {"input_values": dynamic}
     samples = [_inputs(model, processor, 1, 7), _inputs(model, processor, 3, 4)]
     return Plan(
@@ -54,7 +54,7 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         Manifest(OTHER, max_length),
         forward,
         example,
-        dynamic_shapes={name: {0: dynamic, 1: lengths.get(name)} for name in example},
+        dynamic_shapes={name: {0: dynamic, 1: lengths.get(name, static)} for name in example},
         trials=[(inputs, forward(**inputs)) for inputs in samples],
         processor=processor,
     )

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pyinterp import _C
+
 from . import literals
 
 # A tensor's shape never changes here. Later nodes read the result, so a view does the same job.
@@ -12,7 +14,7 @@ LITERALS: dict[str, Any] = {
     "as_none": lambda _: None,
     "as_int": int,
     "as_float": float,
-    "as_complex": lambda parts: complex(float(parts["real"]), float(parts["imag"])),
+    "as_complex": lambda z: _C.complex_constant(complex(float(z["real"]), float(z["imag"]))),
     "as_bool": bool,
     "as_string": str,
     "as_operator": str,

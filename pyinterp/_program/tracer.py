@@ -50,6 +50,8 @@ class Recorder(pyinterp.TorchDispatchMode):
     def refer(self, value: Any) -> Any:
         if isinstance(value, bytes):
             raise TypeError("a program cannot hold bytes")
+        if isinstance(value, complex):
+            return _C.complex_constant(value)
         if not isinstance(value, Tensor):
             return value
         identity = _C.tensor_identity(value)

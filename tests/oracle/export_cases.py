@@ -1,17 +1,24 @@
 """Run by PyTorch's Python: exports small modules, each of which uses one feature of the format.
 
 Each case gives NAME.pt2, NAME.core.pt2, and NAME.npz with other inputs and PyTorch's flat outputs.
+Those are of the third call, so that they show whether state carries over.
 """
 
+import copy
 import sys
+from collections import namedtuple
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
-from torch.utils._pytree import tree_leaves
+from torch.export.pt2_archive._package import package_pt2
+from torch.utils._pytree import _register_namedtuple, tree_leaves
 
 
 @torch.library.custom_op("demo::scale", mutates_args=())
@@ -20,6 +27,27 @@ def scale(x: torch.Tensor, by: float = 2.0, *, shift: int = 0) -> torch.Tensor:
 
 
 scale.register_fake(lambda x, by=2.0, *, shift=0: torch.empty_like(x))
+
+
+@torch.library.custom_op("demo::bump", mutates_args=["x", "others"])
+def bump(x: torch.Tensor, others: list[torch.Tensor], by: float) -> torch.Tensor:
+    for each in (x, *others):
+        each.add_(by)
+    return x * 2
+
+
+bump.register_fake(lambda x, others, by: torch.empty_like(x))
+
+
+@dataclass
+class Fields:
+    a: torch.Tensor
+    b: torch.Tensor
+
+
+Pair = namedtuple("Pair", "first second")
+torch.export.register_dataclass(Fields, serialized_type_name="demo.Fields")
+_register_namedtuple(Pair, serialized_type_name="demo.Pair")
 
 
 class Tied(nn.Module):
@@ -107,15 +135,78 @@ class Counter(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("steps", torch.zeros(2))
+        self.register_buffer("level", torch.zeros(3))
+        self.register_buffer("last", torch.ones(3), persistent=False)
 
     def forward(self, x):
         self.steps[0] += 1
-        return x + self.steps[0]
+        self.level.mul_(0.5).add_(x.mean(0))
+        before, self.last = self.last * 1, self.level * self.last
+        return x + self.steps[0], self.level + before
 
 
-class Branch(nn.Module):
+class Writes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+
     def forward(self, x):
-        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        y, z = x * 2, x + 1
+        doubled = torch.ops.demo.bump(y[1:], [z.t()[1], self.total], 0.5)
+        return y, z, doubled + self.total.sum()
+
+
+class Rotation(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("turns", torch.polar(torch.ones(3), torch.arange(3.0)))
+
+    def forward(self, x):
+        return torch.view_as_real(torch.view_as_complex(x) * self.turns * (1 + 2j))
+
+
+class Flow(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3).requires_grad_(False)
+
+
+class Branch(Flow):
+    def forward(self, x):
+        def inner(x):
+            return torch.cond(x.shape[0] > 5, lambda x: self.layer(x), lambda x: x.cos(), (x,))
+
+        taken = torch.cond(x.abs().sum() > 0, inner, lambda x: x.sin(), (x,))
+        return taken, torch.cond(x.abs().sum() < 0, inner, lambda x: x.sin(), (x,))
+
+
+class Loop(Flow):
+    def forward(self, x):
+        start = torch.zeros((), dtype=torch.int64)
+        return while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, self.layer(x)), (start, x))
+
+
+class Scan(Flow):
+    def forward(self, x):
+        def step(carried, row):
+            y = self.layer(carried + row)
+            return y.tanh(), y
+
+        return scan(step, torch.zeros(3), x)
+
+
+class Map(Flow):
+    def forward(self, x):
+        return map_rows(lambda row, total: self.layer(row) + total, x, x.sum(0))
+
+
+class Guarded(nn.Module):
+    def forward(self, fields, pair, k, past, **named):
+        def by_parity(x):
+            return x * 2 if x.shape[0] % 2 == 0 else x * 3
+
+        total = by_parity(fields.b).sum() + by_parity(pair.second).sum()
+        return Pair(total + by_parity(named["extra"]).sum(), torch.cat([past, fields.a]) * k)
 
 
 def randn(*shape):
@@ -134,8 +225,13 @@ CASES = {
     "data_dependent": (DataDependent, randn(None), ROWS),
     "custom": (Custom, randn(None), ROWS),
     "attention": (Attention, randn(2, 5, 8), None),
-    "counter": (Counter, randn(3), None),
-    "branch": (Branch, randn(3), None),
+    "counter": (Counter, randn(None, 3), ROWS),
+    "writes": (Writes, randn(5, 3), None),
+    "rotation": (Rotation, randn(3, 2), None),
+    "branch": (Branch, randn(None, 3), ROWS),
+    "loop": (Loop, randn(2, 3), None),
+    "scan": (Scan, randn(None, 3), ROWS),
+    "map": (Map, randn(4, 3), None),
 }
 
 
@@ -148,11 +244,13 @@ def main(folder):
     torch.manual_seed(0)
     for name, (kind, inputs, dynamic) in CASES.items():
         module = kind().eval()
-        save(torch.export.export(module, inputs(4), dynamic_shapes=dynamic), folder, name)
+        exported = torch.export.export(copy.deepcopy(module), inputs(4), dynamic_shapes=dynamic)
+        save(exported, folder, name)
         others = inputs(7)
         arrays = {f"input.{i}": x.numpy().copy() for i, x in enumerate(others)}
         with torch.no_grad():
-            outputs = tree_leaves(module(*others))
+            for _ in range(3):
+                outputs = tree_leaves(module(*(x.clone() for x in others)))
         arrays |= {f"output.{i}": np.asarray(y) for i, y in enumerate(outputs)}
         np.savez(folder / f"{name}.npz", **arrays)
 
@@ -162,6 +260,13 @@ def main(folder):
     named = {"named": {"a": c, "b": d}, "mode": "fast"}
     program = torch.export.export(Structured(), ([a, b],), named, dynamic_shapes=dynamic)
     save(program, folder, "structured")
+
+    a, b, c, d, past, extra = (torch.randn(size) for size in (1, 4, 1, 4, 3, 4))
+    dynamic = [[None, rows], Pair(None, rows), Dim.DYNAMIC(min=5, max=9), rows, rows]
+    given = (Fields(a, b), Pair(c, d), 7, past)
+    program = torch.export.export(Guarded(), given, {"extra": extra}, dynamic_shapes=dynamic)
+    torch.export.save(program, folder / "guarded.pt2")
+    package_pt2(folder / "named.pt2", exported_programs={"encoder": program})
 
     torch.save(nn.Linear(2, 2).state_dict(), folder / "state_dict.pt")
     torch.jit.trace(nn.Linear(2, 2), torch.ones(2)).save(folder / "torchscript.pt")

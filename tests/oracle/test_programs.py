@@ -135,19 +135,62 @@ def cases(request):
     return exported(request.param, CASES_SCRIPT)
 
 
+FLOWS = ["branch", "loop", "scan", "map"]
+FEATURES = """
+tied wrappers in_place mutates_input sizes data_dependent custom attention counter writes rotation
+""".split()
+
+
+def bump(x, others, by):
+    for each in (x, *others):
+        each.add_(by)
+    return x * 2
+
+
 @both_forms
-@pytest.mark.parametrize(
-    "name", "tied wrappers in_place mutates_input sizes data_dependent custom attention".split()
-)
+@pytest.mark.parametrize("name", FEATURES + FLOWS)
 def test_a_feature_of_the_format(cases, name, form):
     inputs, expected = sample(cases / f"{name}.npz")
-    program = pyinterp.load_program(cases / f"{name}.{form}")
-    before = inputs["0"].copy()
     with pyinterp.library.Library("demo", "DEF") as library:
         library.define("scale(Tensor x, float by=2.0, *, SymInt shift=0) -> Tensor")
         library.impl("scale", lambda x, by=2.0, *, shift=0: x * by + shift, "CPU")
-        check(program(*inputs.values()), expected)
-    np.testing.assert_array_equal(inputs["0"], before * (2 if name == "mutates_input" else 1))
+        library.define("bump(Tensor(a!) x, Tensor(b!)[] others, float by) -> Tensor")
+        library.impl("bump", bump, "CPU")
+        instance = pyinterp.load_program(cases / f"{name}.{form}").instantiate()
+        for _ in range(3):
+            given = [x.copy() for x in inputs.values()]
+            result = instance(*given)
+    check(result, expected)
+    np.testing.assert_array_equal(given[0], inputs["0"] * (2 if name == "mutates_input" else 1))
+
+
+@both_forms
+@pytest.mark.parametrize("name", FLOWS)
+def test_an_override_finds_its_module_inside_control_flow(cases, name, form):
+    inputs, expected = sample(cases / f"{name}.npz")
+    program = pyinterp.load_program(cases / f"{name}.{form}")
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec(
+            "import pyinterp\n"
+            "hook = pyinterp.override('aten::addmm', lambda base, *a: base(*a), where='layer')\n"
+        )
+        check(tenant.call(program, *inputs.values()), expected)
+        assert tenant.eval("hook.calls") == {"branch": 1, "loop": 3, "scan": 7, "map": 4}[name]
+
+
+@pytest.mark.parametrize("file", ["guarded.pt2", "named.pt2"])
+def test_every_condition_of_the_export_is_checked(cases, file):
+    program = pyinterp.load_program(cases / file)
+
+    def run(field=6, second=6, extra=6, k=9, past=0):
+        one, b, d, past, extra = (np.ones(n, np.float32) for n in (1, field, second, past, extra))
+        return program({"a": one, "b": b}, (one, d), k, past, extra=extra)
+
+    assert [port.name for port in program.outputs] == ["first", "second"]
+    assert [tensor.tolist() for tensor in run()] == [36, [9]]
+    for wrong in ({"field": 5}, {"second": 5}, {"extra": 5}, {"k": 30}, {"k": 4}):
+        with pytest.raises(ValueError, match=r"the program needs|input 'k' must be at"):
+            run(**wrong)
 
 
 def test_an_attention_override_may_return_other_strides(cases):
@@ -178,9 +221,6 @@ def test_nested_inputs_and_outputs(cases, form):
 @pytest.mark.parametrize(
     ("file", "error", "message"),
     [
-        ("counter.pt2", NotImplementedError, "buffer mutation.*'steps'"),
-        ("counter.core.pt2", NotImplementedError, "buffer mutation.*'steps'"),
-        ("branch.pt2", NotImplementedError, "calls cond, and control flow"),
         ("state_dict.pt", ValueError, r"a pickle from torch\.save"),
         ("torchscript.pt", ValueError, "a TorchScript file"),
     ],
@@ -198,5 +238,4 @@ def test_the_forward_operators_of_core_aten_are_defined():
         "[op.name() for op in found if torch.Tag.core in op.tags]"
     )
     missing = {name for name in core if "_backward" not in name} - set(_C.operator_names())
-    # There are no complex dtypes, and a tensor's shape never changes.
-    assert missing == {"aten::_fft_c2r", "aten::_fft_r2c", "aten::resize_"}
+    assert missing == {"aten::resize_"}  # A tensor's shape never changes.

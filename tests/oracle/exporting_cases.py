@@ -1,0 +1,124 @@
+"""Run by a Python that has both PyTorch and pyinterp: from_torch, and export of tiny models."""
+
+import contextlib
+import io
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import nn
+from torchao.quantization import Int8WeightOnlyConfig, quantize_
+from torchao.utils import unwrap_tensor_subclass
+
+import pyinterp
+from pyinterp.cli import main
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+TEXT = {"vocab_size": 40, "intermediate_size": 32, **SMALL}
+
+
+def close(ours, theirs):
+    np.testing.assert_allclose(np.asarray(ours), theirs.detach().numpy(), atol=1e-5)
+
+
+def refusal(kind, function, *args):
+    try:
+        function(*args)
+    except kind as error:
+        return str(error)
+    raise AssertionError(f"{function} did not raise")
+
+
+def check_from_torch(_):
+    Scores = namedtuple("Scores", "raw best")
+
+    class Scorer(nn.Linear):
+        def forward(self, x, *, by):
+            raw = super().forward(x) * by
+            return Scores(raw, raw.amax(1))
+
+    module, x, by = Scorer(3, 4), torch.randn(5, 3), torch.tensor(2.0)
+    dynamic = {"x": {0: torch.export.Dim.DYNAMIC}, "by": None}
+    program = pyinterp.from_torch(module, (torch.randn(2, 3),), {"by": by}, dynamic)
+    expected = module(x, by=by)
+    module.weight.data.zero_()
+    assert [port.name for port in program.outputs] == ["raw", "best"]
+    with pyinterp.Interpreter() as tenant:
+        close(tenant.call(program, x, by=by)[1], expected.best)
+    assert "from_torch takes a module" in refusal(TypeError, pyinterp.load_program, module)
+
+
+def check_torchao(_):
+    module, x = nn.Sequential(nn.Linear(32, 8)), torch.randn(2, 32)
+    quantize_(module, Int8WeightOnlyConfig())
+    message = refusal(NotImplementedError, pyinterp.from_torch, module, (x,))
+    assert "unwrap_tensor_subclass" in message
+    expected = module(x)
+    exported = torch.export.export(unwrap_tensor_subclass(module), (x,))
+    close(pyinterp.load_program(exported)(x), expected)
+
+
+def export(model, scratch, *options, code=0):
+    source, folder = scratch / "source", scratch / "deep" / "folder"
+    model.save_pretrained(source)
+    if model.main_input_name == "input_ids":
+        words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(40)}, unk_token="w0"))
+        words.pre_tokenizer = pre_tokenizers.Whitespace()
+        hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(source)
+    with contextlib.redirect_stderr(io.StringIO()) as progress:
+        assert main(["export", str(source), str(folder), *options]) == code, progress.getvalue()
+    assert "Checking it against PyTorch" in progress.getvalue()
+    assert [path.name for path in folder.parent.iterdir()] == ([] if code else ["folder"])
+    return folder
+
+
+def check_a_sliding_window(scratch):
+    config = hf.MistralConfig(num_key_value_heads=1, sliding_window=4, eos_token_id=None, **TEXT)
+    config.initializer_range = 0.5
+    model = hf.MistralForCausalLM(config).eval()
+    folder = export(model, scratch, "--max-length", "1024")
+    expected = model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=12, do_sample=False)
+    with pyinterp.Tenant(pyinterp.load_model(folder)) as tenant:
+        tokens = [piece.token for piece in tenant.generate("w5 w6 w7", max_new_tokens=12)]
+    assert tokens == expected[0, 3:].tolist()
+
+    cache_bytes = 2 * 1024 * 8 * 4
+    assert (folder / "model.pt2").stat().st_size < cache_bytes
+    module = torch.export.load(folder / "model.pt2").module()
+    logits = module(input_ids=expected[:, :3], cache_position=torch.arange(3))["logits"]
+    assert logits.argmax() == tokens[0]
+
+
+def check_other_models(scratch):
+    bert = hf.BertForSequenceClassification(hf.BertConfig(**TEXT))
+    program = pyinterp.load_model(export(bert, scratch / "bert", "--dtype", "bfloat16")).program
+    assert program.weights["classifier.weight"].dtype == pyinterp.bfloat16
+    assert all(isinstance(size, str) for size in program.inputs[0].shape)
+
+    speech = {"conv_dim": (8,) * 7, "num_conv_pos_embedding_groups": 2}
+    listener = {"decoder_layers": 1, "decoder_attention_heads": 2, "max_source_positions": 10}
+    for model in [
+        hf.ViTForImageClassification(hf.ViTConfig(image_size=32, intermediate_size=32, **SMALL)),
+        hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=40, d_kv=8, d_ff=32, **SMALL)),
+        hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**speech, **TEXT)),
+        hf.WhisperForConditionalGeneration(hf.WhisperConfig(**listener, **SMALL)),
+    ]:
+        export(model, scratch / type(model).__name__)
+
+
+def check_a_wrong_result_leaves_nothing(scratch):
+    model = hf.ResNetModel(hf.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1]))
+    with pyinterp.override("aten::relu", lambda base, x: base(x) * 2):
+        export(model, scratch, code=2)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for name, check in list(globals().items()):
+        if name.startswith("check_") and name in (sys.argv[2:] or [name]):
+            print(name, flush=True)
+            check(Path(sys.argv[1], name))
