@@ -201,12 +201,12 @@ class Map(Flow):
 
 
 class Guarded(nn.Module):
-    def forward(self, fields, pair, k, past, **named):
+    def forward(self, fields, pair, k, past, *, extra):
         def by_parity(x):
             return x * 2 if x.shape[0] % 2 == 0 else x * 3
 
         total = by_parity(fields.b).sum() + by_parity(pair.second).sum()
-        return Pair(total + by_parity(named["extra"]).sum(), torch.cat([past, fields.a]) * k)
+        return Pair(total + by_parity(extra).sum(), torch.cat([past, fields.a]) * k)
 
 
 def randn(*shape):
