@@ -20,11 +20,10 @@ bool is_row_major(IntSpan shape, IntSpan strides) {
 }
 
 // The bytes from the start of the storage to the end of the last element.
-int64_t extent(IntSpan shape, IntSpan strides, int64_t offset, DType dtype) {
+int64_t extent(IntSpan shape, IntSpan strides, int64_t offset, DType dtype, bool empty) {
   PYINTERP_CHECK(shape.size() == strides.size(), "shape ", shape, " and strides ", strides,
                  " differ in length");
   PYINTERP_CHECK(offset >= 0, "the storage offset ", offset, " is negative");
-  const bool empty = checked_numel(shape) == 0;
   int64_t end = offset;
   bool overflow = __builtin_add_overflow(end, 1, &end);
   for (size_t i = 0; i < shape.size(); ++i) {
@@ -42,13 +41,14 @@ int64_t extent(IntSpan shape, IntSpan strides, int64_t offset, DType dtype) {
 // Everything but the reference that keeps the storage alive.
 TensorImpl* describe(Storage& storage, DType dtype, IntSpan shape, IntSpan strides,
                      int64_t offset) {
-  const int64_t needed = extent(shape, strides, offset, dtype);
+  const int64_t numel = checked_numel(shape);
+  const int64_t needed = extent(shape, strides, offset, dtype, numel == 0);
   PYINTERP_CHECK(needed <= storage.nbytes(), "shape ", shape, " with strides ", strides,
                  " at offset ", offset, " needs ", needed, " bytes; its storage has ",
                  storage.nbytes());
   auto* impl = new (allocate_small()) TensorImpl;
   auto* start = static_cast<char*>(storage.address());
-  impl->numel = checked_numel(shape);
+  impl->numel = numel;
   impl->data = start && impl->numel ? start + offset * item_size(dtype) : start;
   impl->dtype = dtype;
   impl->device = storage.device();
@@ -105,8 +105,8 @@ Tensor Tensor::empty(IntSpan shape, DType dtype, Device device) {
 }
 
 Tensor Tensor::empty_strided(IntSpan shape, IntSpan strides, DType dtype, Device device) {
-  return from_storage(Storage::allocate(extent(shape, strides, 0, dtype), device), dtype, shape,
-                      strides);
+  const int64_t nbytes = extent(shape, strides, 0, dtype, checked_numel(shape) == 0);
+  return from_storage(Storage::allocate(nbytes, device), dtype, shape, strides);
 }
 
 Tensor Tensor::from_storage(Ref<Storage> storage, DType dtype, IntSpan shape, IntSpan strides,
@@ -149,8 +149,9 @@ Tensor Tensor::as_strided(IntSpan shape, IntSpan strides, int64_t offset) const 
 }
 
 Tensor Tensor::as_strided(IntSpan shape, IntSpan strides, int64_t offset, DType dtype) const {
-  PYINTERP_CHECK(reinterpret_cast<uintptr_t>(storage().address()) % item_size(dtype) == 0,
-                 "the storage is not aligned for ", dtype);
+  // Item sizes are powers of two. A mask is cheaper than a division.
+  const auto address = reinterpret_cast<uintptr_t>(storage().address());
+  PYINTERP_CHECK((address & (item_size(dtype) - 1)) == 0, "the storage is not aligned for ", dtype);
   TensorImpl* view = describe(storage(), dtype, shape, strides, offset);
   view->root = impl_->root ? impl_->root : impl_;
   return Tensor(Ref<TensorImpl>::adopt(view));

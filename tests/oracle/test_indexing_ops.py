@@ -170,6 +170,8 @@ test_writing_slices = compare(
     "aten.index_fill(f32(3), 0, T(-1), 1.0), aten.index_add(f32(), 0, T([0]), f32())",
     raises("aten.index_add(f32(3), 0, T([3]), f32(1))", "out of bounds"),
     raises("aten.index_add(f32(3, 2), 0, T([1]), f32(1, 3))", r"source of shape \(1, 2\)"),
+    "x = f32(2, 3, 5, 4); x.index_copy_(2, T([3]), f32(2, 3, 1, 4))",
+    "i16(3, 4).index_copy_(-1, T([3]), i16(3, 1)), b8(3).index_copy_(0, T([0]), b8(1))",
     raises("aten.index_copy(f32(3), 0, T([3]), f32(1))", "out of bounds"),
     raises("aten.index_fill(f32(3), 0, T([-4]), 1.0)", "out of bounds"),
 )

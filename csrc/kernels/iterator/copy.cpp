@@ -1,5 +1,7 @@
 #include "kernels/copy.h"
 
+#include <cstring>
+
 #include "kernels/iterator/chunks.h"
 #include "kernels/iterator/layout.h"
 
@@ -62,6 +64,13 @@ void check_copy(const Tensor& dst, const Tensor& src) {
   TensorIterator(&target, inputs, Promotion::Copy);
 }
 
+/// Whether a copy is one move of bytes, which needs no iterator.
+bool is_flat_copy(const Tensor& dst, const Tensor& src) {
+  return dst.device() == Device::CPU && src.device() == Device::CPU && dst.dtype() == src.dtype() &&
+         dst.is_contiguous() && src.is_contiguous() && dst.numel() > 0 &&
+         same_shape(dst.shape(), src.shape());
+}
+
 Tensor copied_into(Tensor dst, const Tensor& src) {
   copy_into(dst, src);
   return dst;
@@ -72,6 +81,11 @@ Tensor copied_into(Tensor dst, const Tensor& src) {
 void copy_into(const Tensor& dst, const Tensor& src) {
   if (is_same_view(dst, src)) {
     dst.mutable_data();
+  } else if (is_flat_copy(dst, src)) {
+    void* to = dst.mutable_data();
+    check_no_partial_overlap(dst, src);
+    const ReleaseGil unlocked(dst.numel());
+    std::memmove(to, src.data(), dst.numel() * item_size(dst.dtype()));
   } else if (dst.device() == Device::CPU && src.device() == Device::CPU) {
     const Tensor* inputs[] = {&src};
     copy_on_cpu(TensorIterator(&dst, inputs, Promotion::Copy));

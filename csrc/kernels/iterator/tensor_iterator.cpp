@@ -35,7 +35,7 @@ TensorIterator::TensorIterator(const Tensor* out, std::span<const Tensor* const>
 }
 
 /// The usual case, which needs no broadcasting, promotion or sorting: the inputs are contiguous
-/// and alike, apart from numbers that leave the dtype as it is.
+/// and alike, apart from numbers and 0-d tensors that leave the dtype as it is.
 [[gnu::always_inline]] inline bool TensorIterator::set_up_flat(Promotion promotion) {
   const Tensor& first = input();
   if (!first.is_contiguous() || first.is_wrapped_number()) return false;
@@ -45,7 +45,9 @@ TensorIterator::TensorIterator(const Tensor* out, std::span<const Tensor* const>
   contiguous_ = true;
   for (int i = 2; i < count_; ++i) {
     const Tensor& other = tensor(i);
-    if (other.is_wrapped_number()) {
+    const bool is_scalar_alike = other.dim() == 0 && first.dim() > 0 && other.dtype() == dtype &&
+                                 other.device() == first.device();
+    if (other.is_wrapped_number() || is_scalar_alike) {
       if (!can_cast(other.dtype(), dtype)) return false;
       strides_[0][i] = 0;
       contiguous_ = first.numel() == 1;

@@ -114,8 +114,8 @@ add("multimodal", joined(text, PICTURE), bare("CLIP Siglip ChineseCLIP AltCLIP B
 add("multimodal", joined(text, PICTURE), bare("OwlViT MetaClip2 Aimv2"))
 add("multimodal", joined(ids, PICTURE), causal("Git"))
 add("multimodal", joined(ids, PICTURE), generating("Blip"))
-add("multimodal", joined(prompt(4), PICTURE), generating("InternVL"),
-    vision_config={"model_type": "internvl_vision", "image_size": SIDE, "patch_size": 8})  # fmt: skip
+add("multimodal", joined(prompt(4), PICTURE), generating("InternVL"), vision_config={
+    "model_type": "internvl_vision", "image_size": SIDE, "patch_size": 8})  # fmt: skip
 add("multimodal", joined(prompt(4), PICTURE, picture_sizes), generating("Mistral3"))
 add("multimodal", joined(prompt(4), floats("pixel_values", 1, 3, SIDE, SIDE)),
     generating("Idefics3 SmolVLM"))  # fmt: skip

@@ -17,7 +17,9 @@ int64_t range_length(Scalar start, Scalar end, Scalar step, DType dtype) {
   PYINTERP_CHECK(by > 0 ? to >= from : to <= from, "a step of ", step, " does not lead from ",
                  start, " to ", end);
   if (is_integer(dtype)) {
-    for (Scalar bound : {start, end, step}) bound.check_fits(DType::Int64);
+    for (Scalar bound : {start, end, step}) {
+      if (bound.is_floating()) bound.check_fits(DType::Int64);
+    }
   }
   double length = std::ceil((to - from) / by);
   if (dtype == DType::Int64) {
@@ -25,7 +27,8 @@ int64_t range_length(Scalar start, Scalar end, Scalar step, DType dtype) {
     const auto stride = step.to<int64_t>();
     PYINTERP_CHECK(stride != 0, "step must be nonzero as an int64, got ", step);
     const __int128_t span = __int128_t{end.to<int64_t>()} - start.to<int64_t>();
-    length = static_cast<double>((span + stride - (stride > 0 ? 1 : -1)) / stride);
+    const __int128_t rounding = stride - (stride > 0 ? 1 : -1);
+    length = static_cast<double>(stride == 1 ? span : (span + rounding) / stride);
   }
   PYINTERP_CHECK(length >= 0 && length < 0x1p63, "a range from ", start, " to ", end, " by ", step,
                  " has too many elements");

@@ -1,5 +1,6 @@
 // Writing along one dimension by index.
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/aten.h"
 #include "kernels/builtin.h"
@@ -7,6 +8,7 @@
 #include "kernels/iterator/layout.h"
 #include "kernels/ops/indexing/selection.h"
 #include "kernels/ops/shape/geometry.h"
+#include "pyinterp/caller.h"
 
 namespace pyinterp {
 namespace {
@@ -90,7 +92,36 @@ Tensor write_slices(const Tensor& self, int64_t dim, const Tensor& index, const 
   return self;
 }
 
+/// How each step of a decoder writes to its cache: one index, and nothing strided. Returns false,
+/// having done nothing, for any other call, including those that are in error.
+bool copy_one_slice(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+  const auto is_plain = [](const Tensor& tensor) {
+    return tensor.device() == Device::CPU && tensor.is_contiguous();
+  };
+  if (!is_plain(self) || !is_plain(index) || !is_plain(source)) return false;
+  if (index.dtype() != DType::Int64 || index.dim() != 1 || index.numel() != 1) return false;
+  if (source.dtype() != self.dtype() || source.dim() != self.dim() || self.dim() == 0) return false;
+  if (&source.storage() == &self.storage() || source.numel() == 0) return false;
+  int64_t rows = 1;
+  for (int64_t d = 0; d < self.dim(); ++d) {
+    if (source.shape()[d] != (d == dim ? 1 : self.shape()[d])) return false;
+    if (d < dim) rows *= self.shape()[d];
+  }
+  const int64_t size = self.shape()[dim];
+  const int64_t at = *static_cast<const volatile int64_t*>(index.data());
+  if (at < 0 || at >= size) return false;
+
+  const int64_t row_bytes = source.numel() / rows * item_size(self.dtype());
+  char* to = self.mutable_data<char>() + at * row_bytes;
+  const char* from = source.data<char>();
+  const ReleaseGil unlocked(source.numel());
+  for (int64_t row = 0; row < rows; ++row)
+    std::memmove(to + row * size * row_bytes, from + row * row_bytes, row_bytes);
+  return true;
+}
+
 Tensor index_copy_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+  if (copy_one_slice(self, wrap_dim(dim, self.dim()), index, source)) return self;
   return write_slices(self, dim, index, source, Combine::Assign);
 }
 
