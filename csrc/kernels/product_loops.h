@@ -65,6 +65,7 @@ DECLARE_DISPATCH(void(const Gemm&), bfloat16_gemm_stub);
 DECLARE_DISPATCH(void(const Gemm&), int8_weight_gemm_stub);
 
 /// Says that each element of `a` is `step * (q - zero)` for some int8 `q`, so that sums are exact.
+/// The product has no alpha.
 struct Grid {
   float step = 1;
   int32_t zero = 0;

@@ -25,7 +25,7 @@ void multiply_tile(const Int8Operands& o, int64_t row, Prefetcher ahead, uint32_
   const int64_t panel_size = o.panel_size(), a_stride = o.a_stride, block_stride = o.block_stride;
   const uint32_t *a = o.a + row * a_stride, *b = o.b;
   const Block* blocks = o.blocks + row * block_stride;
-  const auto place = [&](int i, int j) { return out + ((row + i) * Vectors + j) * kWordLanes; };
+  const auto place = [&](int i, int j) { return out + (row + i) * kWidestTile + j * kWordLanes; };
 
   for (int64_t first = 0; first < o.steps; first += o.block_steps, ++blocks) {
     each([&](int i, int j) { sums[i][j] = broadcast(&blocks[i * block_stride].start); });
@@ -55,9 +55,7 @@ void multiply_by_tiles(const Int8Operands& o, uint32_t* sums, std::integer_seque
   static constexpr decltype(&multiply_tile<1, Vectors>) kShapes[] = {
       multiply_tile<Row + 1, Vectors>...};
   const EvenTiles tiles(o.rows, sizeof...(Row));
-  const int64_t panel_bytes = o.steps * kStepBytes;
-  Prefetcher ahead(o.steps, tiles.count, panel_bytes);
-  ahead.aim(o.b, kPanelsInTile * panel_bytes);
+  Prefetcher ahead = o.prefetcher(0, o.steps, tiles.count);
   for (int64_t t = 0, i = 0; t < tiles.count; i += tiles.rows_of(t++), ahead.skip_tile()) {
     kShapes[tiles.rows_of(t) - 1](o, i, ahead, sums);
   }

@@ -58,7 +58,7 @@ void multiply_directly(const Int8Operands& o, uint32_t* totals) {
     }
     each([&](Words sum, int i, int j) {
       add_block(sum, blocks[i * o.block_stride].scale, o.exact, first == 0,
-                totals + i * Vectors * kWordLanes + j);
+                totals + i * kWidestTile + j);
     });
   }
 }
@@ -111,7 +111,7 @@ void multiply_tile(const Int8Operands& o, const SplitPanel& panel, const uint32_
   }
   each([&](Words sum, int i, int j) {
     add_block(sum, blocks[i * o.block_stride].scale, o.exact, first,
-              totals + (2 * i + j) * kWordLanes);
+              totals + i * kWidestTile + j * kWordLanes);
   });
 }
 
@@ -119,17 +119,17 @@ void multiply_by_tiles(const Int8Operands& o, uint32_t* totals) {
   static constexpr decltype(&multiply_tile<1>) kShapes[kTallest] = {
       multiply_tile<1>, multiply_tile<2>, multiply_tile<3>, multiply_tile<4>};
   const EvenTiles tiles(o.rows, kTallest);
-  Prefetcher ahead(o.block_steps, tiles.count, 0);
+
   SplitPanel panel;
   const Block* blocks = o.blocks;
   for (int64_t first = 0; first < o.steps; first += o.block_steps, ++blocks) {
     panel.count = smaller(o.block_steps, o.steps - first);
     panel.fill(o.b + first * kPanelColumns);
-    ahead.aim(o.b, (first + panel.count) * kStepBytes);
+    Prefetcher ahead = o.prefetcher(first, panel.count, tiles.count);
     for (int64_t t = 0, i = 0; t < tiles.count; i += tiles.rows_of(t++), ahead.skip_tile()) {
       kShapes[tiles.rows_of(t) - 1](o, panel, o.a + i * o.a_stride + 2 * first,
                                     blocks + i * o.block_stride, ahead, first == 0,
-                                    totals + 2 * i * kWordLanes);
+                                    totals + i * kWidestTile);
     }
   }
 }

@@ -29,8 +29,22 @@ struct Int8Operands {
   const uint32_t* b;
   /// Whether the blocks' sums are added as integers. If not, they are scaled and added as floats.
   bool exact;
+  int64_t column = 0, columns = 0;  ///< The first of `b`, and the number in the whole matrix.
 
   int64_t panel_size() const { return steps * kPanelColumns; }
+
+  /// For tiles that work on `count` steps of `b`, from `first` on.
+  Prefetcher prefetcher(int64_t first, int64_t count, int64_t tiles) const {
+    Prefetcher ahead(count, tiles);
+    const int64_t next = round_up(column + 1, kWidestTile);
+    const int64_t words_on = (next - column) * steps + first * kPanelColumns;
+    if (next < columns) {
+      ahead.aim_at_group(b, 4 * words_on, 4 * panel_size(), column / kPanelColumns);
+    } else {
+      ahead.aim_at_piece(b, first * kStepBytes);
+    }
+    return ahead;
+  }
 };
 
 inline uint32_t sum_of(Words words) {
@@ -53,7 +67,7 @@ inline float largest_magnitude(const float* x, int64_t count) {
 ///   zero_in(grid)             the zero point that it wants added to exact activations
 ///   quantise(x, count, inverse, zero, to, block)
 ///   width(rows)               the columns that one call of multiply covers
-///   multiply(operands, sums)  writes that many sums for each row
+///   multiply(operands, sums)  writes that many sums for each row, with rows kWidestTile apart
 template <class Form>
 class Int8Product {
  public:
@@ -82,11 +96,17 @@ class Int8Product {
       quantise_rows(row, rows);
       Int8Operands operands{rows,    k_ / 4,  depth_ / 4,       a_, a_stride_, block_list_,
                             blocks_, nullptr, grid_.has_value()};
-      for (int64_t j = 0; j < g_.n; j += width) {
-        if (j % (8 * kWidestTile) == 0) check_interrupt();
-        operands.b = at<uint32_t>(g_.packed_b, column_offset<float>(j, operands.panel_size()));
-        Form::multiply(operands, sums_);
-        finish({sums_, width, row, rows, j, smaller(width, g_.n - j)});
+      operands.columns = g_.n;
+      for (int64_t group = 0; group < g_.n; group += kWidestTile) {
+        if (group % (8 * kWidestTile) == 0) check_interrupt();
+        const int64_t columns = smaller(kWidestTile, g_.n - group);
+        for (int64_t j = 0; j < columns; j += width) {
+          operands.column = group + j;
+          operands.b =
+              at<uint32_t>(g_.packed_b, column_offset<float>(group + j, operands.panel_size()));
+          Form::multiply(operands, sums_ + j);
+        }
+        finish({sums_, kWidestTile, row, rows, group, columns});
       }
     }
   }
@@ -116,6 +136,7 @@ class Int8Product {
         const float inverse = block->scale >= kLeastScale ? 1 / block->scale : 0;
         uint32_t* to = a_ + i * a_stride_ + p / 4 * Form::kWordsPerStep;
         Form::quantise(x + p, count, inverse, zero_, to, *block);
+        block->scale *= static_cast<float>(g_.alpha);
       }
     }
   }
@@ -131,7 +152,7 @@ class Int8Product {
 
   /// Takes out the zero point's share, and turns the sums into floats if those are wanted.
   void correct_exact_sums(const Sums& sums) const {
-    for (int64_t j = 0; j < sums.stride; j += kLanes<float>) {
+    for (int64_t j = 0; j < sums.columns; j += kLanes<float>) {
       const Words share = reinterpret_cast<Words>(load(column_sums_ + sums.column + j)) * zero_;
       for (int64_t i = 0; i < sums.rows; ++i) {
         uint32_t* place = sums_ + i * sums.stride + j;

@@ -16,6 +16,8 @@ class Product {
   using T = typename Form::Real;
   /// The columns of the panels that are packed, or fetched, at one time.
   static constexpr int64_t kGroup = kPanelsInTile * kPanel<T>;
+  /// From this many rows on, the first tile leaves narrow weights widened for the others.
+  static constexpr int64_t kRowsToWiden = 2 * kTileRows<T> + 1;
 
  public:
   explicit Product(const Gemm& g)
@@ -26,10 +28,8 @@ class Product {
         packed_size_(PackedShape{Form::kPacking, g.dtype, g.k, g.n}.steps() * kPanel<T>),
         copies_a_(!has_contiguous_rows(g) || g.k % Form::kDepth != 0 || Form::kRoundsLeft),
         a_stride_(copies_a_ ? round_up(depth_, Form::kDepth) : g.a.row_stride),
-        // With one block of rows, each panel is used at once and never again.
-        b_size_(g.packed_b
-                    ? 0
-                    : depth_ * round_up(g.m == rows_ ? 1 : smaller(g.n, kMaxColumns), kGroup)),
+
+        b_size_(round_up(depth_, Form::kDepth) * columns_in_scratch()),
         scratch_((b_size_ + (copies_a_ ? (rows_ + 1) * a_stride_ : 0)) * sizeof(T)),
         starts_from_c_(g.addend == g.c) {
     if (starts_from_c_) g_.addend = nullptr;
@@ -44,6 +44,12 @@ class Product {
   }
 
  private:
+  int64_t columns_in_scratch() const {
+    if (g_.packed_b) return Form::kParts > 1 && g_.m >= kRowsToWiden ? kGroup : 0;
+    // With one block of rows, each panel is used at once and never again.
+    return g_.m == rows_ ? kGroup : round_up(smaller(g_.n, kMaxColumns), kGroup);
+  }
+
   /// Packs `b` on the way. Each part of it serves all the rows before the next is packed.
   void run_packing() const {
     const int64_t columns = g_.m == rows_ ? g_.n : kMaxColumns;
@@ -61,7 +67,7 @@ class Product {
   int64_t run_few_rows() const {
     if constexpr (std::is_same_v<T, float>) {
       constexpr int64_t kRun = 8 * kWidestTile;  // Columns that are finished together.
-      const int64_t width = wide_vectors(g_.m) * kLanes<T>;
+      const int64_t width = kWideVectors * kLanes<T>;
       const int64_t padded = PackedShape{Form::kPacking, g_.dtype, g_.k, g_.n}.columns();
       const int64_t end = smaller(padded / width * width, g_.n);
 
@@ -88,7 +94,7 @@ class Product {
             tile.a = a + p / Form::kDepth * Form::kParts;
             tile.b = packed_panel(p, run + j);
             tile.partial = p > 0 ? tile.c : nullptr;
-            multiply_rows<Form, true>(tile, g_.m, std::make_integer_sequence<int, kFewRows>());
+            wide_tile<Form>(g_.m)(tile);
           }
         }
         finish_stub(Device::CPU, g_, {sums, kRun, 0, g_.m, run, columns});
@@ -106,36 +112,60 @@ class Product {
     const int64_t panel_size = g_.packed_b ? packed_size_ : depth * kPanel<T>;
     const T* a = left_block(row, rows, p, depth, scratch_.data<T>() + b_size_, a_stride_);
     const EvenTiles tiles(rows, kTileRows<T>);
-    Tile<T> tile{.steps = steps,
-                 .a = nullptr,
-                 .a_stride = a_stride_,
-                 .b = nullptr,
-                 .panel_size = panel_size,
-                 .c = nullptr,
-                 .c_stride = 0,
-                 .alpha = static_cast<T>(g_.alpha),
-                 .ahead = Prefetcher(steps, tiles.count, panel_size * sizeof(T))};
+    const bool continues = p > 0 || starts_from_c_, last = p + depth == g_.k;
+    const bool widens =
+        Form::kParts > 1 && rows >= kRowsToWiden && tiles.rows_of(0) == kTileRows<T>;
+    const Tile<T> first_tile{.steps = steps,
+                             .a = a,
+                             .a_stride = a_stride_,
+                             .b = nullptr,
+                             .panel_size = panel_size,
+                             .c = nullptr,
+                             .c_stride = 0,
+                             .alpha = static_cast<T>(g_.alpha),
+                             .ahead = Prefetcher(steps, tiles.count),
+                             .row = row,
+                             .widened = scratch_.data<T>(),
+                             .widened_size = steps * Form::kDepth * kPanel<T>};
 
     for (int64_t group = first; group < end; group += kGroup) {
       const T* panels =
           g_.packed_b ? packed_panel(p, group) : pack_group(row, first, group, p, depth);
-      aim_past(tile.ahead, panels, row, first, group, p, depth);
       for (int64_t j = group; j < smaller(group + kGroup, end); j += kTileColumns<T>) {
+        Tile<T> tile = first_tile;
         tile.b = panels + (j - group);
         tile.column = j;
-        tile.row = row;
-        for (int64_t t = 0; t < tiles.count; tile.row += tiles.rows_of(t++)) {
-          tile.a = a + (tile.row - row) * a_stride_;
-          multiply_into_c(tile, tiles.rows_of(t), p > 0 || starts_from_c_, p + depth == g_.k);
+        aim_past(tile.ahead, panels, row, group, p, depth);
+        for (int64_t t = 0; t < tiles.count; ++t) {
+          const int64_t tile_rows = tiles.rows_of(t);
+          multiply_into_c(choose_tile(tile_rows, widens, t), tile, tile_rows, continues, last);
+          if (widens && t == 0) use_widened(tile);
           tile.ahead.skip_tile();
+          tile.row += tile_rows;
+          if (t + 1 < tiles.count) tile.a += tile_rows * a_stride_;
         }
       }
     }
   }
 
+  static TileFunction<Form> choose_tile(int64_t rows, bool widens, int64_t index) {
+    if constexpr (Form::kParts > 1) {
+      if (widens && index == 0) return multiply_tile<Form, kTileRows<T>, 2, true>;
+      if (widens) return tall_tile<PlainForm<T>>(rows);
+    }
+    return tall_tile<Form>(rows);
+  }
+
+  static void use_widened(Tile<T>& tile) {
+    tile.b = tile.widened;
+    tile.panel_size = tile.widened_size;
+    tile.steps *= Form::kDepth;
+    tile.ahead.slow_down(Form::kDepth);
+  }
+
   /// Runs a tile. Between blocks of k, `c` holds the sums so far.
-  [[gnu::always_inline]] void multiply_into_c(Tile<T>& tile, int64_t rows, bool continues,
-                                              bool last) const {
+  [[gnu::always_inline]] void multiply_into_c(TileFunction<Form> multiply, Tile<T>& tile,
+                                              int64_t rows, bool continues, bool last) const {
     constexpr int64_t kWidth = kTileColumns<T>;
     const int64_t columns = smaller(kWidth, g_.n - tile.column);
     T* const c = static_cast<T*>(g_.c) + tile.row * g_.c_stride + tile.column;
@@ -154,7 +184,7 @@ class Product {
       tile.partial = sums;
       tile.partial_stride = kWidth;
     }
-    multiply_rows<Form, false>(tile, rows, std::make_integer_sequence<int, kTileRows<T>>());
+    multiply(tile);
     if (in_place) return;
     if (last)
       return finish_stub(Device::CPU, g_, {sums, kWidth, tile.row, rows, tile.column, columns});
@@ -173,17 +203,22 @@ class Product {
     return panels;
   }
 
-  /// Aims at the memory that the group of columns after `column` needs.
-  void aim_past(Prefetcher& ahead, const T* panels, int64_t row, int64_t first, int64_t column,
-                int64_t p, int64_t depth) const {
-    if (g_.packed_b && column + kGroup < g_.n) {
-      ahead.aim(panels, kPanelsInTile * packed_size_ * sizeof(T));
-    } else if (g_.packed_b) {
-      ahead.aim(packed_panel(p + depth < g_.k ? p + depth : 0, first), 0);
+  /// Aims at the memory that later columns need, for the tiles on `panels`.
+  void aim_past(Prefetcher& ahead, const T* panels, int64_t row, int64_t column, int64_t p,
+                int64_t depth) const {
+    if (g_.packed_b) {
+      constexpr int64_t kColumns = Prefetcher::kStreams * kPanel<T>;
+      const int64_t next = (column / kColumns + 1) * kColumns;
+      const bool ends_row = next >= g_.n;
+      if (ends_row && p + depth == g_.k && row + rows_ >= g_.m)
+        return ahead.aim_at_piece(panels, 0);
+      const T* group =
+          ends_row ? packed_panel(p + depth < g_.k ? p + depth : 0, 0) : packed_panel(p, next);
+      ahead.aim_at_group(group, 0, packed_size_ * sizeof(T), column / kPanel<T>);
     } else if (row == 0 && g_.b.row_stride == 1 && g_.b.column_stride == depth) {
-      ahead.aim(g_.b.data, (column + kGroup) * depth * item_size(g_.b.dtype));
+      ahead.aim_at_piece(g_.b.data, (column + kGroup) * depth * item_size(g_.b.dtype));
     } else {
-      ahead.aim(panels, g_.m == rows_ ? 0 : kGroup * depth * sizeof(T));
+      ahead.aim_at_piece(panels, g_.m == rows_ ? 0 : kGroup * depth * sizeof(T));
     }
   }
 

@@ -34,8 +34,8 @@ constexpr int kTileColumns = 2 * kLanes<T>;
 
 // A product of very few rows waits for memory. Its one tile is wider, to read up to four panels at
 // once, and the CPU's own prefetcher follows those best if left alone.
-constexpr int kFewRows = kVectorBytes == 64 ? 4 : 3;
-constexpr int wide_vectors(int rows) { return rows == 1 && kVectorBytes < 64 ? 8 : 4; }
+constexpr int kFewRows = kVectorBytes == 64 ? 4 : 1;
+constexpr int kWideVectors = kVectorBytes == 64 ? 4 : 8;
 
 /// `c = a @ b * alpha + partial` on a few rows. Each element is one chain of multiply-adds in the
 /// order of k, whatever the tile's shape.
@@ -56,18 +56,20 @@ struct Tile {
   /// has no gate, and no activation but relu.
   const Gemm* finishes = nullptr;
   int64_t row = 0, column = 0;
+  /// For a tile that Widens: where it leaves its panels as Plain ones, for the tiles after it.
+  T* widened = nullptr;
+  int64_t widened_size = 0;
 };
 
-template <class Form, int Rows, int Vectors>
-void multiply_tile(const Tile<typename Form::Real>& tile) {
+template <class Form, int Rows, int Vectors, bool Widens = false>
+[[gnu::noinline]] void multiply_tile(const Tile<typename Form::Real>& tile) {
   using T = typename Form::Real;
   constexpr bool kWide = Vectors > 2;
+  constexpr int64_t kRun = kWide ? 1 << 20 : Prefetcher::kSteps;
   Vec<T> sums[Rows][Vectors] = {};
-  // The outer index is that of the operand with more vectors, so that fewer are in use at once.
   const auto each = [&](auto body) PYINTERP_INLINE {
     unrolled<Rows * Vectors>([&](int n) PYINTERP_INLINE {
-      const int i = kWide ? n % Rows : n / Vectors, j = kWide ? n / Rows : n % Vectors;
-      body(sums[i][j], i, j * kLanes<T>);
+      body(sums[n / Vectors][n % Vectors], n / Vectors, n % Vectors * kLanes<T>);
     });
   };
   const Gemm* const g = kWide ? nullptr : tile.finishes;
@@ -80,30 +82,41 @@ void multiply_tile(const Tile<typename Form::Real>& tile) {
   const T* a = tile.a;
   const T* b = tile.b;
   const int64_t a_stride = tile.a_stride, panel_size = tile.panel_size;
-  const auto step = [&](int) PYINTERP_INLINE {
-    unrolled<Form::kParts>([&](int part) PYINTERP_INLINE {
-      each([&](Vec<T>& sum, int i, int j) PYINTERP_INLINE {
-        const Vec<T> words = load(b + column_offset<T>(j, panel_size));
-        Form::add(sum, broadcast(a + i * a_stride + part), Form::part(words, part));
-      });
-    });
-    a += Form::kParts;
-    b += kPanel<T>;
+  T* widened = tile.widened;
+  const int64_t widened_size = tile.widened_size;
+  const auto weights = [&](int vector, int part) PYINTERP_INLINE {
+    return Form::part(load(b + column_offset<T>(vector * kLanes<T>, panel_size)), part);
   };
-  int64_t steps = tile.steps;
-  if constexpr (!kWide) {
-    for (Prefetcher ahead = tile.ahead; steps >= Prefetcher::kSteps; steps -= Prefetcher::kSteps) {
-      ahead.fetch();
-      if constexpr (Form::kParts == 1) {
-        unrolled<Prefetcher::kSteps>(step);
-      } else {
+  const auto add = [&](int i, int vector, int part) PYINTERP_INLINE {
+    Form::add(sums[i][vector], broadcast(a + i * a_stride + part), weights(vector, part));
+  };
+  // Each order uses up the operand that has more vectors first, so that fewer are held at once.
+  const auto wide_step = [&](int n) PYINTERP_INLINE {
+    add(n % Rows, n / Rows / Form::kParts, n / Rows % Form::kParts);
+  };
+  const auto tall_step = [&](int part) PYINTERP_INLINE {
+    unrolled<Rows * 2>([&](int n) PYINTERP_INLINE { add(n / 2, n % 2, part); });
+    if constexpr (Widens) {
+      const Vec<T> first = weights(0, part), second = weights(1, part);
+      store(widened, first);
+      store(widened + column_offset<T>(kLanes<T>, widened_size), second);
+      widened += kPanel<T>;
+    }
+  };
+  Prefetcher ahead = tile.ahead;
+  // If the steps are unrolled, or appear twice, the compiler no longer keeps the sums in registers.
+  for (int64_t left = tile.steps; left > 0; left -= kRun) {
+    if constexpr (!kWide) ahead.fetch();
 #pragma GCC unroll 1
-        for (int i = 0; i < Prefetcher::kSteps; ++i) step(i);
+    for (const T* end = b + smaller(left, kRun) * kPanel<T>; b != end; b += kPanel<T>) {
+      if constexpr (kWide) {
+        unrolled<Rows * Vectors * Form::kParts>(wide_step);
+      } else {
+        unrolled<Form::kParts>(tall_step);
       }
+      a += Form::kParts;
     }
   }
-#pragma GCC unroll 1
-  for (; steps > 0; --steps) step(0);
 
   if (tile.alpha != 1) each([&](Vec<T>& sum, int, int) { sum = rounded(sum * tile.alpha); });
   if (tile.partial) {
@@ -134,12 +147,24 @@ void multiply_tile(const Tile<typename Form::Real>& tile) {
   each([&](Vec<T>& sum, int i, int j) { store(c + i * c_stride + j, sum); });
 }
 
-template <class Form, bool Wide, int... Row>
-void multiply_rows(const Tile<typename Form::Real>& tile, int64_t rows,
-                   std::integer_sequence<int, Row...>) {
-  static constexpr void (*kShapes[])(const Tile<typename Form::Real>&) = {
-      multiply_tile < Form, Row + 1, Wide ? wide_vectors(Row + 1) : 2 > ...};
-  kShapes[rows - 1](tile);
+template <class Form>
+using TileFunction = void (*)(const Tile<typename Form::Real>&);
+
+template <class Form, int Vectors, int... Row>
+TileFunction<Form> tile_among(int64_t rows, std::integer_sequence<int, Row...>) {
+  static constexpr TileFunction<Form> kShapes[] = {multiply_tile<Form, Row + 1, Vectors>...};
+  return kShapes[rows - 1];
+}
+
+template <class Form>
+TileFunction<Form> tall_tile(int64_t rows) {
+  return tile_among<Form, 2>(rows,
+                             std::make_integer_sequence<int, kTileRows<typename Form::Real>>());
+}
+
+template <class Form>
+TileFunction<Form> wide_tile(int64_t rows) {
+  return tile_among<Form, kWideVectors>(rows, std::make_integer_sequence<int, kFewRows>());
 }
 
 }  // namespace

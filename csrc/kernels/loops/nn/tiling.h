@@ -32,7 +32,7 @@ template <class T>
 /// registers.
 template <int Count, class Body>
 [[gnu::always_inline]] inline void unrolled(Body body) {
-#pragma GCC unroll 32
+#pragma GCC unroll 64
   for (int i = 0; i < Count; ++i) body(i);
 }
 #define PYINTERP_INLINE __attribute__((always_inline))
@@ -46,38 +46,52 @@ struct EvenTiles {
   int64_t count, height, taller;
 };
 
-/// Fetches the next panels while the tiles work on these, so that memory streams at an even rate.
-/// A core gets half as much again from four places at once as from one, so it takes the quarters of
-/// a panel in turn.
+/// Fetches later panels while the tiles work on these, so that memory streams at an even rate.
+///
+/// A core gets half as much again from four distant places at once as from one. So while the tiles
+/// work on one panel of a group of four, they fetch a quarter of each panel of the next group.
 class Prefetcher {
  public:
+  static constexpr int kStreams = 4;
   /// A tile calls `fetch` once in this many steps.
   static constexpr int kSteps = 4;
 
   Prefetcher() = default;
-  Prefetcher(int64_t steps, int64_t tiles, int64_t panel_bytes)
-      : quarter_(steps * kStepBytes / kSteps),
-        advance_(ceil_div(kStepBytes, tiles)),
-        panel_bytes_(panel_bytes) {}
+  Prefetcher(int64_t steps, int64_t tiles)
+      : quarter_(steps * kStepBytes / kStreams),
+        advance_(ceil_div(kPanelsInTile * kStepBytes, tiles)),
+        share_(kPanelsInTile * quarter_ / tiles) {}
 
-  /// The address is a number because it may be past the end.
-  void aim(const void* panel, int64_t bytes_on) {
-    next_ = reinterpret_cast<uintptr_t>(panel) + bytes_on;
+  /// For tiles on panel number `panel`. The next group starts `bytes_on` from `origin`.
+  void aim_at_group(const void* origin, int64_t bytes_on, int64_t panel_bytes, int64_t panel) {
+    aim(origin, bytes_on + panel % kStreams * quarter_, panel_bytes);
+  }
+  /// For memory in one piece, as large as what the tiles read.
+  void aim_at_piece(const void* origin, int64_t bytes_on) {
+    aim(origin, bytes_on, kPanelsInTile * quarter_);
   }
   /// Moves on to the next tile's share.
-  void skip_tile() { next_ += quarter_ / kStepBytes * advance_; }
+  void skip_tile() { next_ += share_; }
+  /// For tiles that take `factor` times as many steps.
+  void slow_down(int factor) { advance_ = ceil_div(advance_, factor); }
 
   [[gnu::always_inline]] void fetch() {
-    unrolled<kPanelsInTile * kSteps>([&](int i) PYINTERP_INLINE {
-      const uintptr_t address = next_ + i / kSteps * panel_bytes_ + i % kSteps * quarter_;
+    unrolled<kPanelsInTile * kStreams>([&](int i) PYINTERP_INLINE {
+      const uintptr_t address = next_ + i % kStreams * gap_ + i / kStreams * kStepBytes;
       __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
     });
     next_ += advance_;
   }
 
  private:
+  // The address is a number because it may be past the end.
+  void aim(const void* origin, int64_t bytes_on, int64_t gap) {
+    next_ = reinterpret_cast<uintptr_t>(origin) + bytes_on;
+    gap_ = gap;
+  }
+
   uintptr_t next_ = 0;
-  int64_t quarter_ = 0, advance_ = 0, panel_bytes_ = 0;
+  int64_t gap_ = 0, quarter_ = 0, advance_ = 0, share_ = 0;
 };
 
 /// Copies a block of a product's `a` to rows that are `stride` apart.
