@@ -142,15 +142,20 @@ def test_windows(dtype, channels, channels_last):
     assert_close(actual, (x - mean[:, None, None]) / np.sqrt(variance[:, None, None]))
 
 
-@pytest.mark.parametrize(("capability", "flag"), [("baseline", ""), ("avx2", "avx2")])
-def test_the_same_on_a_narrower_instruction_set(capability, flag):
+def run_on(capability, file):
+    """Runs a file's other tests with the loops of one instruction set."""
     with open("/proc/cpuinfo") as cpu:
-        if flag not in cpu.read():
-            pytest.skip(f"this CPU has no {flag}")
+        if capability != "baseline" and capability not in cpu.read():
+            pytest.skip(f"this CPU has no {capability}")
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not narrower"],
+        [sys.executable, "-m", "pytest", "-q", file, "-k", "not narrower"],
         env=os.environ | {"PYINTERP_CPU_CAPABILITY": capability},
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("capability", ["baseline", "avx2"])
+def test_the_same_on_a_narrower_instruction_set(capability):
+    run_on(capability, __file__)
