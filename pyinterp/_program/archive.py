@@ -4,6 +4,8 @@ import json
 import re
 import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import pyinterp
@@ -71,7 +73,7 @@ class Archive:
         tensors: dict[str, pyinterp.Tensor] = {}
         for entry, views in layouts.items():
             info = self._info(entry)
-            with self._file.open(info) as data:
+            with self._open(info) as data:
                 read = _C.read_frozen(data.read, info.file_size, list(views.values()))
             tensors.update(zip(views, read, strict=True))
         return tensors
@@ -95,6 +97,16 @@ class Archive:
     def _config(self, folder: str) -> Any:
         return self._json(f"data/{folder}/{self._name}_{folder}_config.json")["config"]
 
+    @contextmanager
+    def _open(self, info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        try:
+            with self._file.open(info) as data:
+                yield data
+        except MemoryError, NotImplementedError, ValueError:
+            raise
+        except Exception as error:  # Each method of compression has its own class of error.
+            raise ValueError(f"the archive is truncated or damaged ({error})") from None
+
     def _has(self, name: str) -> bool:
         return self._root + name in self._entries
 
@@ -107,7 +119,7 @@ class Archive:
         info = self._info(name)
         if info.file_size > MAX_JSON_BYTES:
             raise ValueError(f"{name} has {info.file_size} bytes; the limit is {MAX_JSON_BYTES}")
-        with self._file.open(info) as data:
+        with self._open(info) as data:
             return data.read(info.file_size)
 
     def _json(self, name: str) -> Any:

@@ -1,11 +1,8 @@
 """From a .pt2 file to a description."""
 
 import io
-import lzma
 import os
 import sys
-import zipfile
-import zlib
 from typing import IO, TYPE_CHECKING, Any
 
 from pyinterp import _C
@@ -67,8 +64,6 @@ def _load_file(file: IO[bytes], path: str) -> Program:
         raise type(error)(f"{path}: {error}") from None
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{path}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
-        raise ValueError(f"{path}: the archive is truncated or damaged ({error})") from None
     except (LookupError, TypeError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path}: the archive is inconsistent: {cause}") from error

@@ -140,5 +140,6 @@ def _new_tokens(seat: Seat, request: Request, check: Callable[[], None]) -> Gene
                     request.on_logits(logits.copy())
                 unread = [request.sampler.pick(logits)]
                 yield unread[0]
-        finally:
-            del instance  # An error's traceback holds this frame, and must not hold the cache.
+        except Exception:
+            instance.reset()  # This frees the cache, though the traceback holds the instance.
+            raise

@@ -110,6 +110,15 @@ def test_every_truncation_is_refused(tmp_path, entries, refused):
         refused(data[:length], "truncated or damaged")
 
 
+@pytest.mark.parametrize("method", ["DEFLATED", "BZIP2", "LZMA", "ZSTANDARD"])
+def test_damage_under_any_compression_is_refused(tmp_path, entries, refused, method):
+    path = write(tmp_path / "whole.pt2", entries, compression=getattr(zipfile, f"ZIP_{method}"))
+    data = bytearray(path.read_bytes())
+    start = data.index(MODEL.encode()) + len(MODEL) + 12
+    data[start : start + 20] = b"\xff" * 20
+    refused(bytes(data), "truncated or damaged")
+
+
 def test_a_changed_byte_in_a_weight_is_refused(tmp_path, entries, refused):
     data = bytearray(write(tmp_path / "whole.pt2", entries).read_bytes())
     data[data.index(entries["data/weights/weight_0"])] ^= 1
