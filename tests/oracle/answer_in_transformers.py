@@ -16,7 +16,7 @@ CHATS = [
         {"role": "system", "content": "You are a poet."},
         {"role": "user", "content": "Écris un vers 🙂"},
         {"role": "assistant", "content": "La mer est calme."},
-        {"role": "user", "content": "Now a long one about rivers."},
+        {"role": "user", "content": "Tell me a story about a lighthouse keeper."},
     ],
 ]
 TEXTS = ["One model, many tenants.", "", "Où est la gare ? 駅はどこですか", "word " * 200]
@@ -47,7 +47,7 @@ config = LoraConfig(r=8, lora_alpha=16, target_modules=["q_proj", "v_proj"], tas
 model = get_peft_model(model, config).eval()
 for name, weight in model.named_parameters():
     if "lora_B" in name:  # PEFT starts it at zero, where the adapter would change nothing.
-        weight.data.normal_(std=0.05)
+        weight.data.normal_(std=0.07)
 model.save_pretrained(out / "adapter")
 answers["tuned"] = [answer(model, chat) for chat in CHATS]
 
