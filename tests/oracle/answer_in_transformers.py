@@ -11,12 +11,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOLLM2, MINILM = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 CHATS = [
-    [{"role": "user", "content": "What is the capital of France?"}],
+    [{"role": "user", "content": "Tell me a story about a lighthouse keeper."}],
     [
         {"role": "system", "content": "You are a poet."},
         {"role": "user", "content": "Écris un vers 🙂"},
         {"role": "assistant", "content": "La mer est calme."},
-        {"role": "user", "content": "Tell me a story about a lighthouse keeper."},
+        {"role": "user", "content": "Again, please."},
     ],
 ]
 TEXTS = ["One model, many tenants.", "", "Où est la gare ? 駅はどこですか", "word " * 200]

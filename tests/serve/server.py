@@ -120,9 +120,9 @@ def read_reply(connection):
 
 
 @contextlib.contextmanager
-def serving(*arguments, token=TOKEN):
+def serving(*arguments, token=TOKEN, program=(sys.executable, "-m", "pyinterp")):
     """Yields a Client, with the server's `process` and `log()`. SIGTERM must end it cleanly."""
-    command = [sys.executable, "-m", "pyinterp", "serve", "--port=0", *map(str, arguments)]
+    command = [*program, "serve", "--port=0", *map(str, arguments)]
     environment = os.environ | {"PYINTERP_ADMIN_TOKEN": token}
     with (
         tempfile.TemporaryFile("a+") as log,
