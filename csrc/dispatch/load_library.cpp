@@ -2,8 +2,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "dispatch/native.h"
 
@@ -24,6 +26,8 @@ thread_local std::vector<Block>* deferred = nullptr;
 struct OpenLibrary {
   std::vector<Block> blocks;
   bool in_base = false;
+  /// A hash of its file, from its first load for one interpreter.
+  std::optional<size_t> contents;
 };
 
 struct Loader {
@@ -73,6 +77,16 @@ OpenLibrary& open_library(const std::string& path) {
   return library;
 }
 
+// dlopen gives the library that it already has under a name, whatever the file now holds.
+void check_unchanged(OpenLibrary& library, const std::string& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  const size_t contents = std::hash<std::string_view>()(bytes.view());
+  if (!library.contents) library.contents = contents;
+  PYINTERP_CHECK_AS(OS, library.contents == contents, "cannot load the library ", path,
+                    ": it has changed since this process loaded it; give the new one another name");
+}
+
 }  // namespace
 
 bool detail::register_static(const char* ns, DispatchKey key, void (*body)(Library&)) {
@@ -112,9 +126,13 @@ bool is_library_loaded(const std::string& path) {
 
 std::vector<NativeRequest> read_library(const std::string& path) {
   const std::lock_guard lock(loader().mutex);
+  OpenLibrary& opened = open_library(path);
+  check_unchanged(opened, path);
+  PYINTERP_CHECK(!opened.blocks.empty(), path, " has no PYINTERP_LIBRARY block, so it would ",
+                 "register nothing");
   std::vector<NativeRequest> requests;
   const CollectRequests collecting(requests);
-  for (const Block& block : open_library(path).blocks) {
+  for (const Block& block : opened.blocks) {
     PYINTERP_CHECK(block.body, "cannot load ", path, " for one interpreter: it adds a backend or ",
                    "its loops, which every interpreter shares; use scope=\"process\"");
     Library library(block.ns, block.key);

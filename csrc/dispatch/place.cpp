@@ -11,6 +11,8 @@ namespace pyinterp {
 namespace {
 
 bool matches(const std::string& pattern, std::string_view text) {
+  // An adapter brings a plain path for each layer, and fnmatch is slow on those.
+  if (pattern.find_first_of("*?[") == pattern.npos) return pattern == text;
   return fnmatch(pattern.c_str(), std::string(text).c_str(), FNM_NOESCAPE) == 0;
 }
 
@@ -85,11 +87,17 @@ bool Where::selects(const Module& module) const {
 }
 
 bool Where::covers(const Module& module) const {
-  const auto covers_it = [&](const std::string& pattern) {
-    return pattern_covers(pattern, module.path);
-  };
-  if (patterns.empty() || std::ranges::any_of(patterns, covers_it)) return true;
-  return module.parent && covers(*module.parent);
+  if (patterns.empty()) return true;
+  const Module* tested = nullptr;
+  for (const Module* at = &module; at; at = at->parent) {
+    // Testing a path has also tested its parent's, unless it is called from outside its owner.
+    if (tested && tested->path.starts_with(at->path + '.')) continue;
+    tested = at;
+    for (const std::string& pattern : patterns) {
+      if (pattern_covers(pattern, at->path)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace pyinterp

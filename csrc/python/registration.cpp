@@ -154,43 +154,50 @@ PyRef add_module_override(PyObject*, PyArgs args) {
   return add_hook(state, kModuleOverrides, std::move(registration), hook, args[2]);
 }
 
-// Gives (is a definition, name, key, site, is a fallthrough, has the patterns, handle) for each
-// request. The operators that the requests define keep their kernels in every module.
-PyRef add_requests(const std::vector<NativeRequest>& requests, PyObject* patterns) {
+// Gives every handle to `owner`, an Undoable, and returns (name, key, site, is a fallthrough, has
+// the patterns, handle) for each kernel and fallback. The operators that the requests define keep
+// their kernels in every module.
+PyRef add_requests(PyObject* owner, const std::vector<NativeRequest>& requests,
+                   PyObject* patterns) {
   State& state = State::current();
   const std::shared_ptr<const Where> where = where_argument(patterns);
   std::unordered_set<std::string> defined;
   for (const NativeRequest& request : requests) {
     if (request.kind == Kind::Definition) defined.insert(parse_schema(request.text).full_name());
   }
-  return list_of(requests, [&](const NativeRequest& request) {
-    const bool is_definition = request.kind == Kind::Definition;
-    const bool scoped = where && !is_definition && !defined.contains(request.text);
-    const PyRef self = new_handle(state);
+  const PyRef on_undo = PyRef::share(owner).attr("_on_undo");
+  PyRef rows = PyRef::take(PyList_New(0));
+  for (const NativeRequest& request : requests) {
+    const bool scoped = where && !defined.contains(request.text);
+    const PyRef handle = new_handle(state);
     NativeRegistration added =
         register_native(state.interpreter.context(), request, scoped ? where : nullptr);
-    cast<HandleObject>(self.get()).registration = std::move(added.handle);
-    cast<HandleObject>(self.get()).native_calls = std::move(added.calls);
-    return py_tuple(py_bool(is_definition), py_str(request.text), py_str(name_of(request.key)),
-                    py_str(concat(request.site)), py_bool(request.kernel == fallthrough_kernel()),
-                    py_bool(scoped), self);
-  });
+    cast<HandleObject>(handle.get()).registration = std::move(added.handle);
+    cast<HandleObject>(handle.get()).native_calls = std::move(added.calls);
+    on_undo(handle.get());
+    if (request.kind == Kind::Definition) continue;
+    const PyRef row =
+        py_tuple(py_str(request.text), py_str(name_of(request.key)), py_str(concat(request.site)),
+                 py_bool(request.kernel == fallthrough_kernel()), py_bool(scoped), handle);
+    ok(PyList_Append(rows.get(), row.get()));
+  }
+  return rows;
 }
 
-// add_library(path, patterns)
+// add_library(owner, path, patterns)
 PyRef add_library(PyObject*, PyArgs args) {
-  const std::string path = path_bytes(args[0]);
+  const std::string path = path_bytes(args[1]);
   std::vector<NativeRequest> requests;
   {
     const ReleaseGil unlocked;  // Another interpreter may be in the middle of a slow load.
     requests = read_library(path);
   }
-  return add_requests(requests, args[1]);
+  return add_requests(args[0], requests, args[2]);
 }
 
-// add_offered(label, patterns)
+// add_offered(owner, label, patterns)
 PyRef add_offered(PyObject*, PyArgs args) {
-  return add_requests(offered_overrides(utf8(args[0])), args[1]);
+  return add_requests(args[0], offered_overrides(utf8(args[1])), args[2]);
 }
 
 // covered_kernel(hosted, name, key) -> site or None
@@ -246,8 +253,8 @@ void add_registration(State& state, PyObject* module) {
                                     def<add_kernel, 8>("add_kernel"),
                                     def<add_after_hook, 5>("add_after_hook"),
                                     def<add_module_override, 5>("add_module_override"),
-                                    def<add_library, 2>("add_library"),
-                                    def<add_offered, 2>("add_offered"),
+                                    def<add_library, 3>("add_library"),
+                                    def<add_offered, 3>("add_offered"),
                                     def<covered, 3>("covered_kernel"),
                                     def<explain_missing, 3>("explain_missing_kernel"),
                                     def<qualify_name, 2>("qualify"),

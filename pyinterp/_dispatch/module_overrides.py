@@ -24,7 +24,7 @@ class ModuleOverride(Registration, Decorated):
 
     def _start(self) -> None:
         site = self._file, self._line
-        self._take(_C.add_module_override(*site, self.__wrapped__, self.where, self.types))
+        self._take(_C.add_module_override, *site, self.__wrapped__, self.where, self.types)
 
 
 if TYPE_CHECKING:

@@ -11,47 +11,28 @@ if TYPE_CHECKING:
 
     from .registration import Patterns
 
-    # Whether it is a definition, its operator, key and site, whether it is a fallthrough, whether
-    # the patterns apply to it, and its handle.
-    type Added = tuple[bool, str, str, str, bool, bool, _C.Handle]
+    # A kernel's operator, key and site, whether it is a fallthrough, whether the patterns apply to
+    # it, and its handle.
+    type Added = tuple[str, str, str, bool, bool, _C.Handle]
+    type Adder = Callable[[_C.Undoable, str, tuple[str, ...]], list[Added]]
 
 
 class NativeKernels(Group):
     """The definitions and kernels of one library, or of one of pyinterp's own sets."""
 
-    def __init__(
-        self, add: Callable[[str, tuple[str, ...]], list[Added]], source: str, where: Patterns
-    ) -> None:
+    def __init__(self, add: Adder, source: str, where: Patterns) -> None:
         self._add, self.source, self.where = add, source, as_strings(where, "where")
-        self.operators: list[str] = []  # Those that it defines.
+        self.name: str | None = None
 
     def _start(self) -> None:
-        added = self._add(self.source, self.where)
-        try:
-            for row in added:
-                self._adopt(*row)
-        finally:
-            added.clear()  # A traceback must not keep alive the handles that were not reached.
-
-    def _adopt(
-        self,
-        is_definition: bool,
-        op: str,
-        key: str,
-        site: str,
-        fallthrough: bool,
-        scoped: bool,
-        handle: _C.Handle,
-    ) -> None:
-        self._on_undo(handle)
-        if is_definition:
-            self.operators.append(op.partition("(")[0])
-            return
-        kind = "kernel" if op else "fallback"
-        registration = Registration(kind, op or "*", key, self.where if scoped else ())
-        registration.site, registration.fallthrough = site, fallthrough
-        self._on_undo(registration)
-        registration._take(handle)
+        for op, key, site, fallthrough, scoped, handle in self._add(self, self.source, self.where):
+            kind = "kernel" if op else "fallback"
+            registration = Registration(kind, op or "*", key, self.where if scoped else ())
+            registration.site, registration.fallthrough = site, fallthrough
+            registration._handle = handle
+            self._on_undo(registration)
+            registration._on_undo(handle)
+            registration._list()
 
     def __repr__(self) -> str:
         return f"<native kernels of {self.source}>"
@@ -62,13 +43,18 @@ def override_natively(label: str, where: Patterns = None) -> NativeKernels:
     return NativeKernels(_C.add_offered, label, where)._start_and_keep()
 
 
-def load_privately(path: str, where: Patterns = None) -> NativeKernels:
-    """Apply a library's blocks to this interpreter, unless they are in effect already."""
+def load_privately(path: str, where: Patterns = None, name: str | None = None) -> NativeKernels:
+    """Apply a library's blocks to this interpreter, unless they are in effect already.
+
+    It replaces any other library that was loaded under `name`.
+    """
     kernels = NativeKernels(_C.add_library, path, where)
+    kernels.name = name
     for earlier in kept():
-        if isinstance(earlier, NativeKernels) and (earlier.source, earlier.where) == (
-            path,
-            kernels.where,
-        ):
+        if not isinstance(earlier, NativeKernels):
+            continue
+        if earlier.source == path and earlier.where == kernels.where:
             return earlier
+        if name is not None and earlier.name == name:
+            earlier.remove()
     return kernels._start_and_keep()

@@ -42,7 +42,7 @@ class AfterHook(Registration, Decorated):
         self._wrap(function, op)
 
     def _start(self) -> None:
-        self._take(_C.add_after_hook(self._file, self._line, self.op, self.__wrapped__, self.where))
+        self._take(_C.add_after_hook, self._file, self._line, self.op, self.__wrapped__, self.where)
 
 
 def _name_of(op: object) -> str:

@@ -126,9 +126,13 @@ class Registration(Removable):
         self._file, self._line = caller_site()
         self.site = f"{self._file}:{self._line}"
 
-    def _take(self, handle: _C.Handle) -> None:
-        self._on_undo(handle)
-        self._handle = handle
+    def _take(self, add: Callable[..., _C.Handle], *arguments: object) -> None:
+        """Own the handle that `add(*arguments)` gives.
+
+        It is made here because a traceback would keep alive one that was passed in.
+        """
+        self._handle = add(*arguments)
+        self._on_undo(self._handle)
         self._list()
 
     def _list(self) -> None:
@@ -183,10 +187,8 @@ class PythonKernel(Registration):
         elif self._prefix & KEYS:
             function = _with_keyset(function)
         name = self.op if self.kind == "kernel" else None
-        site = self._file, self._line
-        self._take(
-            _C.add_kernel(self._hosted, *site, name, self.key, function, self._prefix, self.where)
-        )
+        place = self._hosted, self._file, self._line, name, self.key
+        self._take(_C.add_kernel, *place, function, self._prefix, self.where)
 
 
 class Decorated:

@@ -58,6 +58,7 @@ def load_inline(
 
     The build is cached until the source, a header that it includes, the flags or the compiler
     change. `where` limits its overrides to some modules, and the result's `remove()` undoes it all.
+    It replaces what this interpreter loaded earlier under the same `name`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise ValueError(f"name must be up to 100 letters, digits, _, - and ., not {name!r}")
@@ -82,7 +83,7 @@ def load_inline(
     ]
     linking = [f"-L{libraries}", "-lpyinterp_core", *(extra_ldflags or ())]
     build = _Build(Path(build_directory or _cache()).absolute(), name, source, command, linking)
-    return load_privately(str(build.library(verbose)), patterns)
+    return load_privately(str(build.library(verbose)), patterns, name)
 
 
 def _compiler() -> list[str]:

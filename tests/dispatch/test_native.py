@@ -147,6 +147,31 @@ def test_a_private_load_does_not_count_as_the_processs(twice, blue, green):
         green.exec(f"ops.load_library({twice!r})")
 
 
+def test_a_file_that_changed_under_its_name_is_refused(libraries, tmp_path):
+    path = tmp_path / "kernels.so"
+    shutil.copy(libraries[0][0], path)
+    pyinterp.ops.load_library(path, scope="interpreter").remove()
+    path.unlink()
+    shutil.copy(libraries[0][1], path)
+    with pytest.raises(OSError, match="has changed since"):
+        pyinterp.ops.load_library(path, scope="interpreter")
+
+
+def test_a_library_with_no_blocks_is_refused():
+    with pytest.raises(RuntimeError, match="no PYINTERP_LIBRARY block"):
+        pyinterp.ops.load_library(pyinterp._C.__file__, scope="interpreter")
+
+
+def test_loading_a_name_again_replaces_it(folder, libraries, x):
+    count = compilations(folder)
+    for factor in (2, 3):
+        (folder / "factor.h").write_text(f"#define FACTOR {factor}")
+        kernels = load_inline("mine", SOURCE, extra_include_paths=[folder])
+        assert x.neg().tolist() == [factor, -2 * factor]
+    kernels.remove()
+    assert pyinterp.registrations() == [] and compilations(folder) == count
+
+
 def test_a_compile_error_shows_the_compilers_message(folder, libraries):
     with pytest.raises(RuntimeError, match=r"(?s)cannot compile bad.*bad.cpp:2:.*no_such_header"):
         load_inline("bad", ["// first", "#include <no_such_header.h>"])

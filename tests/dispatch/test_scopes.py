@@ -1,12 +1,15 @@
 """Every `with` block is left, wherever an interrupt lands."""
 
 import contextlib
-import signal
+import itertools
+import sys
+import threading
 
 import pytest
 
 import pyinterp
 from pyinterp import _C
+from pyinterp._dispatch.native import override_natively
 from pyinterp.library import Library
 from pyinterp.utils._python_dispatch import _disable_current_modes
 
@@ -53,6 +56,7 @@ BLOCKS = {
     "override_module": block(pyinterp.override_module, "a", nothing),
     "profile": block(pyinterp.profile),
     "Library": library_block,
+    "native": block(override_natively, "int8"),
 }
 
 
@@ -73,32 +77,72 @@ class Interrupt(BaseException):
     pass
 
 
-@pytest.fixture
-def interrupt_after():
-    def handler(*_):
-        raise Interrupt
+def run_until(run, stop):
+    """Run it, and raise Interrupt at the `stop`th of the points where CPython hears signals.
 
-    before = signal.signal(signal.SIGALRM, handler)
-    timeout = signal.getitimer(signal.ITIMER_REAL)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, before)
-    signal.setitimer(signal.ITIMER_REAL, *timeout)
+    Those are the start of a function, the return from a built-in one, and the jump back in a loop.
+    """
+    monitoring, points = sys.monitoring, itertools.count()
+    events, thread = monitoring.events, threading.get_ident()
+
+    def point(code, *_):
+        is_ours = threading.get_ident() == thread and code is not run_until.__code__
+        if is_ours and next(points) == stop:
+            raise Interrupt
+
+    def jump(code, source, target):
+        if target < source:
+            point(code)
+
+    monitoring.use_tool_id(4, "interrupts")
+    for event, callback in {
+        events.PY_START: point,
+        events.C_RETURN: point,
+        events.JUMP: jump,
+    }.items():
+        monitoring.register_callback(4, event, callback)
+    try:
+        monitoring.set_events(4, events.PY_START | events.CALL | events.JUMP)
+        run()
+    finally:
+        monitoring.set_events(4, 0)
+        monitoring.free_tool_id(4)
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_a_signal_at_any_moment_leaves_nothing_behind(name, interrupt_after):
+def test_an_interrupt_at_any_point_leaves_nothing_behind(name):
     run = BLOCKS[name]
     run()
     before = state()
-    for attempt in range(300):
+    for stop in itertools.count():
         try:
-            interrupt_after((20 + attempt) * 1e-6)
-            while True:
-                run()
+            run_until(run, stop)
         except Interrupt:
             # Its traceback is still alive here, so nothing is owed to the collector.
             assert state() == before
+        else:
+            break
+    assert stop > 4 and state() == before
+
+
+def test_real_signals_leave_nothing_behind(script):
+    result = script(
+        """
+        import signal, pyinterp
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        override, autocast, scope = pyinterp.override, pyinterp.autocast, pyinterp.module_scope
+        for attempt in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, (20 + attempt) * 1e-6)
+                while True:
+                    with override("aten::neg", print), autocast("cpu"), scope("a"):
+                        pass
+            except KeyboardInterrupt:
+                assert not pyinterp._C.trampolines() and not pyinterp.current_module()
+                assert not pyinterp.is_autocast_enabled("cpu")
+        """
+    )
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_call_that_fails_leaves_the_blocks_that_it_opened(blue):
