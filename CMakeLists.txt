@@ -40,6 +40,9 @@ endif()
 set(PYINTERP_PACKAGE_DIR ${CMAKE_BINARY_DIR}/pyinterp)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PYINTERP_PACKAGE_DIR}/lib)
 set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/lib")
+# A RUNPATH would hide the RPATH of the python executable. Under conda, importing pyinterp would
+# then load the older libstdc++ of the system, and PyTorch could not be imported after it.
+add_link_options(-Wl,--disable-new-dtags)
 
 add_subdirectory(csrc)
 add_subdirectory(deploy)
