@@ -3,9 +3,10 @@
 
 #include "dispatch/registry_state.h"
 #include "graph/aliasing.h"
-#include "graph/chain.h"
 #include "graph/modules.h"
+#include "graph/product.h"
 #include "graph/weights.h"
+#include "kernels/inner_calls.h"
 
 namespace pyinterp::graph {
 namespace {
@@ -73,6 +74,8 @@ template <class Fn>
 Operand tree(const Value& value, const Fn& named, int depth = 0) {
   check_nesting(depth);
   if (value.tag() == Tag::Bytes) return named(value.to_string());
+  const bool is_complex_number = value.is_tensor() && value.to_tensor().is_wrapped_number();
+  if (is_complex_number) return value;
   PYINTERP_CHECK_AS(Type, !value.is_tensor() && value.tag() != Tag::Pickled,
                     "a program holds only tensors, numbers, strings, and containers of them");
   if (!value.has_items()) return value;
@@ -118,6 +121,12 @@ void check_control_flow(const Node& node, const ControlFlowForm& form) {
     PYINTERP_CHECK_AS(Value, body.result.kind == Operand::Kind::Sequence, "a body of ", form.name,
                       " must give a list");
   }
+}
+
+bool is_builtin(const Operator& op) {
+  const std::string& name = op.name();
+  return op.owner() == 0 &&
+         (name.starts_with("aten::") || name.starts_with("quantized_decomposed::"));
 }
 
 using WeightIndices = std::unordered_map<std::string_view, size_t>;
@@ -223,7 +232,7 @@ class GraphBuilder {
     }
     added.entry = &RegistryLock().entry(name);
     const std::shared_ptr<const Operator> op = find_operator(name);
-    if (op && op->owner() == 0 && op->name().starts_with("aten::")) {
+    if (op && is_builtin(*op)) {
       added.builtin = op;
       add_reach(name, added.reach);
     }
@@ -334,6 +343,18 @@ void complete(const Plan& plan, Graph& graph, const Module* outer) {
   place_shortcuts(graph);
 }
 
+void count_products(Plan& plan) {
+  for (const Node& node : plan.graph.nodes) {
+    const auto found = std::ranges::find_if(
+        node.shortcuts, [](const Shortcut& shortcut) { return shortcut.product != nullptr; });
+    if (found == node.shortcuts.end()) continue;
+    const Tensor weight = plan.graph.exported_weight(*found->product->weight);
+    if (!weight.defined()) continue;
+    ++plan.products;
+    plan.product_bytes += weight.numel() * item_size(weight.dtype());
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const Plan> build_plan(const Value& description) {
@@ -351,10 +372,7 @@ std::shared_ptr<const Plan> build_plan(const Value& description) {
   builder.add_nodes_and_result(plan->description);
   find_state(*plan, indices);
   complete(*plan, plan->graph, nullptr);
-  plan->products = std::ranges::count_if(plan->graph.nodes, [](const Node& node) {
-    return std::ranges::any_of(node.shortcuts,
-                               [](const Shortcut& one) { return one.product != nullptr; });
-  });
+  count_products(*plan);
   return plan;
 }
 

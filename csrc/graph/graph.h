@@ -162,8 +162,9 @@ struct Plan {
   /// The indices of those that are state, in order.
   std::vector<size_t> state;
   Graph graph;
-  /// How many nodes of `graph` begin a product that runs can share.
+  /// How many products `graph` has that runs can share, and the size of their weights.
   size_t products = 0;
+  int64_t product_bytes = 0;
 
   /// For metrics: how many passes have served each number of requests.
   mutable std::array<std::atomic<int64_t>, 256> passes_by_size{};

@@ -18,7 +18,8 @@ bool has_kind(const Value& value, Type::Kind kind) {
     case Type::Kind::Bool:
       return value.tag() == Tag::Bool;
     case Type::Kind::Scalar:
-      return value.is_number();
+      // A complex number is a wrapped tensor.
+      return value.is_number() || (value.is_tensor() && value.to_tensor().is_wrapped_number());
     case Type::Kind::String:
       return value.tag() == Tag::String;
     case Type::Kind::DType:

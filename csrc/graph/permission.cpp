@@ -4,6 +4,7 @@
 
 #include "dispatch/profiler.h"
 #include "graph/product.h"
+#include "kernels/inner_calls.h"
 
 namespace pyinterp::graph {
 namespace {
@@ -34,11 +35,8 @@ void split_by_module(Shortcut& shortcut, std::span<const Node> nodes) {
 std::vector<const Op*> precision_operators(const Node& node) {
   std::vector<const Op*> operators;
   for (std::string_view name : {"aten::mm", "aten::addmm", "aten::convolution"}) {
-    std::vector<const Op*> reach;
-    add_reach(name, reach);
-    if (std::ranges::count(node.target->reach, reach.front()) > 0) {
-      operators.push_back(reach.front());
-    }
+    const Op* op = builtin_named(name);
+    if (std::ranges::count(node.target->reach, op) > 0) operators.push_back(op);
   }
   return operators;
 }

@@ -36,24 +36,41 @@ PyRef python_object(State& state, Ref<T> object) {
   return state.unpack(Ref<Object>::adopt(object.release()));
 }
 
-// The graph knows a namedtuple as a tuple, and any kind of dict as a plain one.
-Value input_value(State& state, PyObject* object, int depth = 0) {
-  if (is_tensor(state, object)) return tensor_value(state, object);
-  if (depth > graph::kMaxNesting) return state.pack(object);
-  std::vector<Value> items;
-  const auto add = [&](PyObject* item) { items.push_back(input_value(state, item, depth + 1)); };
-  if (PyTuple_Check(object) || PyList_Check(object)) {
-    const PyRef tuple = PyRef::take(PySequence_Tuple(object));
-    std::ranges::for_each(tuple_items(tuple.get()), add);
-    return Value::tuple(std::move(items));
+/// Converts one argument. The graph knows a namedtuple as a tuple, and any dict as a plain one.
+class ArgumentReader {
+ public:
+  explicit ArgumentReader(State& state) : state_(state) {}
+
+  Value read(PyObject* object, int depth = 0) {
+    // A list that holds another twice, and so on down, would otherwise take for ever.
+    PYINTERP_CHECK_AS(Value, ++values_ <= kMostValues && depth <= graph::kMaxNesting,
+                      "an argument may hold at most ", kMostValues, " values, nested ",
+                      graph::kMaxNesting, " deep");
+    if (is_tensor(state_, object)) return tensor_value(state_, object);
+    std::vector<Value> items;
+    const auto add_items = [&](PyObject* tuple) {
+      for (PyObject* item : tuple_items(tuple)) items.push_back(read(item, depth + 1));
+    };
+    if (PyTuple_Check(object) || PyList_Check(object)) {
+      const PyRef tuple = PyRef::take(PySequence_Tuple(object));
+      add_items(tuple.get());
+      return Value::tuple(std::move(items));
+    }
+    if (!PyDict_Check(object)) return state_.pack(object);
+    const PyRef pairs = PyRef::take(PyDict_Items(object));
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs.get()); ++i) {
+      add_items(PyList_GET_ITEM(pairs.get(), i));
+    }
+    return Value::sequence(Value::Tag::Dict, std::move(items));
   }
-  if (!PyDict_Check(object)) return state.pack(object);
-  const PyRef pairs = PyRef::take(PyDict_Items(object));
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs.get()); ++i) {
-    std::ranges::for_each(tuple_items(PyList_GET_ITEM(pairs.get(), i)), add);
-  }
-  return Value::sequence(Value::Tag::Dict, std::move(items));
-}
+
+ private:
+  static constexpr int kMostValues = 1 << 20;
+  State& state_;
+  int values_ = 0;
+};
+
+Value input_value(State& state, PyObject* object) { return ArgumentReader(state).read(object); }
 
 // Gives name, value, name, value.
 std::vector<Value> named_values(State& state, PyObject* dict) {

@@ -25,6 +25,8 @@ def _text(value: Any) -> str:
             return "{" + ", ".join(f"{key!r}: {_text(item)}" for key, item in value.items()) + "}"
         case float() if not math.isfinite(value):
             return f"float('{value}')"
+        case pyinterp.Tensor():  # A complex number.
+            return repr(value.tolist())
         case pyinterp.device():
             return repr(str(value))
     return repr(value)

@@ -62,6 +62,16 @@ def test_wrong_inputs_are_named(program, args, kwargs, error, message):
         program(*args, **kwargs)
 
 
+def test_an_argument_that_holds_itself_is_refused(program):
+    looped, doubled = [], [1]
+    looped += [looped, looped]
+    for _ in range(30):
+        doubled = [doubled, doubled]
+    for argument in looped, doubled:
+        with pytest.raises(ValueError, match="an argument may hold at most"):
+            program(argument)
+
+
 def test_several_outputs_are_a_tuple_or_a_dict(tmp_path):
     graph, x = Graph(), randn(2, 3)
     values, indices = graph.call("max.dim", graph.input("x", 2, 3), 1, count=2)

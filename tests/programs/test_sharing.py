@@ -112,6 +112,7 @@ def bits(tensors):
     return [tensor.numpy().tobytes() for tensor in tensors]
 
 
+@on_one_core
 def test_company_never_changes_an_answer():
     program = layered(6, WIDTH, stateful=True)
     tuned = program.with_weights({"layers.5.down.weight": randn(WIDTH, WIDTH) / WIDTH})

@@ -27,6 +27,8 @@ void Pass::multiply() {
 
   const int64_t start = profile_clock();
   try {
+    // This gives the product the highest of their limits on threads, and nothing else of theirs.
+    const CallingScope scope(*std::ranges::max(stack_, {}, &Request::threads)->caller.context);
     for (const Request* request : stack_) calls_.push_back(request->run.product()->call);
     std::vector<Tensor> results =
         nn::stacked_linear(calls_, *product.weight, product.order, product.precision);

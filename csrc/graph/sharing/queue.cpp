@@ -7,13 +7,18 @@
 namespace pyinterp::graph {
 namespace {
 
-/// Up to about this many rows, a product takes as long as reading its weight does. So a second pass
-/// would gain nothing below it, and a spare core is better used inside the first one's products.
-constexpr int64_t kFreeRows = 16;
-
 // Long requests, such as pieces of a prompt, have a limit of their own in each pass. Otherwise a
 // few of them would fill it, and keep out the short ones that cost next to nothing.
-bool is_long(const Request& request) { return request.rows > kFreeRows; }
+bool is_long(const Request& request) { return request.rows > 16; }
+
+// How many rows a pass should have before a second one starts on another core.
+int64_t rows_before_splitting(const Plan& plan, const Request& request) {
+  // Weights that stay in cache cost little to read twice.
+  if (plan.product_bytes < (4 << 20)) return 1;
+  // Otherwise the first few rows cost no more than one. Further ones cost arithmetic, which a spare
+  // core does better inside the product than by reading the weight again, if it is allowed to.
+  return request.threads == 1 ? 4 : 16;
+}
 
 int64_t rows_among(const std::vector<Request*>& requests, bool long_ones) {
   int64_t rows = 0;
@@ -36,14 +41,14 @@ void Queue::add(Request& request) {
 
 bool Queue::withdraw(Request& request) { return std::erase(waiting_, &request) > 0; }
 
-int64_t Queue::row_limit(bool long_ones) const {
+int64_t Queue::rows_for_each_core(bool long_ones) const {
   int64_t rows = rows_among(waiting_, long_ones);
   for (const Pass& pass : passes_) rows += rows_among(pass.seated, long_ones);
-  const int64_t for_each_core = (rows + usable_cores() - 1) / usable_cores();
-  return std::clamp(for_each_core, kFreeRows, kMostRows);
+  return (rows + usable_cores() - 1) / usable_cores();
 }
 
-Pass* Queue::pass_with_room(const Request& request, int64_t limit) {
+Pass* Queue::pass_with_room(const Request& request, int64_t even_share) {
+  const int64_t limit = std::clamp(even_share, rows_before_splitting(plan, request), kMostRows);
   for (Pass& pass : passes_) {
     if (pass.products_done >= joining_window(plan)) continue;
     const int64_t rows = rows_among(pass.seated, is_long(request));
@@ -53,15 +58,15 @@ Pass* Queue::pass_with_room(const Request& request, int64_t limit) {
 }
 
 std::vector<Pass*> Queue::seat_waiting() {
-  const int64_t short_limit = row_limit(false);
-  const int64_t long_limit = row_limit(true);
+  const int64_t short_share = rows_for_each_core(false);
+  const int64_t long_share = rows_for_each_core(true);
   std::vector<Pass*> begun;
   for (Request* request : std::exchange(waiting_, {})) {
     const bool core_is_free = std::ssize(passes_) < usable_cores();
     const bool prefers_own_core = is_long(*request) && core_is_free;
     Pass* pass = nullptr;
     if (!prefers_own_core) {
-      pass = pass_with_room(*request, is_long(*request) ? long_limit : short_limit);
+      pass = pass_with_room(*request, is_long(*request) ? long_share : short_share);
     }
     if (!pass && core_is_free) {
       pass = &passes_.emplace_back(*this);

@@ -27,9 +27,9 @@ class Queue {
   std::atomic<int> sharers{0};
 
  private:
-  /// The most rows of this kind that one pass should take now.
-  int64_t row_limit(bool is_long) const;
-  Pass* pass_with_room(const Request& request, int64_t limit);
+  /// The rows of the long requests, or else of the short ones, divided among the cores.
+  int64_t rows_for_each_core(bool long_ones) const;
+  Pass* pass_with_room(const Request& request, int64_t even_share);
 
   std::vector<Request*> waiting_;
   std::list<Pass> passes_;

@@ -6,7 +6,7 @@
 namespace pyinterp::graph {
 
 Request::Request(Run& run, const ThreadState& caller)
-    : run(run), caller(caller), rows(run.product()->rows()) {
+    : run(run), caller(caller), rows(run.product()->rows()), threads(thread_limit()) {
   run.time_handlers(&handlers_);
 }
 

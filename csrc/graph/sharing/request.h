@@ -52,6 +52,8 @@ class Request {
   const ThreadState& caller;
   /// Those of the product at which it arrived.
   const int64_t rows;
+  /// The most threads that one of its tenant's kernels may use.
+  const int threads;
   WaitingCall* call = nullptr;
   std::exception_ptr error;
   /// Whether its pass had to go on without it.

@@ -1,0 +1,55 @@
+"""Law 6 on SmolLM2: eight kinds of tenant get the same logits together as each does alone."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyinterp
+from pyinterp._program.sharing import pass_counts
+
+from .folders import exported_folder
+from .made import made_by
+
+CPP_NORM = Path(__file__).parents[2] / "examples" / "rms_norm" / "cpp_norm.py"
+STEERING = "pyinterp.after('aten::linear', lambda y, *_: y + 0.25, where='*.12.mlp.down_proj')"
+LINEAR = (
+    "pyinterp.override('aten::linear', lambda base, *args: base(*args) * 0.99, where='*.o_proj')"
+)
+
+
+def test_company_changes_no_bit_of_the_logits(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYINTERP_EXTENSIONS_DIR", str(tmp_path))
+    model = pyinterp.load_model(exported_folder("smollm2"))
+    adapter = made_by("answer_in_transformers.py") / "adapter"
+
+    def file(name, source):
+        (tmp_path / name).write_text(f"import pyinterp\n{source}")
+        return tmp_path / name
+
+    kinds = [
+        {},
+        {"adapter": adapter},
+        {"adapter": adapter, "precision": "int8"},
+        {"precision": "int8"},
+        {"weights": {"model.norm.weight": model.program.weights["model.norm.weight"] * 1.5}},
+        {"file": file("steering.py", STEERING)},
+        {"file": file("linear.py", LINEAR)},
+        {"file": CPP_NORM},
+    ]
+
+    def logits(index):
+        seen, prompt = [], list(range(1000, 1002 + 5 * index))
+        list(tenants[index].generate(prompt, max_new_tokens=4, _on_logits=seen.append))
+        return [each.tobytes() for each in seen]
+
+    with ExitStack() as stack, ThreadPoolExecutor(len(kinds)) as pool:
+        tenants = [stack.enter_context(pyinterp.Tenant(model, **kind)) for kind in kinds]
+        order = list(range(len(kinds)))
+        alone = [logits(index) for index in order]
+        assert list(pass_counts(model.program)) == [1]
+        for seed in range(3):
+            random.Random(seed).shuffle(order)
+            same = [a == alone[i] for i, a in zip(order, pool.map(logits, order), strict=True)]
+            assert same == [True] * len(kinds), order
+    assert max(pass_counts(model.program)) > 2
