@@ -1,15 +1,18 @@
 """Law 6 on SmolLM2: eight kinds of tenant get the same logits together as each does alone."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+from safetensors.numpy import save_file
+
 import pyinterp
 from pyinterp._program.sharing import pass_counts
 
 from .folders import exported_folder
-from .made import made_by
 
 CPP_NORM = Path(__file__).parents[2] / "examples" / "rms_norm" / "cpp_norm.py"
 STEERING = "pyinterp.after('aten::linear', lambda y, *_: y + 0.25, where='*.12.mlp.down_proj')"
@@ -18,10 +21,24 @@ LINEAR = (
 )
 
 
+def write_adapter(folder):
+    draw = np.random.default_rng(0).standard_normal
+    factors = {
+        f"base_model.model.model.layers.{layer}.self_attn.q_proj.{name}.weight": draw(shape, "f")
+        / 30
+        for layer in range(30)
+        for name, shape in [("lora_A", (8, 576)), ("lora_B", (576, 8))]
+    }
+    save_file(factors, folder / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["q_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    return folder
+
+
 def test_company_changes_no_bit_of_the_logits(tmp_path, monkeypatch):
     monkeypatch.setenv("PYINTERP_EXTENSIONS_DIR", str(tmp_path))
     model = pyinterp.load_model(exported_folder("smollm2"))
-    adapter = made_by("answer_in_transformers.py") / "adapter"
+    adapter = write_adapter(tmp_path)
 
     def file(name, source):
         (tmp_path / name).write_text(f"import pyinterp\n{source}")
