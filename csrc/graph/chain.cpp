@@ -167,6 +167,7 @@ std::optional<double> number_in(const Operand& operand) {
   const Value& value = operand.value;
   if (value.is_number()) return value.to_double();
   if (!value.is_tensor() || !value.to_tensor().is_wrapped_number()) return std::nullopt;
+  if (is_complex(value.to_tensor().dtype())) return std::nullopt;
   return value.to_tensor().item().to<double>();
 }
 
