@@ -26,7 +26,8 @@ class Sampler:
             raise _wrong("top_k", "an integer of 1 or more", top_k)
         if seed is not None and not is_integer(seed):
             raise _wrong("seed", "an integer", seed)
-        self._temperature, self._top_k = float(temperature), top_k
+        self._is_greedy, self._top_k = temperature == 0, top_k
+        self._coldness = 1 / min(max(float(temperature), 1e-30), 1e30)  # within float32's range
         self._top_p = 1.0 if top_p is None else float(top_p)
         # As text, because Random takes an integer's absolute value.
         self._random = random.Random(None if seed is None else hex(seed))
@@ -36,25 +37,32 @@ class Sampler:
         largest = float(logits[best])
         if math.isnan(largest) or largest == -math.inf:
             raise blame(RuntimeError(f"no token can be picked: the logits are {largest}"), "model")
-        if self._temperature == 0 or largest == math.inf:
+        if self._is_greedy or largest == math.inf:
             return best
 
+        tokens = None  # The ids that `weights` stand for, once that is not all of them.
         if self._top_k is not None and self._top_k < len(logits):
-            candidates = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
-            return int(candidates[self._draw(logits[candidates], largest)])
-        return self._draw(logits, largest)
-
-    def _draw(self, logits: NDArray[Any], largest: float) -> int:
+            tokens = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
+            logits = logits[tokens]
         with np.errstate(over="ignore", under="ignore"):
-            weights = np.exp((logits.astype(np.float64) - largest) / self._temperature)
+            weights = np.exp((logits - largest) * self._coldness)
         if self._top_p < 1:
-            descending = np.sort(weights)[::-1]
-            running = np.cumsum(descending)
-            last_kept = np.searchsorted(running, self._top_p * running[-1])
-            weights[weights < descending[last_kept]] = 0
-        running = np.cumsum(weights)
+            kept = _nucleus(weights, self._top_p)
+            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
+        running = np.cumsum(weights, dtype=np.float64)
         # The point is above 0 and at most the total, so it cannot fall on a weight of 0.
-        return int(np.searchsorted(running, (1 - self._random.random()) * running[-1]))
+        index = np.searchsorted(running, (1 - self._random.random()) * running[-1])
+        return int(index if tokens is None else tokens[index])
+
+
+def _nucleus(weights: NDArray[Any], share: float) -> NDArray[np.intp]:
+    """The indices of the fewest weights that make up `share` of the total, and of their ties."""
+    total = float(weights.sum())
+    # Those below this bound add up to less than is left out, so the sort can do without them.
+    candidates = np.flatnonzero(weights >= (1 - share) * total / len(weights) / 2)
+    descending = np.sort(weights[candidates])[::-1]
+    last = np.searchsorted(np.cumsum(descending, dtype=np.float64), share * total)
+    return candidates[weights[candidates] >= descending[min(last, len(descending) - 1)]]
 
 
 def _is_number(value: object) -> bool:
