@@ -9,6 +9,7 @@
 #pragma once
 
 #include <mutex>
+#include <typeinfo>
 
 #include "pyinterp/storage.h"
 
@@ -30,5 +31,15 @@ class LockedElements {
   const Storage& storage_;
   const std::lock_guard<std::mutex> lock_;
 };
+
+/// The newest derived data of this type that `accepts` takes.
+template <class Kind, class Predicate>
+const Kind* find_derived(const Storage& storage, Predicate accepts) {
+  for (const Derived* item = storage.derived(); item; item = item->next) {
+    if (typeid(*item) != typeid(Kind)) continue;
+    if (accepts(static_cast<const Kind&>(*item))) return static_cast<const Kind*>(item);
+  }
+  return nullptr;
+}
 
 }  // namespace pyinterp

@@ -142,6 +142,19 @@ def test_windows(dtype, channels, channels_last):
     assert_close(actual, (x - mean[:, None, None]) / np.sqrt(variance[:, None, None]))
 
 
+@pytest.mark.parametrize("padding", [0, 1, 3])
+def test_winograd_convolution(padding):
+    x, filters = fenced(np.float32, 2, 64, 15, 14), fenced(np.float32, 80, 64, 3, 3)
+    bias = fenced(np.float32, 80)
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), (padding,) * 2, (padding,) * 2])
+    windows = sliding_window_view(padded, (3, 3), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, filters, optimize=True) + bias[:, None, None]
+    actual = call(aten.conv2d, x, filters, bias, 1, padding)
+    assert_close(actual, expected)
+    frozen = pyinterp.tensor(filters).freeze()
+    assert (call(aten.conv2d, x[1:], frozen, bias, 1, padding) == actual[1:]).all()
+
+
 def run_on(capability, file):
     """Runs a file's other tests with the loops of one instruction set."""
     with open("/proc/cpuinfo") as cpu:

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/ops/conv/winograd.h"
 #include "kernels/ops/shape/view_strides.h"
 
 namespace pyinterp::nn {
@@ -150,7 +151,9 @@ void convolve(const Convolution& conv) {
   const ReleaseGil unlocked(product({conv.out.numel(), conv.weight.numel() / conv.out.size(-1)}));
   const bool depthwise = conv.groups > 1 && conv.groups == conv.input.size(-1) &&
                          conv.groups == conv.out.size(-1) && !conv.residual.defined();
-  depthwise ? convolve_depthwise(conv) : convolve_by_products(conv);
+  if (depthwise) return convolve_depthwise(conv);
+  if (suits_winograd(conv)) return convolve_by_winograd(conv);
+  convolve_by_products(conv);
 }
 
 void convolve_transposed(const Convolution& conv) {

@@ -10,16 +10,6 @@
 namespace pyinterp::nn {
 namespace {
 
-/// The newest derived data of this type that `accepts` takes.
-template <class Kind, class Predicate>
-const Kind* find_derived(const Storage& storage, Predicate accepts) {
-  for (const Derived* item = storage.derived(); item; item = item->next) {
-    if (typeid(*item) != typeid(Kind)) continue;
-    if (accepts(static_cast<const Kind&>(*item))) return static_cast<const Kind*>(item);
-  }
-  return nullptr;
-}
-
 struct Dimension {
   int64_t stride, size;
 };
