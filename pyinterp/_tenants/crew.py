@@ -159,6 +159,15 @@ class Crew:
         if threading.get_ident() not in self._own_threads:
             self._ended.wait()
 
+    def first_replica(self) -> Replica:
+        """If all are being replaced, this waits for one."""
+        while self._keepers and not self._ending:
+            for replica in list(self.replicas):
+                if replica.is_up and not replica.retired:
+                    return replica
+            time.sleep(0.005)
+        raise self._unavailable()
+
     def status(self) -> Status:
         running = sum(job.stage == "running" for job in list(self._admitted))
         return Status(self._keepers, len(self._waiting), running, self._set_aside)
@@ -176,8 +185,8 @@ class Crew:
 
     def _wake_a_worker(self) -> None:
         """Two callers may wake the same one, so a worker that leaves jobs waiting wakes another."""
-        with suppress(IndexError):
-            self._idle[0].bell.put(None)
+        if idle := self._idle.copy():
+            idle[0].bell.put(None)
 
     # The supervisor.
 
@@ -298,7 +307,6 @@ class Crew:
                 error = TimedOut(f"still running after its load_timeout, {limit:g} s")
             if error is not None:
                 raise error
-        replica.is_up = True
         for seat in others:
             self._spawn("worker", self._work, seat)
 
@@ -368,6 +376,7 @@ class Crew:
         except BaseException as error:
             seat.replica.events.put(error)
             return
+        seat.replica.is_up = True
         self._work(seat)
 
     def _work(self, seat: Seat) -> None:

@@ -5,7 +5,7 @@ import re
 import traceback
 
 from pyinterp._interpreters.errors import RemoteTraceback
-from pyinterp._tenants.errors import UsageError
+from pyinterp._tenants.errors import UsageError, origin_of
 
 _FRAME = re.compile(r'^  File "(.*)", line .*\n(?:    .*\n)*', re.MULTILINE)
 _OWN_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
@@ -16,9 +16,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, UsageError):
         return str(error)
     if not isinstance(error.__cause__, RemoteTraceback):
-        return "".join(traceback.format_exception(error)).rstrip()
-    text = str(error.__cause__).partition("\n")[2]
-    text = _FRAME.sub(lambda frame: "" if frame[1].startswith(_OWN_FILES) else frame[0], text)
+        text = "".join(traceback.format_exception(error)).rstrip()
+        return _without_own_frames(text) if origin_of(error) in ("model", "override") else text
+    text = _without_own_frames(str(error.__cause__).partition("\n")[2])
     # CPython has no class for this refusal, and NumPy raises it again in its own words.
     if isinstance(error, ImportError) and "subinterpreter" in text:
         # NumPy's message runs to a page, and blames the installation.
@@ -30,3 +30,12 @@ def explain(error: BaseException) -> str:
             "use pyinterp's operators in forward() and in overrides."
         )
     return text
+
+
+def _without_own_frames(text: str) -> str:
+    return _FRAME.sub(lambda frame: "" if frame[1].startswith(_OWN_FILES) else frame[0], text)
+
+
+def is_mistake_in_arguments(error: BaseException) -> bool:
+    """Whether a Tenant was refused before any of its files ran, as for a mistyped path."""
+    return error.__cause__ is None and isinstance(error, UsageError | OSError)

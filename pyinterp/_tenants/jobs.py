@@ -1,9 +1,8 @@
 """A job: a request's whole stay with a tenant, from its place in the queue to its result."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import InvalidStateError
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from pyinterp._interpreters.signals import SafeFuture
@@ -14,22 +13,22 @@ if TYPE_CHECKING:
 
 
 class Latch:
-    """Opens once. Unlike an Event, it has no lock that Ctrl-C could leave held."""
+    """Opens once. Unlike an Event, it still works if Ctrl-C leaves its lock held."""
 
     def __init__(self) -> None:
         self.is_open = False
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._gate = threading.Lock()
+        self._gate.acquire()
 
     def open(self) -> None:
         self.is_open = True
-        self._bell.put(None)
+        self._gate.release()
 
     def wait(self) -> None:
         while not self.is_open:
             # In steps, since a signal that goes to another thread does not end this wait.
-            with suppress(Empty):
-                self._bell.get(timeout=0.2)
-        self._bell.put(None)  # for the next waiter
+            if self._gate.acquire(timeout=0.2):
+                self._gate.release()  # for the next waiter
 
 
 class Job(SafeFuture[Any]):

@@ -3,6 +3,7 @@
 import gc
 import inspect
 import itertools
+import marshal
 import os
 import weakref
 from collections.abc import Iterable, Mapping
@@ -31,7 +32,7 @@ class ModelFile:
     """A Python model's file, and its modules in the main interpreter, which end with this."""
 
     def __init__(self, path: Path) -> None:
-        self.source = read_source(path)
+        self.source = read_source(path, "model")
         self.package = f"__model_{next(_package_numbers)}__"
         self.neighbours = Neighbours(self.package, os.path.dirname(self.source[0]))
         self.neighbours.keep_plain_names_to_this_thread()
@@ -125,12 +126,16 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
     )
 
 
-def read_source(path: str | os.PathLike[str]) -> Source:
+def read_source(path: str | os.PathLike[str], origin: str) -> Source:
     text = Path(path).read_bytes()
     # Python refuses such a file too, but without saying which.
     if b"\0" in text:
         raise UsageError(f"{path}: it has NUL bytes, as UTF-16 does; save a Python file as UTF-8")
-    return str(Path(path).absolute()), text
+    file = str(Path(path).absolute())
+    try:
+        return file, marshal.dumps(compile(text, file, "exec", dont_inherit=True))
+    except SyntaxError as error:
+        raise blame(error, origin) from None
 
 
 def _load_exported(path: Path, folder: str | None = None) -> Model:

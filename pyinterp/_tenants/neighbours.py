@@ -6,10 +6,14 @@ means `import PACKAGE.layers`. The name is the same in every interpreter, so pic
 """
 
 import builtins
+import marshal
 import os
 import sys
+
+# The classes of importlib.machinery. Importing that would bring `warnings` into every tenant.
+from _frozen_importlib import ModuleSpec, module_from_spec
+from _frozen_importlib_external import PathFinder, SourceFileLoader
 from _thread import get_ident
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +21,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    # A file's path and text. It is read once, so that every interpreter runs the same text.
+    # A file's path and its marshalled code. It is compiled once, so that every interpreter runs the
+    # same text, and none keeps the half megabyte that compiling takes.
     type Source = tuple[str, bytes]
 
 
@@ -43,8 +48,20 @@ class Neighbours:
         self._sources[f"{self.package}.{name}"] = source
 
     def run(self, name: str) -> ModuleType:
-        """The module of a source that was added. It runs on first use."""
-        return __import__(f"{self.package}.{name}", fromlist=["__name__"])
+        """The module of a source that was added. It runs on first use.
+
+        This is no import, since interrupts wait for one, and the file may never end.
+        """
+        name = f"{self.package}.{name}"
+        if name not in sys.modules:
+            spec = self._spec_of_source(name)
+            module = sys.modules[name] = module_from_spec(spec)
+            try:
+                spec.loader.exec_module(module)  # type: ignore[union-attr]
+            except BaseException:
+                sys.modules.pop(name, None)
+                raise
+        return sys.modules[name]
 
     def keep_plain_names_to_this_thread(self) -> None:
         self._plain_names_on = get_ident()
@@ -68,10 +85,7 @@ class Neighbours:
     ) -> ModuleSpec | None:
         top = name.partition(".")[0]
         if name in self._sources:
-            file, text = self._sources[name]
-            spec = ModuleSpec(name, _Loader(name, file, self, text), origin=file)
-            spec.has_location = True
-            return spec
+            return self._spec_of_source(name)  # A pickle asks for one of its classes.
         if top == self.package:
             found = PathFinder.find_spec(name, path)
             if found and isinstance(found.loader, SourceFileLoader):
@@ -81,13 +95,22 @@ class Neighbours:
             return ModuleSpec(name, self)  # type: ignore[arg-type]
         return None
 
+    def _spec_of_source(self, name: str) -> ModuleSpec:
+        file, code = self._sources[name]
+        spec = ModuleSpec(name, _Loader(name, file, self, code), origin=file)
+        spec.has_location = True
+        return spec
+
+    def _neighbour(self, name: str) -> ModuleType:
+        return __import__(f"{self.package}.{name}", fromlist=["__name__"])
+
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, placeholder: ModuleType) -> None:
         """Make a plain name stand for the private module."""
         self._plain_names.append(placeholder.__name__)
-        sys.modules[placeholder.__name__] = self.run(placeholder.__name__)
+        sys.modules[placeholder.__name__] = self._neighbour(placeholder.__name__)
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
@@ -97,7 +120,7 @@ class Neighbours:
         if level or fromlist == [] or not self._holds(top):
             return __import__(name, globals, locals, fromlist, level)
         module = __import__(f"{self.package}.{name}", globals, locals, fromlist)
-        return module if fromlist else self.run(top)
+        return module if fromlist else self._neighbour(top)
 
     def _holds(self, name: str) -> bool:
         if name not in self._held:
@@ -123,15 +146,15 @@ class Neighbours:
 
 
 class _Loader(SourceFileLoader):
-    """Gives a module its folder's `__import__`, and runs `text` in place of the file, if given."""
+    """Gives a module its folder's `__import__`, and runs `code` in place of the file, if given."""
 
-    def __init__(self, name: str, path: str, neighbours: Neighbours, text: bytes | None) -> None:
+    def __init__(self, name: str, path: str, neighbours: Neighbours, code: bytes | None) -> None:
         super().__init__(name, path)
-        self._neighbours, self._text = neighbours, text
+        self._neighbours, self._code = neighbours, code
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._neighbours.builtins
-        if self._text is None:
+        if self._code is None:
             super().exec_module(module)
         else:
-            exec(compile(self._text, self.path, "exec"), vars(module))
+            exec(marshal.loads(self._code), vars(module))

@@ -99,7 +99,7 @@ class Tenant:
         steps += _keyword_steps(model, weights, precision, adapter)
         # After those, so that its overrides are on top and its hooks see the adapted results.
         if file is not None:
-            steps.append((inside.run_file, read_source(file), concurrency))
+            steps.append((inside.run_file, read_source(file, "override"), concurrency))
         if model:
             steps.append((inside.bind_model,))
         self._crew = Crew(self.name, model, steps, limits)
@@ -117,12 +117,7 @@ class Tenant:
     @property
     def interpreter(self) -> Interpreter:
         """That of its first replica. A time-out replaces it, so ask again for each use."""
-        for replica in list(self._crew.replicas):
-            if replica.is_up and not replica.retired:
-                return replica.interpreter
-        # It is being replaced, and a job waits for its successor.
-        interpreter: Interpreter = self._do(lambda seat: seat.replica.interpreter)
-        return interpreter
+        return self._crew.first_replica().interpreter
 
     def registrations(self) -> list[RegistrationRecord]:
         """Its overrides and kernels, with their calls in all its replicas so far.

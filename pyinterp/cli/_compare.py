@@ -14,8 +14,7 @@ import numpy as np
 from pyinterp import Tensor
 from pyinterp._program.description import map_leaves
 from pyinterp._tenants import reports
-from pyinterp._tenants.errors import UsageError
-from pyinterp._tenants.explaining import explain
+from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.tenant import RegistrationRecord, Tenant
@@ -71,8 +70,8 @@ class Comparison:
             tenant = self._stack.enter_context(Tenant(self._model, name, **keywords))
             return Outcome(tenant, keywords.get("precision"))
         except Exception as error:
-            if error.__cause__ is None and isinstance(error, UsageError | OSError):
-                raise  # It is a mistake in the command line, found before the tenant began.
+            if is_mistake_in_arguments(error):
+                raise
             return Outcome(error=error)
 
     def _run_together(self, outcomes: Iterable[Outcome]) -> None:

@@ -6,7 +6,7 @@ import sys
 import pyinterp
 from pyinterp._tenants import reports
 from pyinterp._tenants.errors import UsageError
-from pyinterp._tenants.explaining import explain
+from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
 from pyinterp._tenants.tenant import Tenant
 from pyinterp.cli._shared import add_tenant_option, print_table, short_site, tenant_keywords
 
@@ -26,8 +26,8 @@ def main(args: argparse.Namespace) -> int:
         try:
             tenant = Tenant(None, name, **keywords)
         except Exception as error:
-            if error.__cause__ is None:
-                raise  # It is a mistake in the command line, found before the tenant began.
+            if is_mistake_in_arguments(error):
+                raise
             print(f"tenant {name} failed:\n{explain(error)}\n", file=sys.stderr)
             failed = True
             continue

@@ -3,6 +3,7 @@
 import concurrent.futures
 import threading
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -23,6 +24,8 @@ def neg(base, x):
         spoiled = True
         open(params["looping"], "w").close()
         while True: pass
+    if x.item() < -2:  # One system call, which fills the pipe and never ends.
+        open(params["gate" if x.item() == -3 else "looping"], "wb", buffering=0).write(bytes(2**22))
     return x * 100 if spoiled and x.item() > 0 else base(x)
 """
 
@@ -102,14 +105,11 @@ def test_a_time_out_spares_the_other_requests_in_its_replica(gated):
 def test_stuck_interpreters_are_replaced_only_so_often(gated, monkeypatch):
     monkeypatch.setattr(crew, "STUCK_SECONDS", 0.05)
     monkeypatch.setattr(crew, "MAX_STUCK", 2)
-    tenant, gate, _ = gated()
-    with gate.open("r+b", buffering=0):  # While this is open, reading it never ends.
-        for _ in range(2):
-            entered = threading.Event()
-            job = tenant._submit(lambda seat, e=entered: (e.set(), seat.run({"x": HELD})))
-            entered.wait()
-            while tenant.interpreter.eval("__import__('pyinterp').registrations()[0].calls") < 1:
-                pass
+    tenant, *pipes = gated()
+    with ExitStack() as stack:
+        for value, pipe in zip((-3, -4), pipes, strict=True):
+            job = tenant.submit(x=tensor(value))
+            stack.enter_context(pipe.open("rb", buffering=0)).read(1)
             behind = tenant._submit(lambda seat: "served")
             time_out(tenant, job)
             concurrent.futures.wait([behind])

@@ -98,7 +98,7 @@ def test_an_inconsistent_header_is_refused(tmp_path, header, cause):
         pyinterp.load_weights(safetensors_file(tmp_path, header, bytes(8)))
 
 
-@pytest.mark.parametrize("array", [np.array([{}]), np.array(["text"]), np.ones(1, np.complex64)])
+@pytest.mark.parametrize("array", [np.array([{}]), np.array(["text"]), np.ones(1, np.complex128)])
 def test_an_array_that_is_no_tensor_is_named(tmp_path, array):
     np.savez(tmp_path / "w.npz", odd=array)
     with pytest.raises(ValueError, match="array 'odd'"):

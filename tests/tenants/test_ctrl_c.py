@@ -1,0 +1,87 @@
+"""Ctrl-C at each bytecode that the caller runs in a tenant's life loses nothing."""
+
+import gc
+import itertools
+import sys
+import threading
+import time
+from concurrent import interpreters
+from pathlib import Path
+
+import pytest
+
+import pyinterp
+from pyinterp._tenants import tenant as tenant_module
+
+X = pyinterp.tensor(1)
+LIFECYCLE = {
+    str(Path(tenant_module.__file__).with_name(f"{n}.py")) for n in ("tenant", "crew", "jobs")
+}
+# They only check arguments and build plain data.
+PURE = ("Crew.__init__", "_keyword_steps", "_integer", "_seconds", "check_name")
+
+
+def interrupted_at(count, action):
+    """Whether `action` lasted long enough to get a KeyboardInterrupt at that bytecode."""
+    numbers = itertools.count()
+
+    def trace(frame, event, _):
+        code = frame.f_code
+        if code.co_filename not in LIFECYCLE or code.co_qualname in PURE:
+            return None
+        frame.f_trace_opcodes = True
+        # Python discards an exception in __del__, and prints it.
+        if event == "opcode" and not in_finalizer(frame) and next(numbers) == count:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False
+
+
+def in_finalizer(frame):
+    return any(each.f_code.co_name == "__del__" for each in (frame, frame.f_back))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_set_up_and_close_leave_no_interpreter_or_thread():
+    before = len(interpreters.list_all())
+
+    def live():
+        tenant = pyinterp.Tenant(None, "short-lived")
+        tenant.close()
+
+    count = 0
+    while interrupted_at(count, live):
+        count += 1
+    assert count > 100
+    gc.collect()
+    wait_until(lambda: len(interpreters.list_all()) == before)
+    wait_until(lambda: not any("short-lived" in each.name for each in threading.enumerate()))
+
+
+@pytest.mark.parametrize("method", ["run", "submit"])
+def test_a_request_never_keeps_its_place_in_the_queue(start, method):
+    tenant = start(queue_size=0)
+
+    def is_free():
+        return not tenant._crew._admitted
+
+    count = 0
+    while interrupted_at(count, lambda: getattr(tenant, method)(x=X)):
+        count += 1
+        wait_until(is_free)
+        assert tenant.run(x=X)["output"].item() == -1
+    assert count > 100
