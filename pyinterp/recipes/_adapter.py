@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     class Adapter(TypedDict):
         layers: list[Layer]
         weights: dict[str, Tensor]  # those that it replaces, by the model's names
-        # A weight for one module alone: its path, the operator and argument, and the weight.
-        untied: list[tuple[str, str, int, Tensor]]
+        # A weight for one module alone: its path, the operator and argument, the old and new.
+        untied: list[tuple[str, str, int, Tensor, Tensor]]
 
 
 def register(adapter: Adapter, model: BoundModel | None) -> Group:
@@ -28,8 +28,8 @@ def register(adapter: Adapter, model: BoundModel | None) -> Group:
 def _registrations(adapter: Adapter, model: BoundModel | None) -> Iterator[Any]:
     if model and adapter["weights"]:
         yield model._replace_weights(adapter["weights"])
-    for path, operator, index, weight in adapter["untied"]:
-        yield pyinterp.override(operator, _substitute(index, weight), where=_exactly(path))
+    for path, operator, index, old, new in adapter["untied"]:
+        yield pyinterp.override(operator, _substitute(index, old, new), where=_exactly(path))
     # With `after`, the layer's own product can still be fused, and shared with other tenants.
     for path, operator, *factors in adapter["layers"]:
         input_index = 1 if operator == "aten::addmm" else 0
@@ -45,9 +45,12 @@ def _exactly(path: str) -> str:
     return "".join(f"[{letter}]" if letter in "*?[" else letter for letter in path)
 
 
-def _substitute(index: int, weight: Tensor) -> Callable[..., Any]:
+def _substitute(index: int, old: Tensor, new: Tensor) -> Callable[..., Any]:
     def saved_weight(base: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return base(*args[:index], weight, *args[index + 1 :], **kwargs)
+        # A hook in this module may call the operator too, on tensors of its own.
+        if args[index].shape != old.shape or args[index].data_ptr() != old.data_ptr():
+            return NotImplemented
+        return base(*args[:index], new, *args[index + 1 :], **kwargs)
 
     return saved_weight
 

@@ -70,7 +70,8 @@ def read_adapter(folder: str | os.PathLike[str], program: Program | None, weight
         name = names[theirs]
         tensor = fitted(tensor, known[name], f"{what}: {theirs!r}")
         if graph and (reader := graph.reader_if_tied(name, known)):
-            adapter["untied"].append((_module_of(name), reader, _WEIGHT_ARGUMENT[reader], tensor))
+            place = _module_of(name), reader, _WEIGHT_ARGUMENT[reader]
+            adapter["untied"].append((*place, known[name], tensor))
         else:
             adapter["weights"][name] = tensor
     return adapter
@@ -130,8 +131,8 @@ def _sorted_out(
                 f"{what}: {kind[1]} is not supported, only the factors of Linear and Conv1D "
                 f"layers; it has {key!r}"
             )
-        else:
-            saved[name.replace(".base_layer.", ".")] = tensor
+        elif ".original_module." not in name:  # That is the module before PEFT copied it.
+            saved[re.sub(r"\.(base_layer|modules_to_save)\.", ".", name)] = tensor
     if not factors and not saved:
         raise UsageError(f"{what}: it has no tensors")
     return factors, saved
