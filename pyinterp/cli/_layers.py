@@ -161,7 +161,11 @@ def plot_layers(reports: Mapping[str, LayerReport], path: Path) -> None:
         lines.append(line)
         note = " (not finite from the dashed line)" if broken else ""
         labels.append(name + (note if broken or points else " (same as the base)"))
-    ticks = _milestones(longest) if longest else []
+    ticks: list[Difference] = []
+    for each in _milestones(longest) if longest else []:
+        # Far enough apart for their labels.
+        if not ticks or places[each.call] - places[ticks[-1].call] >= len(longest) / MAX_ROWS:
+            ticks.append(each)
     names = [each.name for each in ticks]
     axes.set_xticks(
         [places[each.call] for each in ticks], names, rotation=45, ha="right", parse_math=False
@@ -172,5 +176,5 @@ def plot_layers(reports: Mapping[str, LayerReport], path: Path) -> None:
     axes.set(xlabel="Modules, in the order in which they end", xlim=(-1, max(len(longest), 1)))
     axes.set(ylabel="Relative difference", title="How far each tenant is from the base")
     axes.grid(alpha=0.3)
-    axes.legend(lines, labels)
+    figure.legend(lines, labels, loc="outside lower center", ncols=min(len(lines), 4) or 1)
     figure.savefig(path, dpi=120)
