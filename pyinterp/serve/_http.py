@@ -63,7 +63,7 @@ def expand(body: bytes | bytearray, encoding: str | None, limit: int) -> bytes |
     """Undo a body's compression, which zlib does without the GIL."""
     if encoding is None:
         return body
-    members = []
+    members: list[bytes] = []
     room = limit
     while body or not members:
         if len(members) == _MAX_GZIP_MEMBERS:

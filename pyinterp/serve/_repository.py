@@ -41,6 +41,7 @@ class Served:
     """One loaded version of a tenant."""
 
     tenant: Tenant
+    model: Model
     config: TenantConfig
     allowance: Allowance  # shared by all versions, so that a replacement doubles no limit
     loaded_at: int  # seconds since the epoch
@@ -165,7 +166,7 @@ class Repository:
         self._reasons.pop(name, None)
         # From here on, new requests reach the new version; the old one finishes what it has.
         old = self.loaded.get(name)
-        self.loaded[name] = Served(tenant, config, self._allowances[name], int(time.time()))
+        self.loaded[name] = Served(tenant, model, config, self._allowances[name], int(time.time()))
         if old:
             self._retire(old)
 

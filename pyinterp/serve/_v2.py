@@ -49,7 +49,7 @@ async def _infer(exchange: Exchange) -> None:
     served = exchange.repository.find(name)  # It may have been replaced meanwhile.
 
     def job(seat: Seat) -> tuple[list[Piece], list[Piece]]:
-        model = served.tenant.model
+        model = served.model
         body = expand(exchange.take_body(), encoding, limits.max_body_bytes)
         query = bodies.decode_request(body, json_length, model.inputs, limits.max_json_bytes)
         del body
@@ -109,7 +109,7 @@ class _Status:
             if action == "infer":
                 raise HTTPException(405, headers={"Allow": "POST"})
             raise HTTPException(404)
-        model = self.repository.find(name).tenant.model
+        model = self.repository.find(name).model
         return json_response(
             {
                 "name": name,
@@ -122,7 +122,7 @@ class _Status:
     async def config(self, request: Request) -> Response:
         """Triton's ModelConfig. With a max_batch_size of 0, `dims` is a tensor's whole shape."""
         served = self.repository.find(request.path_params["name"])
-        model = served.tenant.model
+        model = served.model
         inputs = [
             row
             | {"format": "FORMAT_NONE", "optional": row["name"] not in model._signature._required}
