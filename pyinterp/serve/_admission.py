@@ -2,11 +2,16 @@
 
 import asyncio
 import threading
+import time
+from collections.abc import Collection
 
 from starlette.exceptions import HTTPException
 
 from pyinterp.serve._config import TenantConfig
 from pyinterp.serve._http import RETRY_SOON
+
+_ACTIVE_SECONDS = 1  # A tenant counts as active for this long after a request.
+_GIVE_WAY_SECONDS = 0.001
 
 
 class Budget:
@@ -41,13 +46,26 @@ class Budget:
 class Allowance:
     """One tenant's share of the server. Requests enter and leave on the event loop."""
 
-    def __init__(self, max_buffered_bytes: int) -> None:
+    def __init__(self, max_buffered_bytes: int, everyone: Collection[Allowance]) -> None:
         self.requests = 0
+        self._everyone = everyone
+        self._active_until = 0.0
         # With one budget for both, waiting bodies could leave no room for the answer that they
         # are waiting behind.
         self.bodies = Budget(max_buffered_bytes, "waiting bodies")
         self.answers = Budget(max_buffered_bytes, "unread answers")
-        self.turns = Turns()
+        self._turns = Turns()
+
+    async def wait_for_turn(self) -> None:
+        """Call it between the pieces of a large transfer.
+
+        An event loop that never sleeps takes a core and most of the main GIL, which other tenants'
+        threads need for moments. So while any of those is active, the transfers slow down.
+        """
+        now = time.monotonic()
+        others = (other for other in self._everyone if other is not self)
+        crowded = any(other.requests or other._active_until > now for other in others)
+        await self._turns.wait(_GIVE_WAY_SECONDS if crowded else 0)
 
     def enter(self, request: object, tenant: TenantConfig) -> None:
         if self.requests >= tenant.places:
@@ -59,6 +77,7 @@ class Allowance:
 
     def leave(self, request: object) -> None:
         self.requests -= 1
+        self._active_until = time.monotonic() + _ACTIVE_SECONDS
         self.bodies.close(request)
         self.answers.close(request)
 
@@ -73,6 +92,6 @@ class Turns:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
 
-    async def wait(self) -> None:
+    async def wait(self, seconds: float = 0) -> None:
         async with self._lock:
-            await asyncio.sleep(0)
+            await asyncio.sleep(seconds)

@@ -83,8 +83,8 @@ class Exchange:
                         bodies.take(self, len(chunk))
                     self._keep(chunk)
                     size += len(chunk)
-                    if size > _SMALL_BODY_BYTES:
-                        await self.allowance.turns.wait()
+                    if size > _SMALL_BODY_BYTES and size != reserved:
+                        await self.allowance.wait_for_turn()
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {seconds:g} s") from None
 
@@ -132,6 +132,9 @@ class Exchange:
         """Until the job is done or calls `notify`. This raises if the client has left."""
         await self._news.wait()
         self._news.clear()
+        self._check_client()
+
+    def _check_client(self) -> None:
         if self._departure and self._departure.done():
             raise HTTPException(http.CLIENT_LEFT, "the client has left")
 
@@ -203,11 +206,12 @@ class Exchange:
         if length <= _SMALL_BODY_BYTES:
             await self.write(b"".join(pieces), last=True)
             return
-        for part in _regroup(pieces):
+        for index, part in enumerate(_regroup(pieces)):
+            # No turn follows the last part: its client may ask again at once, and need this place.
+            if index:
+                await self.allowance.wait_for_turn()
+            self._check_client()
             await self.write(part)
-            await self.allowance.turns.wait()
-            if self._departure and self._departure.done():
-                raise HTTPException(http.CLIENT_LEFT, "the client has left")
         await self.write(b"", last=True)
 
     async def begin_answer(self, headers: Mapping[str, str]) -> None:
@@ -243,7 +247,8 @@ def _regroup(pieces: Iterable[Piece]) -> Iterator[bytes]:
             if len(part) == _WRITE_BYTES:
                 yield bytes(part)
                 part.clear()
-    yield bytes(part)
+    if part:
+        yield bytes(part)
 
 
 def _release_frames(error: BaseException | None) -> None:

@@ -54,7 +54,7 @@ class Repository:
         self.config = config
         self.configured = config.tenants
         self.loaded: dict[str, Served] = {}
-        self._allowances = defaultdict[str, Allowance](lambda: Allowance(config.max_buffered_bytes))
+        self._allowances: dict[str, Allowance] = {}
         self._reasons: dict[str, str] = {}  # why a tenant is not loaded
         self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._loading_model = defaultdict[Path, asyncio.Lock](asyncio.Lock)
@@ -164,6 +164,9 @@ class Repository:
             observer.counted({(row.op, row.key): row.calls})
         self.metrics.add_tenant(name)
         self._reasons.pop(name, None)
+        if name not in self._allowances:
+            everyone = self._allowances.values()
+            self._allowances[name] = Allowance(self.config.max_buffered_bytes, everyone)
         # From here on, new requests reach the new version; the old one finishes what it has.
         old = self.loaded.get(name)
         self.loaded[name] = Served(tenant, model, config, self._allowances[name], int(time.time()))
