@@ -25,6 +25,8 @@ inline void check_room_for_kernel(const ThreadState& thread) {
   if (reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < thread.stack_floor) [[unlikely]]
     report_full_stack();
 }
+/// Whether enough calls are under way for `check_stack` to look.
+inline bool is_deeply_nested(const ThreadState& thread) { return thread.depth >= 4; }
 /// Throws a RecursionError if kernels have called each other nearly to the end of the stack.
 void check_stack(const ThreadState& thread);
 

@@ -50,7 +50,7 @@ void report_full_stack() {
 
 // Its floor is the higher one, so that a kernel that keeps calling itself is named in the error.
 void check_stack(const ThreadState& thread) {
-  if (thread.depth < 4) return;
+  if (!is_deeply_nested(thread)) return;
   PYINTERP_CHECK_AS(Recursion, !is_below(own_stack().floor(512 << 10, 2)),
                     "kernels are nested too deeply for this thread's stack");
 }

@@ -2,37 +2,26 @@
 
 namespace pyinterp::python {
 
-PyRef Callback::begin_call() const {
-  const std::lock_guard guard(lock);
-  if (function) ++calls;
-  return PyRef::share(function);
-}
-
 std::string Callback::describe(std::string_view noun) const {
   return concat("the ", noun, " at ", site, " (", home_->context(), ')');
 }
 
-void CallFrame::add_arguments(State& state, const PythonCall* outer, const Schema& schema,
-                              Args args) {
-  const auto add_keyword = [&](PyRef name, PyRef value) {
-    if (!names_) names_ = PyRef::take(PyList_New(0));
-    ok(PyList_Append(names_.get(), name.get()));
-    add(std::move(value));
-  };
-  unbind(state, outer, schema, args, [&](PyRef value) { add(std::move(value)); }, add_keyword);
+void CallFrame::add_keyword(PyRef name, PyRef value) {
+  if (!names_) names_ = PyRef::take(PyList_New(0));
+  ok(PyList_Append(names_.get(), name.get()));
+  add(std::move(value));
 }
 
-PyRef CallFrame::call(const ThreadState& thread, PyObject* function) {
+PyRef CallFrame::call_slowly(const ThreadState& thread, PyObject* function) {
   // Raised as if by the function, so that the error names the kernel that recursed.
   const int status = guarded([&] {
     check_stack(thread);
     return 0;
   });
   if (status < 0) return {};
-  const PyRef names = names_ ? PyRef::take(PyList_AsTuple(names_.get())) : PyRef();
-  const size_t positional = size_ - (names ? PyTuple_GET_SIZE(names.get()) : 0);
-  return PyRef::adopt(PyObject_Vectorcall(
-      function, items_ + 1, positional | PY_VECTORCALL_ARGUMENTS_OFFSET, names.get()));
+  if (!names_) return vectorcall(function, size_, nullptr);
+  const PyRef names = PyRef::take(PyList_AsTuple(names_.get()));
+  return vectorcall(function, size_ - PyTuple_GET_SIZE(names.get()), names.get());
 }
 
 void add_note(PyObject* exception, std::string_view text) try {

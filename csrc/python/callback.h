@@ -14,7 +14,11 @@ class Callback {
       : state(state), site(std::move(site)), home_(state.interpreter.shared_from_this()) {}
 
   /// Counts a call, and gives the function to call; null once it is removed.
-  PyRef begin_call() const;
+  PyRef begin_call() const {
+    const std::lock_guard guard(lock);
+    if (function) ++calls;
+    return PyRef::share(function);
+  }
   /// As in `the kernel at mine.py:3 (interpreter "blue")`.
   std::string describe(std::string_view noun) const;
 
@@ -44,11 +48,28 @@ class CallFrame {
 
   void add(PyRef value) { items_[++size_] = value.release(); }
   /// Adds an operator's arguments, as a kernel receives them.
-  void add_arguments(State& state, const PythonCall* outer, const Schema& schema, Args args);
+  [[gnu::always_inline]] void add_arguments(State& state, const PythonCall* outer,
+                                            const Schema& schema, Args args) {
+    const auto positional = [&](PyRef value) { add(std::move(value)); };
+    const auto keyword = [&](PyRef name, PyRef value) {
+      add_keyword(std::move(name), std::move(value));
+    };
+    unbind(state, outer, schema, args, positional, keyword);
+  }
   /// Null, with the exception set, if the function raises or the stack is nearly full.
-  PyRef call(const ThreadState& thread, PyObject* function);
+  PyRef call(const ThreadState& thread, PyObject* function) {
+    if (names_ || is_deeply_nested(thread)) return call_slowly(thread, function);
+    return vectorcall(function, size_, nullptr);
+  }
 
  private:
+  void add_keyword(PyRef name, PyRef value);
+  PyRef call_slowly(const ThreadState& thread, PyObject* function);
+  PyRef vectorcall(PyObject* function, size_t positional, PyObject* names) {
+    const size_t count = positional | PY_VECTORCALL_ARGUMENTS_OFFSET;
+    return PyRef::adopt(PyObject_Vectorcall(function, items_ + 1, count, names));
+  }
+
   PyObject* few_[16];
   std::unique_ptr<PyObject*[]> many_;
   /// The first item is spare, for PY_VECTORCALL_ARGUMENTS_OFFSET.

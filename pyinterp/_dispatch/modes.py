@@ -6,7 +6,6 @@ from .. import _C
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any, Self
 
 
@@ -39,8 +38,8 @@ class HiddenModes:
     __exit__ = _C.exit_scope
 
 
-def _rule(func: _C.OpOverload, owner: type) -> Callable[..., Any] | None:
-    """The newest rule that register_torch_dispatch has for the pair."""
+def _rule(func: _C.OpOverload, owner: type) -> Any:
+    """The newest rule that register_torch_dispatch has for the pair, or None."""
     wanted = func.name()
     for name, cls, rule in reversed(list(_C.dispatch_rules.values())):
         if name == wanted and cls is owner:
