@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "dispatch/table_changes.h"
 #include "dispatch/thread_state.h"
 
 namespace pyinterp {
@@ -181,6 +182,7 @@ void RegistryLock::refresh_all(Context& context) {
 
 // See ReadGuard for why this is safe.
 void RegistryLock::retire(Context& context, const Table* table) {
+  ++table_changes;
   if (table) {
     Context::Retired& retired = context.retired.emplace_back();
     retired.table.reset(table);
