@@ -150,7 +150,9 @@ bool Op::unobserved() const {
 bool Op::unobserved_anywhere() const {
   ThreadState& thread = calling_thread();
   const ReadGuard guard(thread);
-  return unobserved() && !thread.context->table(entry()).by_module;
+  // A variant is the library's own kernel, which shows nobody its arguments.
+  const Observation found = observation();
+  return !found.observed && !found.has_hooks && !thread.context->table(entry()).by_module;
 }
 
 Value Op::run_after_hooks(Args args, Value result) const {
