@@ -53,7 +53,7 @@ def run() -> Iterator[Result]:
             group.remove()
 
         alone = np.concatenate([theirs[0](x[i : i + 1])().numpy() for i in range(16)])
-        changed = (theirs[0](x[:16])().numpy() != alone).any(1).sum()
+        changed = int((theirs[0](x[:16])().numpy() != alone).any(1).sum())
         yield Result(f"oneDNN's {kind} rows whose bits change when 16 are stacked", changed, "rows")
         exact = x[:16] @ weights[0].T
         error = np.linalg.norm(alone - exact) / np.linalg.norm(exact)

@@ -1,7 +1,7 @@
 .PHONY: test-arm test-wide
 
 # It needs Debian's g++-aarch64-linux-gnu and qemu-user. The core has no Python in it, so no other
-# library is needed for the target. Only the loops are optimised, to keep the build short.
+# library is needed for the target. Only the products are optimised, to keep the build short.
 ARM := build/aarch64
 ARM_SOURCES = tests/kernels/other_cpus/products.cpp \
   $(filter-out csrc/kernels/loops/dot_products/%, \
@@ -9,9 +9,16 @@ ARM_SOURCES = tests/kernels/other_cpus/products.cpp \
 ARM_OBJECTS = $(ARM_SOURCES:%.cpp=$(ARM)/%.o)
 ARM_CXX := aarch64-linux-gnu-g++ -std=c++20 -Wall -Wextra -Werror -Icsrc -Icsrc/include
 
-$(ARM)/csrc/kernels/loops/%.o: ARM_FLAGS := -DPYINTERP_ISA=Baseline
-$(ARM)/csrc/kernels/loops/nn/%.o $(ARM)/csrc/kernels/loops/int8/%.o: ARM_FLAGS := -DPYINTERP_ISA=Baseline -O2
-$(ARM)/%.o: %.cpp
+$(ARM)/common.h.gch: $(wildcard csrc/include/pyinterp/*.h) csrc/kernels/builtin.h
+	@mkdir -p $(@D)
+	@printf '#include <%s>\n' algorithm cmath functional map mutex kernels/builtin.h >$(ARM)/common.h
+	@$(ARM_CXX) -x c++-header $(ARM)/common.h -o $@
+
+ARM_FLAGS := -include $(ARM)/common.h
+$(ARM)/csrc/kernels/loops/%.o: ARM_FLAGS += -DPYINTERP_ISA=Baseline
+$(ARM)/csrc/kernels/loops/nn/%.o $(ARM)/csrc/kernels/loops/int8/%.o: \
+  ARM_FLAGS := -DPYINTERP_ISA=Baseline -O2
+$(ARM)/%.o: %.cpp | $(ARM)/common.h.gch
 	@mkdir -p $(@D)
 	@$(ARM_CXX) $(ARM_FLAGS) -MMD -c $< -o $@
 -include $(if $(wildcard $(ARM)),$(ARM_OBJECTS:.o=.d))
