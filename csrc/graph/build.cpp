@@ -6,7 +6,6 @@
 #include "graph/modules.h"
 #include "graph/product.h"
 #include "graph/weights.h"
-#include "kernels/inner_calls.h"
 
 namespace pyinterp::graph {
 namespace {
@@ -232,10 +231,7 @@ class GraphBuilder {
     }
     added.entry = &RegistryLock().entry(name);
     const std::shared_ptr<const Operator> op = find_operator(name);
-    if (op && is_builtin(*op)) {
-      added.builtin = op;
-      add_reach(name, added.reach);
-    }
+    if (op && is_builtin(*op)) added.builtin = op;
     return added;
   }
 

@@ -25,7 +25,7 @@ struct Target {
   /// Null for control flow.
   const OperatorEntry* entry = nullptr;
   /// For a built-in operator, its own handle and then those of the operators that it calls.
-  std::vector<const Op*> reach;
+  std::vector<NumberedOp> reach;
   ControlFlow control_flow = ControlFlow::None;
 
   /// The calling interpreter's definition, or null. It takes no lock.

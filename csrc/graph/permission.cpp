@@ -1,42 +1,54 @@
 #include "graph/permission.h"
 
 #include <algorithm>
+#include <map>
 
 #include "dispatch/profiler.h"
+#include "dispatch/table_changes.h"
 #include "graph/product.h"
 #include "kernels/inner_calls.h"
 
 namespace pyinterp::graph {
 namespace {
 
-void add_once(std::vector<const Op*>& operators, const Op* op) {
-  if (std::ranges::find(operators, op) == operators.end()) operators.push_back(op);
+class Numbering {
+ public:
+  NumberedOp operator()(const Op* op) {
+    return {op, numbers_.try_emplace(op, numbers_.size()).first->second};
+  }
+
+ private:
+  std::map<const Op*, size_t> numbers_;
+};
+
+void add_once(std::vector<NumberedOp>& operators, const NumberedOp& added) {
+  if (std::ranges::count(operators, added.op, &NumberedOp::op) == 0) operators.push_back(added);
 }
 
-void split_by_module(Shortcut& shortcut, std::span<const Node> nodes) {
+void split_by_module(Shortcut& shortcut, std::span<const Node> nodes, Numbering& number) {
   auto& modules = shortcut.skipped_by_module;
   std::vector<const Op*> others = std::exchange(shortcut.skipped, {});
   for (const Node& node : nodes) {
     if (!node.target) continue;
     auto found = std::ranges::find(modules, node.module, &Shortcut::InModule::module);
     if (found == modules.end()) found = modules.insert(found, {node.module, {}});
-    for (const Op* op : node.target->reach) {
-      add_once(found->operators, op);
-      std::erase(others, op);
+    for (const NumberedOp& reached : node.target->reach) {
+      add_once(found->operators, reached);
+      std::erase(others, reached.op);
     }
   }
   // What no node accounts for, such as an operator that the shortcut calls, counts in all of them.
   for (Shortcut::InModule& module : modules) {
-    for (const Op* op : others) add_once(module.operators, op);
+    for (const Op* op : others) add_once(module.operators, number(op));
   }
 }
 
 // A precision is registered on the operators that do the multiplying, not on linear or conv2d.
-std::vector<const Op*> precision_operators(const Node& node) {
-  std::vector<const Op*> operators;
+std::vector<NumberedOp> precision_operators(const Node& node) {
+  std::vector<NumberedOp> operators;
   for (std::string_view name : {"aten::mm", "aten::addmm", "aten::convolution"}) {
-    const Op* op = builtin_named(name);
-    if (std::ranges::count(node.target->reach, op) > 0) operators.push_back(op);
+    const auto found = std::ranges::find(node.target->reach, builtin_named(name), &NumberedOp::op);
+    if (found != node.target->reach.end()) operators.push_back(*found);
   }
   return operators;
 }
@@ -65,10 +77,16 @@ const char* span_name(std::span<const Node> nodes) {
 }  // namespace
 
 void place_shortcuts(Graph& graph) {
+  Numbering number;
+  for (const auto& target : graph.targets) {
+    std::vector<const Op*> reach;
+    if (target->builtin) add_reach(target->name, reach);
+    for (const Op* op : reach) target->reach.push_back(number(op));
+  }
   for (size_t first = 0; first < graph.nodes.size(); ++first) {
     for (Shortcut& shortcut : graph.nodes[first].shortcuts) {
       const auto nodes = std::span(graph.nodes).subspan(first, shortcut.end - first);
-      split_by_module(shortcut, nodes);
+      split_by_module(shortcut, nodes, number);
       const Node& main_node = shortcut.product ? *shortcut.product->node : nodes.front();
       shortcut.module = main_node.module;
       if (!shortcut.run) shortcut.precision_operators = precision_operators(main_node);
@@ -80,13 +98,33 @@ void place_shortcuts(Graph& graph) {
   }
 }
 
+void Observer::refresh(const ThreadState& thread) {
+  const uint64_t changes = table_changes.load();
+  const LocalKeys& keys = thread.keys;
+  if (changes == table_changes_ && keys.included == included_ && keys.excluded == excluded_) return;
+  table_changes_ = changes;
+  included_ = keys.included;
+  excluded_ = keys.excluded;
+  asked_.reset();
+}
+
+Observation Observer::observe(const NumberedOp& op) {
+  if (op.number >= kRemembered) return op.op->observation();
+  if (!asked_[op.number]) {
+    asked_[op.number] = true;
+    plain_[op.number] = op.op->unobserved_anywhere();
+  }
+  return plain_[op.number] ? Observation{.observed = false} : op.op->observation();
+}
+
 std::optional<Permission> ask_permission(const Shortcut& shortcut, ThreadState& thread,
-                                         const Places& places) {
+                                         const Places& places, Observer& observer) {
+  observer.refresh(thread);
   // The shortcut does not know which of these the nodes would have called, so they must agree.
   std::optional<uint8_t> agreed;
   thread.place = places.of(shortcut.module);
-  for (const Op* op : shortcut.precision_operators) {
-    const uint8_t variant = op->observation().variant;
+  for (const NumberedOp& op : shortcut.precision_operators) {
+    const uint8_t variant = observer.observe(op).variant;
     if (agreed && *agreed != variant) return std::nullopt;
     agreed = variant;
   }
@@ -95,14 +133,14 @@ std::optional<Permission> ask_permission(const Shortcut& shortcut, ThreadState& 
 
   const Product* product = shortcut.product.get();
   const Op* may_have_hooks =
-      product && product->is_bare ? product->node->target->reach[0] : nullptr;
+      product && product->is_bare ? product->node->target->reach[0].op : nullptr;
   for (const auto& [module, operators] : shortcut.skipped_by_module) {
     thread.place = places.of(module);
-    for (const Op* op : operators) {
-      const Observation seen = op->observation();
+    for (const NumberedOp& op : operators) {
+      const Observation seen = observer.observe(op);
       if (seen.observed || (seen.variant != 0 && seen.variant != variant)) return std::nullopt;
       if (!seen.has_hooks) continue;
-      if (op != may_have_hooks) return std::nullopt;
+      if (op.op != may_have_hooks) return std::nullopt;
       permission.runs_hooks = true;
     }
   }

@@ -47,10 +47,11 @@ class TimedHandler {
   int64_t start_ = 0;
 };
 
-bool may_reach_handler(const Target& target) {
+bool may_reach_handler(const Target& target, const ThreadState& thread, Observer& observer) {
   if (!target.builtin) return true;
-  return std::ranges::any_of(target.reach, [](const Op* op) {
-    const Observation seen = op->observation();
+  observer.refresh(thread);
+  return std::ranges::any_of(target.reach, [&](const NumberedOp& op) {
+    const Observation seen = observer.observe(op);
     return seen.observed || seen.has_hooks;
   });
 }
@@ -190,7 +191,7 @@ void Run::try_shortcut(ThreadState& thread, const Shortcut& shortcut) {
   const size_t boundary = overridden_.empty() ? end_ : overridden_.back()->first;
   if (shortcut.end > boundary) return;
   if (shortcut.channels_last && !allows_channels_last(thread)) return;
-  const std::optional<Permission> permission = ask_permission(shortcut, thread, places_);
+  const std::optional<Permission> permission = ask_permission(shortcut, thread, places_, observer_);
   if (!permission) return;
   for (size_t index : shortcut.arithmetic) run_arithmetic(graph_.nodes[index]);
 
@@ -246,7 +247,7 @@ Value Run::run_hooks(ThreadState& thread, Tensor result) {
   evaluate_arguments(*target.builtin, product.node->args);
   thread.place = shortcut_place();
   const TimedHandler timed(handler_time_);
-  Value hooked = target.reach[0]->run_after_hooks(args_, std::move(result));
+  Value hooked = target.reach[0].op->run_after_hooks(args_, std::move(result));
   args_.clear();
   return hooked;
 }
@@ -272,7 +273,8 @@ void Run::run_node(ThreadState& thread, size_t index) {
     const auto body = [&](const Graph& graph, Args args) { return run_body(thread, graph, args); };
     return store(node, node.results, run_control_flow(node, frame_, body));
   }
-  const TimedHandler timed(handler_time_ && may_reach_handler(target) ? handler_time_ : nullptr);
+  const bool is_timed = handler_time_ && may_reach_handler(target, thread, observer_);
+  const TimedHandler timed(is_timed ? handler_time_ : nullptr);
   if (target.builtin && target.builtin->defined()) return call(index, *target.builtin, node.args);
   const std::shared_ptr<const Operator> op = target.resolve();
   PYINTERP_CHECK_AS(NotImplemented, op, target.name, " was removed while the program ran");

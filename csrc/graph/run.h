@@ -79,6 +79,7 @@ class Run {
   const Graph& graph_;
   const Weights& weights_;
   const Places places_;
+  Observer observer_;
   Frame frame_;
   size_t next_ = 0;
   size_t end_;

@@ -13,6 +13,12 @@ namespace pyinterp::graph {
 struct Graph;
 struct Product;
 
+/// A built-in operator, with a number that no other has in its graph.
+struct NumberedOp {
+  const Op* op;
+  size_t number;
+};
+
 struct Shortcut {
   /// One past the last node that it replaces. Arithmetic nodes in the stretch still run.
   size_t end = 0;
@@ -34,13 +40,13 @@ struct Shortcut {
   /// `skipped`, split by the module in which each operator would be called.
   struct InModule {
     const Module* module;
-    std::vector<const Op*> operators;
+    std::vector<NumberedOp> operators;
   };
   std::vector<InModule> skipped_by_module = {};
   /// The module of its product or convolution, or else of its first node.
   const Module* module = nullptr;
   /// The skipped operators on which a precision is registered. Empty if it has only `run`.
-  std::vector<const Op*> precision_operators = {};
+  std::vector<NumberedOp> precision_operators = {};
   /// Its nodes that do arithmetic on sizes.
   std::vector<size_t> arithmetic = {};
   /// For the profiler.
@@ -52,7 +58,7 @@ int64_t& fused_node_count();
 
 /// Fills in each node's shortcuts.
 void plan_shortcuts(Graph& graph);
-/// Completes the shortcuts that plan_shortcuts() made.
+/// Completes the shortcuts that plan_shortcuts() made, and numbers the operators that nodes reach.
 void place_shortcuts(Graph& graph);
 
 }  // namespace pyinterp::graph

@@ -1,5 +1,7 @@
 """A program's modules: where its calls are, cutting one out, and what that leaves fused."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
@@ -65,6 +67,17 @@ def test_a_hook_sees_the_product_before_its_epilogue(decomposed):
     assert shapes == ([(32,), (2, 32), (32, 32)] if decomposed else [(2, 32), (32, 32), (32,)])
     assert count == everything - 1  # Only the relu ran apart.
     close(result, by_hand(program, X, doubling("layers.0.up")))
+
+
+def test_an_override_made_during_a_run_applies_to_the_rest_of_it():
+    program = layered()
+    with ExitStack() as stack:
+
+        def register(*_):
+            stack.enter_context(pyinterp.override("aten::relu", lambda base, x: base(x) * 2))
+
+        stack.enter_context(pyinterp.after("aten::linear", register, where="layers.1.down"))
+        close(program(X), by_hand(program, X, doubling("layers.2.act")))
 
 
 def test_a_hook_inside_a_composite_is_not_skipped():
