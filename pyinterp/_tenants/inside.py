@@ -233,7 +233,7 @@ def _tensors(outputs: Any) -> Tensors:
         if value is None:
             continue
         if isinstance(value, int | float):
-            value = pyinterp.tensor(value, dtype=pyinterp.float64 if type(value) is float else None)
+            value = _C.tensor(value, _C.float64 if type(value) is float else None)
         if not isinstance(value, pyinterp.Tensor):
             raise TypeError(
                 "forward must return tensors or numbers, alone or in tuples, lists, dicts and "

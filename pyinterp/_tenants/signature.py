@@ -158,8 +158,10 @@ def _number(name: str, value: Any, dtype: pyinterp.dtype) -> Any:
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
     kind = next(kind for kind, its_dtype in _NUMBER_DTYPES.items() if its_dtype == dtype)
-    if type(value) is kind or (kind is float and type(value) is int):
-        return kind(value)
+    if kind is float and type(value) is int:
+        return float(value)
+    if type(value) is kind:
+        return value
     got = f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.80}"
     raise UsageError(f"input {name!r} must be one {kind.__name__}; got {got}")
 

@@ -171,7 +171,7 @@ def plot_layers(reports: Mapping[str, LayerReport], path: Path) -> None:
         [places[each.call] for each in ticks], names, rotation=45, ha="right", parse_math=False
     )
     axes.tick_params(axis="x", labelsize=8)
-    if any(len(line.get_xdata()) for line in lines):
+    if any(0 < d.relative < math.inf for each in reports.values() for d in each.differences):
         axes.set_yscale("log")
     axes.set(xlabel="Modules, in the order in which they end", xlim=(-1, max(len(longest), 1)))
     axes.set(ylabel="Relative difference", title="How far each tenant is from the base")

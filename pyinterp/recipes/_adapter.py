@@ -31,9 +31,10 @@ def _registrations(adapter: Adapter, model: BoundModel | None) -> Iterator[Any]:
     for path, operator, index, old, new in adapter["untied"]:
         yield pyinterp.override(operator, _substitute(index, old, new), where=_exactly(path))
     # With `after`, the layer's own product can still be fused, and shared with other tenants.
-    for path, operator, *factors in adapter["layers"]:
+    for path, operator, down, up, bias, scale in adapter["layers"]:
         input_index = 1 if operator == "aten::addmm" else 0
-        hook = pyinterp.after(operator, _update(input_index, *factors), where=_exactly(path))
+        update = _update(input_index, down, up, bias, scale)
+        hook = pyinterp.after(operator, update, where=_exactly(path))
         yield hook
         if model and model.program is None:
             model._unproven[path] = hook

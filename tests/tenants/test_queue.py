@@ -1,6 +1,8 @@
 """A tenant's queue, time-outs, replaced interpreters and closing."""
 
 import concurrent.futures
+import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -174,3 +176,20 @@ def test_a_callback_may_close_its_tenant(gated):
     gate.write_text("")
     tenant._crew.closed.result()
     assert answer(future) == 1
+
+
+def test_exit_does_not_wait_for_a_tenant_that_was_left_running(write, pipe):
+    looping = pipe("looping")
+    model = (
+        f"load = dict\ndef forward(w):\n  open({str(looping)!r}, 'w').close()\n  while True: pass"
+    )
+    script = f"""
+        import pyinterp
+        tenant = pyinterp.Tenant(pyinterp.load_model({str(write("m.py", model))!r}), timeout=600)
+        running, waiting = tenant.submit(), tenant.submit()
+        open({str(looping)!r}).read()
+    """
+    done = subprocess.run(
+        [sys.executable, write("main.py", script)], capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, b"")

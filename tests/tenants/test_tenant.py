@@ -210,3 +210,12 @@ def test_each_request_of_a_stateful_program_starts_afresh(start, tmp_path):
             outputs = tenant.run(input_ids=ids, cache_position=tensor([first, first + 1]))
             results.append(lists(outputs))
     assert results[0] == results[2] == results[3] == results[5]
+
+
+def test_an_override_that_only_passes_a_bad_request_on_is_not_blamed(start):
+    tenant = start(
+        INDEXING, "pyinterp.override('aten::embedding', lambda base, *a, **k: base(*a, **k))"
+    )
+    with pytest.raises(IndexError) as raised:
+        tenant.run(x=tensor([7]))
+    assert raised.value.origin == "request"
