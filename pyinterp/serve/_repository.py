@@ -67,7 +67,10 @@ class Repository:
         for tenant in tenants:
             check_files(tenant)
         if self.config.host_torch:
-            pyinterp.host_torch()
+            try:
+                pyinterp.host_torch()
+            except ImportError as error:
+                raise UsageError(str(error)) from None
         try:
             for tenant in tenants:
                 await self._load(tenant)
