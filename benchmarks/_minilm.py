@@ -1,6 +1,7 @@
 """The MiniLM example, and the same source running on PyTorch as its peer."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ def on_pytorch() -> Callable[..., Any]:
 
     torch.set_num_threads(1)
     source = (EXAMPLE / "model.py").read_text().replace("import pyinterp as torch", "import torch")
+    # PyTorch has no module_scope, and should not pay for a stand-in.
+    source = re.sub(r"with torch\.module_scope\(.*\):", "if True:", source)
     names: dict[str, Any] = {}
     exec(source, names)
     weights = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
