@@ -89,8 +89,9 @@ class BoundArguments {
 /// The way back: a kernel's arguments, without the trailing and keyword-only ones that equal their
 /// defaults. Calls `positional(object)` and then `keyword(name, object)`.
 template <class Positional, class Keyword>
-void unbind(State& state, const PythonCall* call, const Schema& schema, Args args,
-            Positional positional, Keyword keyword) {
+[[gnu::always_inline]] inline void unbind(State& state, const PythonCall* call,
+                                          const Schema& schema, Args args, Positional positional,
+                                          Keyword keyword) {
   const std::vector<Argument>& formals = schema.arguments;
   const auto is_default = [&](size_t i) {
     return formals[i].default_value && *formals[i].default_value == args[i];

@@ -46,8 +46,10 @@ void note_base_failure(const Error& error, Args args) {
   if (innermost_blame) innermost_blame->note_failure(error, args);
 }
 
-std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, DispatchKeySet keys,
-                                  Args args) const {
+[[gnu::always_inline]] inline std::optional<Value> Handler::run(ThreadState& thread,
+                                                                const Operator& op,
+                                                                DispatchKeySet keys,
+                                                                Args args) const {
   const PyRef callable = begin_call();
   if (!callable) return std::nullopt;
   state.check_alive();
@@ -84,14 +86,16 @@ std::optional<Value> Handler::run(ThreadState& thread, const Operator& op, Dispa
   return value;
 }
 
-std::optional<Value> Handler::run_own(ThreadState& thread, const Operator& op, DispatchKeySet keys,
-                                      Args args) const {
+[[gnu::always_inline]] inline std::optional<Value> Handler::run_own(ThreadState& thread,
+                                                                    const Operator& op,
+                                                                    DispatchKeySet keys,
+                                                                    Args args) const {
   const Entry entry(*home_);
   return run(thread, op, keys, args);
 }
 
-std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op,
-                                         DispatchKeySet keys, Args args) const {
+[[gnu::noinline]] std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op,
+                                                           DispatchKeySet keys, Args args) const {
   const Entry entry(*home_);
   const CallingScope scope(home_->context());
   const ReadGuard nesting(scope.thread);
