@@ -1,7 +1,7 @@
 """A tenant's file that puts a C++ kernel in place of every RMS norm of a Llama model.
 
 pyinterp export HuggingFaceTB/SmolLM2-135M-Instruct smollm2
-pyinterp run smollm2 --tenant cpp=examples/rms_norm/cpp_norm.py
+pyinterp generate smollm2 --prompt Hello --tenant plain --tenant cpp=examples/rms_norm/cpp_norm.py
 """
 
 from collections.abc import Callable
