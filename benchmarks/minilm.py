@@ -27,6 +27,7 @@ def run() -> Iterator[Result]:
 
 def _used_tenant(model: pyinterp.Model) -> pyinterp.Tenant:
     tenant = pyinterp.Tenant(model)
+    tenant.interpreter.call("pyinterp:set_num_threads", 1)  # as its peer has
     tenant.run(**_minilm.inputs(16))
     return tenant
 
