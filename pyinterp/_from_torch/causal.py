@@ -67,13 +67,13 @@ def _static_cache(model: Any, max_length: int) -> Any:
 
 
 def _trials(model: Any) -> list[tuple[Tensors, Tensors]]:
-    """A prompt in two pieces and then a single token, against one run that has no cache."""
-    tokens = random_tokens(model, 1, 8)
+    """A prompt in two pieces and then single tokens, against one run that has no cache."""
+    tokens = random_tokens(model, 1, 10)
     logits = model(input_ids=tokens, use_cache=False).logits
     return [
         (
             {"input_ids": tokens[:, start:end], "cache_position": torch.arange(start, end)},
             {"logits": logits[:, end - 1 : end]},
         )
-        for start, end in [(0, 5), (5, 7), (7, 8)]
+        for start, end in [(0, 5), (5, 7), (7, 8), (8, 9), (9, 10)]
     ]

@@ -61,7 +61,7 @@ def _nucleus(weights: NDArray[Any], share: float) -> NDArray[np.intp]:
     # Those below this bound add up to less than is left out, so the sort can do without them.
     candidates = np.flatnonzero(weights >= (1 - share) * total / len(weights) / 2)
     descending = np.sort(weights[candidates])[::-1]
-    last = np.searchsorted(np.cumsum(descending, dtype=np.float64), share * total)
+    last = int(np.searchsorted(np.cumsum(descending, dtype=np.float64), share * total))
     return candidates[weights[candidates] >= descending[min(last, len(descending) - 1)]]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import signal
 import sys
 from collections import namedtuple
 from pathlib import Path
@@ -110,10 +111,21 @@ def check_other_models(scratch):
         export(model, scratch / type(model).__name__)
 
 
-def check_a_wrong_result_leaves_nothing(scratch):
+def check_a_wrong_result_or_a_signal_leaves_nothing(scratch):
     model = hf.ResNetModel(hf.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1]))
     with pyinterp.override("aten::relu", lambda base, x: base(x) * 2):
         export(model, scratch, code=2)
+    with pyinterp.override("aten::relu", lambda base, x: signal.raise_signal(signal.SIGTERM)):
+        assert refusal(SystemExit, export, model, scratch) == str(128 + signal.SIGTERM)
+    assert list((scratch / "deep").iterdir()) == []
+
+
+def check_float16(scratch):
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT))
+    folder = export(model, scratch, "--dtype", "float16", "--max-length", "16")
+    with pyinterp.Tenant(pyinterp.load_model(folder)) as tenant:
+        assert tenant.model.weights["lm_head.weight"].dtype == pyinterp.float16
+        assert len(list(tenant.generate("w5 w6", max_new_tokens=1))) == 1
 
 
 if __name__ == "__main__":
