@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -23,8 +24,11 @@ PROMPT: list[int] = np.tile(np.arange(1000, 1008), CONTEXT // 8).tolist()
 
 
 def use_one_core() -> None:
-    """Call it before pyinterp first counts the cores."""
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    """Starts this process again on one core, since pyinterp has already counted the cores."""
+    cores = os.sched_getaffinity(0)
+    if len(cores) > 1:
+        os.sched_setaffinity(0, [max(cores)])
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def write_adapter(model_folder: Path, folder: Path, seed: int) -> Path:

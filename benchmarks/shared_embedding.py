@@ -25,18 +25,18 @@ def run() -> Iterator[Result]:
             seconds = elapsed(lambda: list(clients.map(_keep_embedding, tenants)))
             return seconds / (len(tenants) * REQUESTS)
 
-        timers = {}
+        crowds, lone = {}, {}
         for share in (True, False):
             tenants = [stage.tenant(share=share) for _ in range(TENANTS)]
-            timers[share, TENANTS] = functools.partial(seconds_per_text, tenants)
-            timers[share, 1] = functools.partial(seconds_per_text, tenants[:1])
-        best = best_of(timers, rounds=8)
-    shared, apart = best[True, TENANTS], best[False, TENANTS]
+            crowds[share] = functools.partial(seconds_per_text, tenants)
+            lone[share] = functools.partial(elapsed, functools.partial(tenants[0].embed, TEXT))
+        together, alone = best_of(crowds, rounds=8), best_of(lone, rounds=200)
+    shared, apart = together[True], together[False]
     note = f"{1 / shared:.0f} and {1 / apart:.0f} texts/s in all"
     case = f"{TENANTS} tenants embedding 6 tokens with MiniLM"
     yield Result(case, apart / shared, "x share=False", at_least=1.5, note=note)
-    lone = best[True, 1] / best[False, 1]
-    yield Result("One such request alone", lone, "x share=False", at_most=1.05)
+    ratio = alone[True] / alone[False]
+    yield Result("One such request alone", ratio, "x share=False", at_most=1.05)
 
 
 def _keep_embedding(tenant: pyinterp.Tenant) -> None:

@@ -1,5 +1,7 @@
 """Programs: immutable operator graphs that all interpreters share."""
 
+from __future__ import annotations
+
 from pyinterp import _C
 
 TYPE_CHECKING = False
