@@ -15,6 +15,7 @@ from benchmarks._decoder import Decoder
 from benchmarks._exported import first_output
 from benchmarks.harness import Result, pss_mb
 from pyinterp.recipes import precision
+from pyinterp.text.tokenizer import Tokenizer
 
 PASSAGES = [
     "The town lies on the north bank of the river, about forty miles from the sea. It grew up "
@@ -64,14 +65,12 @@ def _memory_mb(path: Path) -> float:
 
 def _embeddings(program: pyinterp.Program) -> Iterator[Result]:
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(_minilm.REPOSITORY, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer(Path(hf_hub_download(_minilm.REPOSITORY, "tokenizer.json")), None)
     texts = PASSAGES + [part for passage in PASSAGES for part in re.split(r"(?<=[.!?]) ", passage)]
 
     def embed(text: str) -> NDArray[np.float32]:
-        ids = np.array([tokenizer.encode(text).ids])
+        ids = np.array([tokenizer.encode(text, "text")])
         mean = first_output(program(input_ids=ids, attention_mask=np.ones_like(ids)))[0].mean(0)
         return np.asarray(mean / np.linalg.norm(mean))
 
@@ -84,16 +83,14 @@ def _embeddings(program: pyinterp.Program) -> Iterator[Result]:
 
 
 def _divergence(folder: Path) -> Iterator[Result]:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer(folder / "tokenizer.json", None)
     program = pyinterp.load_program(folder / "model.pt2")
 
     def log_probabilities(kind: str | None) -> NDArray[np.float64]:
         rows = []
         for passage in PASSAGES:
             decoder = Decoder(program, kind)
-            rows += [decoder.append([token]) for token in tokenizer.encode(passage).ids]
+            rows += [decoder.append([token]) for token in tokenizer.encode(passage, "text")]
         logits = np.array(rows, np.float64)
         logits -= logits.max(1, keepdims=True)
         return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
