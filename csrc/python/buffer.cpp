@@ -18,6 +18,7 @@ DType dtype_of_buffer(const Py_buffer& view) {
   if (format.size() > 1 && (format[0] == '@' || format[0] == '=' || format[0] == native)) {
     format.remove_prefix(1);
   }
+  // These letters all name an integer whose size depends on the platform and on the prefix.
   if (format == "l" || format == "q" || format == "n") format = view.itemsize == 4 ? "i" : "l";
   for (int i = 0; i < kNumDTypes; ++i) {
     const auto dtype = static_cast<DType>(i);
@@ -97,9 +98,10 @@ Tensor borrow_tensor(void* data, DType dtype, IntSpan shape, IntSpan byte_stride
   PYINTERP_CHECK_AS(Value, empty || reinterpret_cast<uintptr_t>(data) % item == 0,
                     "the memory is not aligned for ", dtype, "; copy it first");
   if (empty) return Tensor::empty(shape, dtype);
-  Ref<Storage> storage = Storage::borrow(
-      data, nbytes, Device::CPU, [](void* ended) { delete static_cast<Loan*>(ended); },
-      loan.release(), &lender == &Interpreter::main());
+  const auto end_loan = [](void* ended) { delete static_cast<Loan*>(ended); };
+  const bool outlives_lender = &lender == &Interpreter::main();
+  Ref<Storage> storage =
+      Storage::borrow(data, nbytes, Device::CPU, end_loan, loan.release(), outlives_lender);
   if (read_only) storage->forbid_writes();
   return Tensor::from_storage(std::move(storage), dtype, shape, strides);
 }

@@ -13,6 +13,7 @@ struct Constant {
 constexpr std::string_view kMemoryFormats[] = {"contiguous_format", "preserve_format",
                                                "channels_last", "channels_last_3d"};
 
+/// Dtypes, devices, layouts and memory formats are families 0 to 3, in the order of their tags.
 int family_of(const Value& value) {
   return static_cast<int>(value.tag()) - static_cast<int>(Tag::DType);
 }
@@ -21,7 +22,8 @@ PyObject*& slot_of(State& state, const Value& value) {
   PyObject** family = state.objects.constants[family_of(value)];
   if (value.tag() == Tag::DType) return family[static_cast<int>(value.to_dtype())];
   if (value.tag() == Tag::Device) return family[static_cast<int>(value.to_device())];
-  return family[value.tag() == Tag::Layout ? 0 : static_cast<int>(value.to_memory_format())];
+  if (value.tag() == Tag::Layout) return family[0];
+  return family[static_cast<int>(value.to_memory_format())];
 }
 
 std::string_view name_of(const Value& value) {
@@ -39,10 +41,7 @@ PyObject* new_device(PyTypeObject*, PyObject* args, PyObject* kwargs) {
     parse_args(args, kwargs, "O|O:device", {"type", "index", nullptr}, &type, &index);
     State& state = State::current();
     PYINTERP_CHECK(Py_IsNone(index) || to_int64(index) == 0, "there is one device of each type");
-    if (constant_value(state, type).tag() == Tag::Device) return PyRef::share(type);
-    PYINTERP_CHECK_AS(Type, PyUnicode_Check(type), "a device is named by a str, not ",
-                      type_name(type));
-    return constant_object(state, parse_device(utf8(type)));
+    return constant_object(state, device_argument(state, type));
   });
 }
 
@@ -64,6 +63,14 @@ DType dtype_argument(State& state, PyObject* object) {
   PYINTERP_CHECK_AS(Type, value.tag() == Tag::DType, "expected a pyinterp.dtype, got ",
                     type_name(object));
   return value.to_dtype();
+}
+
+Device device_argument(State& state, PyObject* object) {
+  const Value value = constant_value(state, object);
+  if (value.tag() == Tag::Device) return value.to_device();
+  PYINTERP_CHECK_AS(Type, PyUnicode_Check(object), "a device is named by a str, not ",
+                    type_name(object));
+  return parse_device(utf8(object));
 }
 
 void add_constants(State& state, PyObject* module) {

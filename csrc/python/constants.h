@@ -11,5 +11,7 @@ PyRef constant_object(State& state, const Value& value);
 Value constant_value(State& state, PyObject* object);
 /// Throws a TypeError for anything else.
 DType dtype_argument(State& state, PyObject* object);
+/// From a device, or from its name.
+Device device_argument(State& state, PyObject* object);
 
 }  // namespace pyinterp::python

@@ -201,9 +201,14 @@ bool from_python(State& state, PyObject* object, const Type& type, Leniency leni
 PyRef other_to_python(State& state, const PythonCall* call, const Value& value) {
   const PyRef source =
       call && value.has_items() ? call->sequence_of(state, value.items()) : PyRef();
+  // A tensor in a list goes back as the object that it came from, if the list came from Python.
   const auto convert = [&](const Value& item) {
-    PyObject* known = source ? tuple_items(source.get())[&item - value.items().data()] : nullptr;
-    return known && holds(state, known, item) ? PyRef::share(known) : to_python(state, call, item);
+    if (source) {
+      const size_t position = &item - value.items().data();
+      PyObject* original = tuple_items(source.get())[position];
+      if (holds(state, original, item)) return PyRef::share(original);
+    }
+    return to_python(state, call, item);
   };
   switch (value.tag()) {
     case Tag::Tensor:

@@ -46,16 +46,16 @@ template <class Managed>
 PyRef to_capsule(const Tensor& source, Managed managed) {
   const auto* tensor = new Tensor(source);
   const DType dtype = tensor->dtype();
-  managed.tensor = {const_cast<void*>(tensor->data()),
-                    kCpu,
-                    0,
-                    static_cast<int32_t>(tensor->dim()),
-                    kTypeCodes[static_cast<int>(dtype)],
-                    static_cast<uint8_t>(8 * item_size(dtype)),
-                    1,
-                    tensor->shape().data(),
-                    tensor->strides().data(),
-                    0};
+  managed.tensor = {.data = const_cast<void*>(tensor->data()),
+                    .device_type = kCpu,
+                    .device_id = 0,
+                    .ndim = static_cast<int32_t>(tensor->dim()),
+                    .type_code = kTypeCodes[static_cast<int>(dtype)],
+                    .bits = static_cast<uint8_t>(8 * item_size(dtype)),
+                    .lanes = 1,
+                    .shape = tensor->shape().data(),
+                    .strides = tensor->strides().data(),
+                    .byte_offset = 0};
   managed.context = const_cast<Tensor*>(tensor);
   managed.deleter = [](Managed* self) {
     delete static_cast<Tensor*>(self->context);
@@ -87,9 +87,11 @@ PyRef to_dlpack(PyObject* self, PyObject* args, PyObject* kwargs) {
   const Tensor tensor = copied ? readable_tensor_in(self).deep_copy() : readable_tensor_in(self);
   const bool writable = tensor.storage().mark_exported();
   if (!Py_IsNone(version) && first_of(version) >= 1) {
-    return to_capsule(
-        tensor,
-        Versioned{1, 0, nullptr, nullptr, (writable ? 0 : kReadOnly) | (copied ? kCopied : 0), {}});
+    Versioned managed{};
+    managed.major = 1;
+    if (!writable) managed.flags |= kReadOnly;
+    if (copied) managed.flags |= kCopied;
+    return to_capsule(tensor, managed);
   }
   PYINTERP_CHECK_AS(Buffer, writable,
                     "the tensor is frozen, and DLPack before 1.0 cannot say read-only");
@@ -154,22 +156,15 @@ Tensor imported(PyObject* capsule, bool must_copy) {
   return from_capsule<Legacy>(capsule, must_copy);
 }
 
-void check_is_cpu(State& state, PyObject* device) {
-  const Value named =
-      PyUnicode_Check(device) ? Value(parse_device(utf8(device))) : constant_value(state, device);
-  PYINTERP_CHECK_AS(Type, named.tag() == Value::Tag::Device, "expected a device, got ",
-                    type_name(device));
-  PYINTERP_CHECK_AS(Buffer, named.to_device() == Device::CPU,
-                    "from_dlpack makes tensors on the CPU only, not on ", named.to_device());
-}
-
 PyRef from_dlpack(PyObject*, PyObject* args, PyObject* kwargs) {
   PyObject *source, *device = Py_None, *copy = Py_None;
   parse_args(args, kwargs, "O|$OO:from_dlpack", {"", "device", "copy", nullptr}, &source, &device,
              &copy);
   State& state = State::current();
   const bool to_cpu = !Py_IsNone(device);
-  if (to_cpu) check_is_cpu(state, device);
+  const Device target = to_cpu ? device_argument(state, device) : Device::CPU;
+  PYINTERP_CHECK_AS(Buffer, target == Device::CPU,
+                    "from_dlpack makes tensors on the CPU only, not on ", target);
   const bool must_copy = is_true(copy);
   if (is_tensor(state, source)) {
     const Tensor& tensor = readable_tensor_in(source);

@@ -30,6 +30,7 @@ bool has_torch_dispatch(State& state, PyTypeObject* type) {
 
 // The data of `object` as a `type`. It is a view, so that calls can tell the two objects apart.
 PyRef retype(State& state, PyTypeObject* type, PyObject* object, bool as_wrapper) {
+  // A type without __torch_dispatch__ would let kernels read a wrapper's shell as if it were data.
   const Tensor& source = has_torch_dispatch(state, type) ? tensor_in(object) : with_data(object);
   PyRef result = instantiate(
       state, type, source.as_strided(source.shape(), source.strides(), source.storage_offset()));
@@ -55,8 +56,10 @@ void deallocate_tensor(PyObject* self) {
   clear(self);
   object.tensor = Tensor();
   State& state = *object.state;
-  if (State::kRecyclesTensors && type == state.objects.tensor_type &&
-      state.spare_count < std::size(state.spare_tensors)) {
+  const bool is_plain = type == state.objects.tensor_type;
+  const bool has_room = state.spare_count < std::size(state.spare_tensors);
+  if (State::kRecyclesTensors && is_plain && has_room) {
+    // new_tensor_object takes it from there, which is faster than allocating.
     object.is_wrapper = false;
     state.spare_tensors[state.spare_count++] = self;
   } else {
@@ -118,10 +121,7 @@ PyRef make_shell(PyObject*, PyArgs args) {
   Dims strides = Py_IsNone(args[1]) ? contiguous_strides(shape) : ints(args[1]);
   const int64_t offset = to_int64(args[2]);
   const DType dtype = Py_IsNone(args[3]) ? DType::Float32 : dtype_argument(state, args[3]);
-  const PyRef device_type = PyRef::share(as_object(state.objects.constant_types[1]));
-  const Device device = Py_IsNone(args[4])
-                            ? Device::CPU
-                            : constant_value(state, device_type(args[4]).get()).to_device();
+  const Device device = Py_IsNone(args[4]) ? Device::CPU : device_argument(state, args[4]);
   // A leading dimension that steps over the offset makes the storage large enough for it.
   shape.insert_at(0, 2);
   strides.insert_at(0, offset);

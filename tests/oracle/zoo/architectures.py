@@ -135,9 +135,11 @@ add("state-space", text, causal("Lfm2"), layer_types=["conv", "full_attention"],
 add("state-space", text, causal("RecurrentGemma"), lru_width=32, num_hidden_layers=3)
 add("state-space", text, causal("GraniteMoeHybrid"), layer_types=["mamba", "attention"], **MAMBA_2,
     **TWO_LAYERS)  # fmt: skip
-add("state-space", text, causal("Qwen3Next"), layer_types=["linear_attention", "full_attention"],
-    linear_key_head_dim=8, linear_value_head_dim=8, linear_num_key_heads=2,
-    linear_num_value_heads=2, **TWO_LAYERS)  # fmt: skip
+# PyTorch takes minutes to trace this one with a dynamic length, so only its batch varies.
+add("state-space", lambda batch, _: text(batch, 8), causal("Qwen3Next"),
+    layer_types=["linear_attention", "full_attention"], linear_key_head_dim=8,
+    linear_value_head_dim=8, linear_num_key_heads=2, linear_num_value_heads=2,
+    **TWO_LAYERS)  # fmt: skip
 add("state-space", floats("past_values", 32, 2), bare("PatchTST PatchTSMixer"),
     num_input_channels=2, context_length=32, patch_length=8, patch_stride=8)  # fmt: skip
 add("state-space", ids, causal("Rwkv"), **TWO_LAYERS)

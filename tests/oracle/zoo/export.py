@@ -64,6 +64,10 @@ def disturb(model):
                 buffer.add_(torch.rand_like(buffer) * 0.2)
 
 
+def shapes_of(tree):
+    return [getattr(leaf, "shape", None) for leaf in tree_leaves(tree)]
+
+
 class Specimen:
     """One architecture, and its folder."""
 
@@ -116,7 +120,12 @@ class Specimen:
         return self.static, TRACED
 
     def decomposed(self):
-        return self.static.run_decompositions(), TRACED
+        program = self.static.run_decompositions()
+        inputs = self.inputs(TRACED)
+        with torch.no_grad():
+            if shapes_of(program.module()(**inputs)) != shapes_of(self.model(**inputs)):
+                raise RuntimeError("run_decompositions() mixed up the outputs")
+        return program, TRACED
 
     def dynamic(self):
         """PyTorch may fix some of the sizes. The sample has the first other ones that it allows."""
@@ -132,6 +141,8 @@ class Specimen:
         program = torch.export.export(self.model, (), traced, dynamic_shapes=shapes)
         module = program.module()
         for size in OTHER_SIZES:
+            if shapes_of(self.inputs(size)) == shapes_of(traced):
+                continue
             try:
                 module(**self.inputs(size))
             except (AssertionError, RuntimeError) as error:
