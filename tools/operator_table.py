@@ -14,6 +14,7 @@ FAMILIES = {
     "conv": "Convolution, pooling and resizing",
     "norm": "Normalisation",
     "attention": "Attention",
+    "quantized": "Quantisation",
     "complex": "Complex numbers and Fourier transforms",
     "shape": "Views, joining, padding and repeating",
     "indexing": "Indexing, sorting and searching",

@@ -79,10 +79,10 @@ def test_rarely_used_parts_load_on_first_use():
 
 
 def test_every_listed_name_resolves():
-    for owner in (torch, torch.Tensor, torch.nn.functional, torch.linalg, torch.special):
+    for owner in (torch, torch.Tensor, torch.nn.functional, torch.fft, torch.linalg, torch.special):
         assert [name for name in dir(owner) if not hasattr(owner, name)] == []
-    with pytest.raises(AttributeError, match="no attribute 'cuda'"):
-        _ = torch.cuda
+    with pytest.raises(AttributeError, match="no attribute 'optim'"):
+        _ = torch.optim
 
 
 @pytest.mark.parametrize(
