@@ -30,7 +30,9 @@ def plot_times(
     for case in times.values():
         middles.append(place + (len(case) - 1) / 2)
         for runtime, seconds in case.items():
-            legend[runtime] = axes.barh(place, seconds / case["pyinterp"], color=COLOURS[runtime])
+            legend[runtime] = axes.barh(
+                place, seconds / case["pyinterp"], color=COLOURS[runtime], label=runtime
+            )
             axes.bar_label(legend[runtime], [label(seconds)], padding=3, size=8)
             place += 1
         place += 1
@@ -39,6 +41,6 @@ def plot_times(
     axes.margins(x=0.15, y=0.02)
     axes.set_xlabel("Time relative to pyinterp, one thread (shorter is faster)")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(handles=list(legend.values()), loc="outside upper center", ncols=4, frameon=False)
     (ROOT / "build").mkdir(exist_ok=True)
     figure.savefig(ROOT / "build" / file_name, metadata={"Date": None})
