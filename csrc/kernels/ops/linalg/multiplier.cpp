@@ -121,27 +121,35 @@ void Multiplier::run(const Gemm& gemm, int64_t first_column, const int32_t* colu
 }
 
 // Every piece of rows reads the whole weight, and every piece of columns gathers or quantises all
-// of its rows again. So the longer side is cut, and the other only if that gives too few pieces.
+// of its rows again. So rows are cut if there are many, or if they need such work.
 void Multiplier::run_on_threads(const Gemm& gemm, const int32_t* column_sums, int64_t work,
                                 int threads) const {
-  constexpr int64_t kPieceWork = 4 << 20, kRowUnit = 24;
+  constexpr int64_t kPieceWork = 4 << 20, kRowUnit = 4, kFewestRows = 48;
   const int64_t wanted = round_up(std::clamp<int64_t>(work / kPieceWork, 1, 16 * threads), threads);
   const bool prepares_rows = gemm.a_source || loop_ == Loop::Int8;
 
-  int64_t row_pieces = 1;
-  if (gemm.m > 2 * gemm.n || (prepares_rows && gemm.m >= 2 * kRowUnit * threads)) {
-    row_pieces = std::clamp<int64_t>(gemm.m / (2 * kRowUnit), 1, wanted);
-  }
-  int64_t column_pieces = row_pieces >= threads ? 1 : ceil_div(wanted, row_pieces);
-  if (prepares_rows && gemm.m > 4) column_pieces = std::min<int64_t>(column_pieces, threads);
+  // The most pieces of at least `least` units that the threads can share equally.
+  const auto pieces_of = [&](int64_t units, int64_t least) {
+    const int64_t equal_shares = std::min(wanted, units / least / threads * threads);
+    return std::min(units, std::max<int64_t>(equal_shares, threads));
+  };
+  const bool cuts_rows = gemm.m > 2 * gemm.n || prepares_rows;
+  const int64_t row_units = ceil_div(gemm.m, kRowUnit),
+                column_units = ceil_div(gemm.n, kWidestTile);
+  const int64_t down = cuts_rows && gemm.m >= kFewestRows * threads
+                           ? pieces_of(row_units, kFewestRows / kRowUnit)
+                           : 1;
+  // Nothing fetches a piece's first columns ahead of it, so it should have more than those.
+  int64_t across = down > 1 ? 1 : pieces_of(column_units, 3);
+  if (prepares_rows && gemm.m > 4) across = std::min<int64_t>(across, threads);
 
-  const int64_t rows = row_pieces == 1 ? gemm.m : round_up(ceil_div(gemm.m, row_pieces), 4);
-  const int64_t columns = round_up(ceil_div(gemm.n, column_pieces), kWidestTile);
-  const int64_t across = ceil_div(gemm.n, columns);
   const PackedShape shape = packed_shape(gemm);
-  parallel_for(ceil_div(gemm.m, rows) * across, work, [&](int64_t piece) {
-    const int64_t row = piece / across * rows, column = piece % across * columns;
-    run(columns_of(rows_of(gemm, row, rows), shape, column, columns), column, column_sums);
+  parallel_for(down * across, work, [&](int64_t piece) {
+    const auto row = [&](int64_t i) { return row_units * i / down * kRowUnit; };
+    const auto column = [&](int64_t j) { return column_units * j / across * kWidestTile; };
+    const int64_t i = piece / across, j = piece % across;
+    const Gemm rows = rows_of(gemm, row(i), row(i + 1) - row(i));
+    run(columns_of(rows, shape, column(j), column(j + 1) - column(j)), column(j), column_sums);
   });
 }
 
