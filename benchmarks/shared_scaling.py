@@ -43,8 +43,8 @@ def _plot(rates: dict[tuple[str, int], float]) -> None:
         values = [rates[line, count] for count in COUNTS]
         axes.plot(COUNTS, values, marker="o", color=colour)
         label = f"{line}: {values[-1]:.0f}"
-        place = {"xytext": (0, 8), "textcoords": "offset points", "ha": "right"}
-        axes.annotate(label, (COUNTS[-1], values[-1]), color=colour, **place)
+        end = COUNTS[-1], values[-1]
+        axes.annotate(label, end, (0, 8), textcoords="offset points", ha="right", color=colour)
     axes.set_xticks(COUNTS)
     axes.set_ylim(0, max(rates.values()) * 1.15)
     axes.set_xlabel("Tenants, each with its own LoRA adapter")

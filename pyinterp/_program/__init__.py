@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pyinterp import _C
 
+from .instance import Instance
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
 
     from pyinterp import Tensor, dtype
 
-    from .instance import Instance
     from .modules import ProgramModule
 
 
@@ -37,6 +38,7 @@ class Program(_C.Object):
 
     __slots__ = ()
     __module__ = "pyinterp"
+    _Instance = Instance  # C++ finds the class here.
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         return _C.call_program(self, inputs, named, False)

@@ -1,5 +1,7 @@
 """Instances: a program with its own copy of the buffers that its graph writes to."""
 
+from __future__ import annotations
+
 from pyinterp import _C
 
 TYPE_CHECKING = False

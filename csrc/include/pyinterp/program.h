@@ -76,7 +76,7 @@ class Instance final : public Object {
   Ref<Instance> copy();
 
   Ref<Program> program() const { return program_; }
-  const char* python_class() const override { return "pyinterp._program.instance:Instance"; }
+  const char* python_class() const override { return "pyinterp:Program._Instance"; }
 
  private:
   friend class Program;
