@@ -112,7 +112,8 @@ Observation Observer::observe(const NumberedOp& op) {
   if (op.number >= kRemembered) return op.op->observation();
   if (!asked_[op.number]) {
     asked_[op.number] = true;
-    plain_[op.number] = op.op->unobserved_anywhere();
+    // The first question lets a precision pass, and the second does not.
+    plain_[op.number] = op.op->unobserved_anywhere() && op.op->unobserved();
   }
   return plain_[op.number] ? Observation{.observed = false} : op.op->observation();
 }
