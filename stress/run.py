@@ -18,6 +18,7 @@ SCENARIOS = [
     "tenant",
     "interrupts",
     "kernels",
+    "places",
     "sharing",
     "serve",
     "mixed",

@@ -1,7 +1,7 @@
 """`make sanitize`, where the host is built with a sanitizer. It never imports pyinterp itself."""
 
-import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,17 @@ from test_scenarios import RUN
 
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
 INSTRUCTION_SETS = {"baseline": True, "avx2": "avx2" in CPU_FLAGS, "avx512": "avx512f" in CPU_FLAGS}
+
+
+@pytest.fixture
+def python(host, monkeypatch):
+    """The command of a Python that has the sanitizer, and imports the sanitized build."""
+    build = Path(host).absolute().parents[1]
+    monkeypatch.setenv("PYTHONPATH", str(build))
+    check = "import pyinterp._C as module; print(module.__file__)"
+    command = [host, "python", sys.executable]
+    assert subprocess.check_output([*command, "-c", check], text=True).startswith(f"{build}/")
+    return command
 
 
 def test_deploy_tests(host):
@@ -25,11 +36,11 @@ def test_cpp(survive, host, scenario):
 
 
 @pytest.mark.parametrize("loops", [name for name, runs in INSTRUCTION_SETS.items() if runs])
-def test_kernels(survive, host, loops, monkeypatch):
-    monkeypatch.setitem(os.environ, "PYINTERP_CPU_CAPABILITY", loops)
-    survive(host, "python", RUN, "kernels")
+def test_kernels(survive, python, loops, monkeypatch):
+    monkeypatch.setenv("PYINTERP_CPU_CAPABILITY", loops)
+    survive(*python, RUN, "kernels")
 
 
-@pytest.mark.parametrize("scenario", ["sharing", "interrupts"])
-def test_python(survive, host, scenario):
-    survive(host, "python", RUN, scenario)
+@pytest.mark.parametrize("scenario", ["sharing", "places", "interrupts"])
+def test_python(survive, python, scenario):
+    survive(*python, RUN, scenario)

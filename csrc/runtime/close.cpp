@@ -63,10 +63,19 @@ void Interpreter::run_closer() {
   changed_.wait(lock, [&] { return entries_ == 0; });
   lock.unlock();
 
+  // Once abandoned, the process is exiting around this thread, which must run no more Python.
+  const auto gave_up = [&] {
+    if (phase_ != Phase::Abandoned) return false;
+    PyEval_SaveThread();
+    return true;
+  };
+
   // 2. The interpreter's own threads end.
   PyEval_RestoreThread(closer);
+  if (gave_up()) return;
   run_step(cpython::join_threads);
   wait_for_own_threads();
+  if (gave_up()) return;
 
   // 3. Its atexit functions run. Py_EndInterpreter would run them too, but then abort if one of
   // them had started a thread.
@@ -93,10 +102,7 @@ void Interpreter::run_closer() {
   release_held_objects();
   for (const auto& [id, seat] : seats) delete_thread_state(seat.state);
   wait_for_own_threads();
-  if (phase_ == Phase::Abandoned) {
-    PyEval_SaveThread();
-    return;
-  }
+  if (gave_up()) return;
 
   Py_EndInterpreter(closer);
   lock.lock();

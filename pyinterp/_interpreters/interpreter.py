@@ -1,5 +1,8 @@
 """A CPython interpreter with its own GIL and its own registrations."""
 
+from __future__ import annotations
+
+import math
 import os
 import sys
 import textwrap
@@ -164,8 +167,7 @@ def close_together(
     """Close interpreters within one time-out, and settle the futures of a queue that they serve."""
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    for stuck in _close_before(deadline, interpreters, queue):
+    for stuck in _close_within(math.inf if timeout is None else timeout, interpreters, queue):
         if not stuck._set_aside:
             stuck._set_aside = True
             message = f'interpreter "{stuck.name}" did not stop within {timeout:g} s'
@@ -173,8 +175,8 @@ def close_together(
 
 
 @shielded
-def _close_before(
-    deadline: float, interpreters: Sequence[Interpreter], queue: WorkQueue | None
+def _close_within(
+    timeout: float, interpreters: Sequence[Interpreter], queue: WorkQueue | None
 ) -> list[Interpreter]:
     """Returns those that have not stopped."""
     for each in interpreters:
@@ -183,6 +185,7 @@ def _close_before(
         queue.fail_waiting()
     for each in interpreters:
         each._begin_close()
+    deadline = time.monotonic() + timeout
     stuck = [each for each in interpreters if not each._native.close(deadline - time.monotonic())]
     for each in stuck:
         each._queue.fail_running()

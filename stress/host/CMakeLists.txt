@@ -35,8 +35,11 @@ set_target_properties(plain_operators PROPERTIES COMPILE_OPTIONS "${options}")
 target_include_directories(plain_operators PRIVATE ${PROJECT_SOURCE_DIR}/csrc
                                                    ${PROJECT_SOURCE_DIR}/csrc/include)
 target_precompile_headers(plain_operators PRIVATE ${headers} <kernels/aten.h> <kernels/builtin.h>)
-# They go last, so that the linker keeps the instrumented copy of each inline function.
-set_target_properties(pyinterp_core PROPERTIES SOURCES "${sources};$<TARGET_OBJECTS:plain_operators>")
+set_target_properties(pyinterp_core PROPERTIES SOURCES "${sources}")
+# The linker keeps the first copy of an inline function, and an uninstrumented shared_ptr would hide
+# its ordering from ThreadSanitizer. As sources these objects would come first; as libraries, last.
+target_link_libraries(pyinterp_core PRIVATE "$<FILTER:$<TARGET_OBJECTS:plain_operators>,INCLUDE,[.]o$>")
+add_dependencies(pyinterp_core plain_operators)
 
 target_precompile_headers(pyinterp_core PRIVATE <pyinterp/operator.h>)
 target_precompile_headers(pyinterp_runtime PRIVATE <runtime/interpreter.h>)

@@ -1,8 +1,7 @@
 // stress_host cpp_dispatch|cpp_embedding [--name=value ...]
-// stress_host python SCRIPT [ARGUMENT ...]
+// stress_host python PYTHON [ARGUMENT ...]
 #include <execinfo.h>
 #include <malloc.h>
-#include <pyinterp/deploy.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,8 @@
 #include <thread>
 
 #include "run.h"
+
+extern "C" int Py_BytesMain(int argc, char** argv);
 
 namespace stress {
 namespace {
@@ -42,21 +43,6 @@ void print_stack_on_crash() {
     });
   }
 #endif
-}
-
-// A sanitizer's runtime must be in the executable, so this stands in for Python's own.
-int run_python(std::span<char*> arguments) {
-  deploy::InterpreterManager manager(0);
-  const deploy::InterpreterSession session = manager.acquire_main();
-  const std::vector<Value> argv(arguments.begin(), arguments.end());
-  session.import("sys").set_attr("argv", Value::list(argv));
-  try {
-    session.run_path(arguments[0]);
-  } catch (const deploy::PythonException& error) {
-    if (error.type() == "SystemExit") return error.message() == "0" ? 0 : 1;
-    PYINTERP_CHECK(false, error.traceback());
-  }
-  return 0;
 }
 
 }  // namespace
@@ -157,7 +143,9 @@ void Run::execute() {
 
 int main(int argc, char** argv) try {
   const std::string_view scenario = argc > 1 ? argv[1] : "";
-  if (scenario == "python" && argc > 2) return stress::run_python({argv + 2, argv + argc});
+  // A sanitizer's runtime must be in the executable, so this stands in for the Python that is
+  // named.
+  if (scenario == "python" && argc > 2) return Py_BytesMain(argc - 2, argv + 2);
   PYINTERP_CHECK(scenario == "cpp_dispatch" || scenario == "cpp_embedding",
                  "usage: stress_host cpp_dispatch|cpp_embedding [--name=value ...]");
   stress::print_stack_on_crash();

@@ -63,10 +63,16 @@ def use_for_ever(outer: str, inner: str, begun: Tensor | None = None) -> None:
 def observe() -> dict[str, object]:
     """The bits of a result, and the state that could change another's."""
     result = layer(X)
+    # In a long run, other scenarios register in the main interpreter too.
+    registrations = [
+        f"{each.op} at {each.site}"
+        for each in pyinterp.registrations()
+        if __file__ in each.site or "/scenarios/" not in each.site
+    ]
     return {
         "result": (str(result.dtype), result.tolist()),
         "keys": repr(_C.local_keys()),
         "open scopes": _C.open_scopes(),
         "module": repr(pyinterp.current_module()),
-        "registrations": [f"{each.op} at {each.site}" for each in pyinterp.registrations()],
+        "registrations": registrations,
     }

@@ -1,4 +1,4 @@
-"""Every Python scenario but `limit`, in one process. For long runs."""
+"""The Python scenarios, all in one process. For long runs."""
 
 import importlib
 
@@ -6,13 +6,15 @@ from run import SCENARIOS
 from scenarios.driver import Run
 from scenarios.signing import BASE, probe
 
+# `limit` leaves no interpreter for the others, and `exits` tests other processes.
+LEFT_OUT = ("mixed", "limit", "exits")
 # Enough that the main GIL, which all the other workers share, is a small part of a step.
 CALLS_IN_A_STEP = 200_000
 
 
 def start(run: Run, interpreters: int) -> None:
     for name in SCENARIOS:
-        if name not in ("mixed", "limit"):
+        if name not in LEFT_OUT:
             importlib.import_module(f"scenarios.{name}").start(run, interpreters)
 
     for tenant in run.tenants(2):
