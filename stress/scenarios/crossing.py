@@ -90,7 +90,8 @@ def start(run: Run, interpreters: int) -> None:
         held.clear()
         last.interpreter.call(len, ())
         gc.collect()
-        run.check.equal("arrays that were never released", len(arrays), 0)
+        # Not its length: another scenario's signal may land in the callback that drops an entry.
+        run.check.equal("arrays that were never released", len(list(arrays.values())), 0)
 
     def hosted_fail(x: Tensor) -> None:
         raise KeyError(x.tolist()[0], x)
