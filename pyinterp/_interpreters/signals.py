@@ -48,7 +48,7 @@ class SafeCondition(threading.Condition):
                 self.release()
             raise
 
-    __exit__ = property(operator.attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
     def wait(self, timeout: float | None = None) -> bool:
         try:

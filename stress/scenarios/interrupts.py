@@ -113,7 +113,7 @@ class Lifecycles:
 
     def creating(self, rng: random.Random, check: Checker) -> None:
         """Whatever was being made must close by itself, since nobody has it."""
-        make = rng.choice([lambda: Interpreter(NAME), self.new_tenant, self.new_pool])
+        make = self.any_maker(rng)
 
         def use_and_drop() -> None:
             with make() as made:
@@ -128,9 +128,17 @@ class Lifecycles:
     def new_pool(self) -> InterpreterPool:
         return InterpreterPool(1, "builtins:exec", [QUICK_TO_INTERRUPT, {}])
 
+    def any_maker(self, rng: random.Random) -> Callable[[], Any]:
+        makers: list[Callable[[], Any]] = [
+            lambda: Interpreter(NAME),
+            self.new_tenant,
+            self.new_pool,
+        ]
+        return rng.choice(makers)
+
     def closing(self, rng: random.Random, check: Checker) -> None:
         """A close that a signal cut short can be repeated, and every future still ends."""
-        made = rng.choice([lambda: Interpreter(NAME), self.new_tenant, self.new_pool])()
+        made = self.any_maker(rng)()
         if isinstance(made, Tenant):
             futures = [made.submit(input_ids=TOKENS) for _ in range(3)]
         else:

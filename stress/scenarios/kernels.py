@@ -116,6 +116,7 @@ def start(run: Run, interpreters: int) -> None:
     def compare(alone: Tenant, helped: Tenant, share: list[tuple[object, str | None]]) -> Step:
         def step(rng: random.Random, check: Checker) -> None:
             what, precision = next(turns)
+            case: object
             if isinstance(what, tuple):
                 case, args = fused, what
             else:
