@@ -13,9 +13,13 @@ from scenarios.signing import Checker, probe, sign_probe, signature
 from settings import REPORT_PREFIX
 
 PRELUDE = """
-import _thread, operator, threading, time, pyinterp
+import _thread, operator, sys, threading, time, pyinterp
 from functools import partial
 from scenarios.signing import ONE, neg
+# An interrupt that lands in a finaliser is lost, and CPython would say so. The close sends another.
+def report_unless_interrupt(lost):
+    if lost.exc_type not in (KeyboardInterrupt, SystemExit): sys.__unraisablehook__(lost)
+sys.unraisablehook = report_unless_interrupt
 def begin():
     memoryview(begun)[0] = 1.0
 def busy():
