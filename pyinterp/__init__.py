@@ -3,6 +3,8 @@
 Every interpreter imports this package, so whatever a call does not need loads on first use.
 """
 
+from __future__ import annotations
+
 import os as _os
 import sys as _sys
 

@@ -1,5 +1,7 @@
 """Assertions on tensors, as in torch.testing."""
 
+from __future__ import annotations
+
 import cmath
 import math
 

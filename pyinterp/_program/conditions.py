@@ -1,5 +1,7 @@
 """What an exported graph requires of its inputs. Each condition is checked, or the load fails."""
 
+from __future__ import annotations
+
 import ast
 import re
 from dataclasses import dataclass

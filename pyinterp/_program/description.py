@@ -20,6 +20,8 @@ and no other value from outside. It should name a weight as b"@name" and not tak
 or the weight counts as an input of the module that reads it.
 """
 
+from __future__ import annotations
+
 from keyword import iskeyword
 
 MAX_NESTING = 32

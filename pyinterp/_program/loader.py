@@ -1,5 +1,7 @@
 """From a .pt2 file to a description."""
 
+from __future__ import annotations
+
 import io
 import os
 import sys

@@ -1,5 +1,7 @@
 """Numbers the calls of modules in a graph, as the description lists them."""
 
+from __future__ import annotations
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

@@ -1,5 +1,7 @@
 """Finds the modules around each node of an exported graph."""
 
+from __future__ import annotations
+
 import re
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """What `Program.modules` lists."""
 
+from __future__ import annotations
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

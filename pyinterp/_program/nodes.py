@@ -1,5 +1,7 @@
 """Turns an exported graph's nodes into those of a description."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 from . import literals

@@ -4,6 +4,8 @@ PT2E dequantises every weight at the top of the graph, which would hold them all
 Beside its product, csrc/graph/fuse_quantized.cpp can skip such a node and multiply the integers.
 """
 
+from __future__ import annotations
+
 from .description import leaves
 
 TYPE_CHECKING = False

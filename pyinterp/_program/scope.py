@@ -1,5 +1,7 @@
 """The values of one exported graph or subgraph, and the nodes that it adds to a description."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 from .arguments import Name, argument, operator_name

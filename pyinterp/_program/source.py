@@ -1,5 +1,7 @@
 """Prints a description as Python."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any

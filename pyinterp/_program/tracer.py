@@ -1,5 +1,7 @@
 """Records the operator calls of a Python function as a description."""
 
+from __future__ import annotations
+
 import pyinterp
 from pyinterp import _C, Tensor
 from pyinterp._dispatch.modules import current_module, module_stack

@@ -1,5 +1,7 @@
 """The tenant and its model, as the code inside a tenant sees them. Its imports cost each tenant."""
 
+from __future__ import annotations
+
 import os
 
 from .. import _C

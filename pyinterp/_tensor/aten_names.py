@@ -1,5 +1,7 @@
 """Which aten operators are functions and methods, and how those take their arguments."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._ops import extends, ops
 

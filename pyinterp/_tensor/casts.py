@@ -1,5 +1,7 @@
 """`x.to(...)`, `x.float()` and their kin."""
 
+from __future__ import annotations
+
 import builtins
 
 from .. import _C

@@ -1,5 +1,7 @@
 """Methods, and functions of the same name, that are more than one operator call."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .._ops import ops

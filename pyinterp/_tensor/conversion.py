@@ -1,5 +1,7 @@
 """Tensors to and from Python data, NumPy arrays, buffers and pickles."""
 
+from __future__ import annotations
+
 import sys
 
 from .. import _C

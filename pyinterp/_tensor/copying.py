@@ -1,5 +1,7 @@
 """`copy` and `pickle`. A pickle holds the elements in row-major order, and never an address."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .._ops import ops

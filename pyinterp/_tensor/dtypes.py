@@ -1,5 +1,7 @@
 """Gives dtypes, devices, layouts and memory formats their attributes."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._ops import extends
 

@@ -1,5 +1,7 @@
 """`x[index]` and `x[index] = value`, as the operator calls that PyTorch makes for them."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .._ops import ops

@@ -3,6 +3,8 @@
 Every interpreter imports this, so whatever is not a plain operator call loads on first use.
 """
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .aten_names import LAZY_METHODS, PROPERTIES, function, method_names, resolve

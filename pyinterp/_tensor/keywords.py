@@ -1,5 +1,7 @@
 """The keywords that PyTorch's functions take and its schemas lack."""
 
+from __future__ import annotations
+
 from .. import _C
 
 TYPE_CHECKING = False

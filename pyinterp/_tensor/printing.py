@@ -1,5 +1,7 @@
 """A tensor's repr, laid out as PyTorch lays it out."""
 
+from __future__ import annotations
+
 import math
 
 from .. import _C

@@ -1,5 +1,7 @@
 """Python's operators. Each calls the aten operator that PyTorch's does."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .._ops import ops

@@ -1,5 +1,7 @@
 """Operators that return several tensors: as functions they give tuples, some with names."""
 
+from __future__ import annotations
+
 from .aten_names import function
 
 TYPE_CHECKING = False

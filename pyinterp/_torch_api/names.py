@@ -1,5 +1,7 @@
 """The PyTorch-shaped names of the package, each made on first use."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._tensor.aten_names import TUPLE_RESULTS, function, function_names, homes, resolve
 

@@ -1,5 +1,7 @@
 """Functions that take their arguments otherwise than an operator or a method does."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .._ops import ops

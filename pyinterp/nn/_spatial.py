@@ -1,5 +1,7 @@
 """The pooling and resizing functions of nn.functional."""
 
+from __future__ import annotations
+
 from .._C import Tensor
 from .._ops import ops
 

@@ -1,5 +1,7 @@
 """The functions of torch.nn.functional that inference needs, with the same signatures."""
 
+from __future__ import annotations
+
 from .. import _C
 from .._C import Tensor
 from .._tensor.aten_names import function

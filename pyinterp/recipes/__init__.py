@@ -1,5 +1,7 @@
 """Ready-made overrides for the calling interpreter. Each loads on first use."""
 
+from __future__ import annotations
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

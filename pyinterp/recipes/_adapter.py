@@ -1,5 +1,7 @@
 """An adapter's registrations. A tenant with `adapter=` imports only this, so it stays light."""
 
+from __future__ import annotations
+
 import pyinterp
 from pyinterp._dispatch.registration import Group
 

@@ -1,5 +1,7 @@
 """LoRA adapters, from the folders that PEFT saves."""
 
+from __future__ import annotations
+
 import os
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,7 @@
 """Reading a LoRA adapter as PEFT saves it, and finding its layers in a model."""
 
+from __future__ import annotations
+
 import math
 import os
 import re

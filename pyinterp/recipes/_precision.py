@@ -1,5 +1,7 @@
 """Lower precision for the calling interpreter's matrix products and convolutions."""
 
+from __future__ import annotations
+
 from pyinterp._dispatch.native import override_natively
 
 TYPE_CHECKING = False

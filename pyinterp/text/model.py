@@ -1,5 +1,7 @@
 """The parts of a folder that turn text into tokens. A model's tenants share one of these."""
 
+from __future__ import annotations
+
 import math
 import threading
 import weakref
