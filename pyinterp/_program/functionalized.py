@@ -19,7 +19,7 @@ def call_on_copies(
     copies = [scope.compute("aten::clone", scope.as_exported(base, name)) for base, name in bases]
 
     def written(prefix: str) -> bytes | None:
-        index = kwargs.pop(f"{prefix}_base_index")
+        index: int | None = kwargs.pop(f"{prefix}_base_index")
         if index is None:
             return None
         kwargs.pop(f"{prefix}_alias", None)

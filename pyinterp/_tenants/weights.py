@@ -122,7 +122,7 @@ def _read_safetensors(file: io.BufferedReader) -> dict[str, Tensor]:
     tensors = {}
     for begin, end, name in spans:
         file.seek(data_start + begin)
-        raw = pyinterp.empty(end - begin, dtype=pyinterp.uint8)
+        raw = pyinterp.ops.aten.empty([end - begin], dtype=pyinterp.uint8)
         if file.readinto(raw) != end - begin:
             raise ValueError(f"truncated while tensor {name!r} was being read")
         dtype = _SAFETENSORS_DTYPES[header[name]["dtype"]]

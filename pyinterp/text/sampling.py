@@ -62,7 +62,8 @@ def _nucleus(weights: NDArray[Any], share: float) -> NDArray[np.intp]:
     candidates = np.flatnonzero(weights >= (1 - share) * total / len(weights) / 2)
     descending = np.sort(weights[candidates])[::-1]
     last = int(np.searchsorted(np.cumsum(descending, dtype=np.float64), share * total))
-    return candidates[weights[candidates] >= descending[min(last, len(descending) - 1)]]
+    least = descending[min(last, len(descending) - 1)]
+    return np.compress(weights[candidates] >= least, candidates)
 
 
 def _is_number(value: object) -> bool:
