@@ -27,7 +27,7 @@ def _native_library() -> str:
 def _prepared(torch: Any, case: str) -> Iterator[Any]:
     """What to call with two tensors."""
     add = torch.ops.aten.add.Tensor
-    if case == "add":
+    if case in ("add", "a + b"):
         yield add
     elif case == "add outside where":
         scoped = torch.override(add, lambda base, a, b: base(a, b), where="*.q_proj")
@@ -75,7 +75,8 @@ def sample(package: str, case: str, calls: int) -> float:
     torch = importlib.import_module(package)
     a, b = torch.ones(1), torch.ones(1)
     with _prepared(torch, case) as function:
-        loop = timeit.Timer("f(a, b)", "f, a, b = names", globals={"names": (function, a, b)})
+        statement = case if case == "a + b" else "f(a, b)"
+        loop = timeit.Timer(statement, "f, a, b = names", globals={"names": (function, a, b)})
         loop.timeit(calls // 10)
         return loop.timeit(calls) / calls
 

@@ -15,6 +15,7 @@ from benchmarks import _calls
 from benchmarks.harness import Result, Timer, best_of, installed, timer
 
 CASES = {
+    "a + b": ("a + b", None),
     "add": ("ops.aten.add.Tensor(a, b)", 0.5),
     "python kernel": ("A defined operator with a Python kernel", 0.5),
     "override": ("An override of add that calls base", 1.0),
@@ -99,28 +100,31 @@ def scaling() -> Result:
     )
 
 
-def crossing(tenant: pyinterp.Interpreter) -> Result:
+def crossing(tenant: pyinterp.Interpreter, thread: str, target: float | None = None) -> Result:
     names = {"call": tenant.call, "nothing": _calls.nothing, "x": pyinterp.ones(1)}
     best = best_of(
         {"ours": timer("call(nothing, x)", SAMPLE_SECONDS, **names), "numpy": numpy_add()}, ROUNDS
     )
     note = f"{best['ours'] * 1e9:.0f} ns"
     return Result(
-        "Interpreter.call of a no-op, from a worker thread",
+        f"Interpreter.call of a no-op, from {thread}",
         best["ours"] / best["numpy"],
         "x np.add",
-        at_most=5,
+        at_most=target,
         note=note,
     )
 
 
 def one_thread() -> list[Result]:
     with pyinterp.Interpreter() as tenant:
-        return [*single_calls(tenant), beside_overrides(tenant), crossing(tenant)]
+        calls = [*single_calls(tenant), beside_overrides(tenant)]
+        return [*calls, crossing(tenant, "a worker thread", 5)]
 
 
 def run() -> Iterator[Result]:
     # A worker enters the tenant itself, so that both sides of a ratio run on one thread.
     with ThreadPoolExecutor(1) as worker:
         yield from worker.submit(one_thread).result()
+    with pyinterp.Interpreter() as tenant:
+        yield crossing(tenant, "the main thread")
     yield scaling()
