@@ -138,12 +138,15 @@ class Exchange:
         if self._departure and self._departure.done():
             raise HTTPException(http.CLIENT_LEFT, "the client has left")
 
-    def result(self) -> Any:
-        """What the finished job returned. Its failure is raised as an HTTP error."""
+    def result(self, doing: str = "running") -> Any:
+        """What the finished job returned. Its failure is raised as an HTTP error.
+
+        `doing` is what a time-out says of a job that had a seat.
+        """
         assert self._job is not None
         if (error := self._job.exception()) is None:
             return self._job.result()
-        failure = self._as_http(error)
+        failure = self._as_http(error, doing)
         _release_frames(error)
         raise failure
 
@@ -153,11 +156,11 @@ class Exchange:
         result: T = self.result()
         return result
 
-    def _as_http(self, error: BaseException) -> HTTPException:
+    def _as_http(self, error: BaseException, doing: str) -> HTTPException:
         if isinstance(error, HTTPException):
             return error
         if isinstance(error, TimedOut):
-            state = "running" if error.stage == "running" else "in the queue"
+            state = doing if error.stage == "running" else "in the queue"
             return self.timed_out(f"after {self._seconds:g} s, with the request {state}")
         if isinstance(error, Unavailable):
             return self._out_of_service()

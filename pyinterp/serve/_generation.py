@@ -13,8 +13,9 @@ from pyinterp.serve._exchange import Exchange
 from pyinterp.serve._http import Refusal
 from pyinterp.serve._openai_bodies import GenerationRequest
 from pyinterp.serve._repository import Served
+from pyinterp.text.cache_budget import WAITING
 from pyinterp.text.errors import ContextError
-from pyinterp.text.steps import Steps
+from pyinterp.text.steps import Progress, Steps
 
 _BYTES_PER_DELTA = 256  # what one holds beside its text, until it is sent
 
@@ -36,7 +37,7 @@ class Generation:
         self._served = served
         self._request = request
         self._deltas: deque[Delta] = deque()
-        self._last_step: float | None = None  # None while the job is in the queue
+        self._progress = Progress()
         self._prompt_tokens = 0
         self._new_tokens = 0
 
@@ -58,27 +59,33 @@ class Generation:
             done = exchange.done  # Read first: the job may add its last text at any moment.
             if ready := len(self._deltas):
                 yield [self._deltas.popleft() for _ in range(ready)]
-        exchange.result()
+        exchange.result(WAITING if self._progress.waits_for_cache else "running")
 
     async def _wait(self) -> None:
-        """The tenant's `timeout` applies to each token, so a stuck handler is found as early."""
+        """The tenant's `timeout` applies to each step, so a stuck handler is found as early."""
         limit = self._served.config.timeout
         while True:
-            last_step = self._last_step
-            left = limit if last_step is None else last_step + limit - time.monotonic()
+            started = self._progress.step_started
+            left = limit if started is None else started + limit - time.monotonic()
             try:
                 async with asyncio.timeout(max(left, 0)):
                     return await self._exchange.wait()
             except TimeoutError:
-                if last_step is not None and self._last_step == last_step:
-                    raise self._exchange.timed_out(f"after {limit:g} s with no token") from None
+                if started is not None and self._progress.step_started == started:
+                    when = f"after {limit:g} s in one step of a generation"
+                    raise self._exchange.timed_out(when) from None
 
     def _job(self, seat: Seat) -> None:
-        self._last_step = time.monotonic()
-        for index, prompt in enumerate(self._request.prompts):
+        tenant, options = self._served.tenant, self._request.options
+        # All are checked before any text goes out, since the status goes with the first text.
+        requests = []
+        for prompt in self._request.prompts:
+            seat.check()
+            self._progress.begin_step()
             with naming_parameters(self._request.names):
-                steps = self._served.tenant._generate_in(seat, prompt, **self._request.options)
-            with steps:
+                requests.append(tenant._generation_request(prompt, **options))
+        for index, request in enumerate(requests):
+            with Steps(seat, request, seat.check, self._progress) as steps:
                 self._read(index, steps)
 
     def _read(self, index: int, steps: Steps) -> None:
@@ -87,11 +94,9 @@ class Generation:
         metrics.prompt_tokens.labels(exchange.name).inc(steps.prompt_tokens)
         self._prompt_tokens += steps.prompt_tokens
         for piece in steps:
-            self._last_step = time.monotonic()
             if not self._new_tokens:
-                metrics.first_token.labels(exchange.name).observe(
-                    self._last_step - exchange.arrival
-                )
+                waited = time.monotonic() - exchange.arrival
+                metrics.first_token.labels(exchange.name).observe(waited)
             self._new_tokens += 1
             generated.inc()
             if piece.text or steps.finish_reason:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from pyinterp._tenants.errors import Abandoned
+from pyinterp._tenants.errors import Abandoned, TimedOut
 from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.replica import Seat
 
-from .steps import Piece, Request, Steps
+from .cache_budget import WAITING
+from .steps import Piece, Progress, Request, Steps
 
 # A cancelled request stops by itself after the step that it is in. Interrupting that step costs
 # the tenant its interpreter, so that is kept for a step that seems stuck.
@@ -24,6 +25,7 @@ class Producer:
         self._request = request
         # Each piece with the finish reason so far, and then None once the job has ended.
         self.results: SimpleQueue[tuple[Piece, str | None] | None] = SimpleQueue()
+        self.progress = Progress()
         self.cancelled = False
 
     def run(self, seat: Seat) -> None:
@@ -32,7 +34,7 @@ class Producer:
             if self.cancelled:
                 raise Abandoned("the generation was closed")
 
-        with suppress(Abandoned), Steps(seat, self._request, check) as steps:
+        with suppress(Abandoned), Steps(seat, self._request, check, self.progress) as steps:
             for piece in steps:
                 self.results.put((piece, steps.finish_reason))
 
@@ -72,7 +74,7 @@ class Generation:
             if result is None:
                 self._job = None
                 if not self._producer.cancelled:
-                    job.result()
+                    self._raise_failure(job)
                 break
             piece, self.finish_reason = result
             self.new_tokens += 1
@@ -81,6 +83,14 @@ class Generation:
                 job.exception()  # Waits, so that the next request finds this one's place free.
             return piece
         raise StopIteration
+
+    def _raise_failure(self, job: Job) -> None:
+        try:
+            job.result()
+        except TimedOut as error:
+            if self._producer.progress.waits_for_cache:
+                error.add_note(f"It was {WAITING}.")
+            raise
 
     def close(self) -> None:
         """Cancel the request, if it has not finished. It returns at once."""

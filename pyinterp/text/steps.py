@@ -1,5 +1,6 @@
 """The generation loop. It runs on a tenant's worker thread, and enters the tenant once a token."""
 
+import time
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -31,6 +32,22 @@ class Piece(NamedTuple):
     token: int
 
 
+class Progress:
+    """What a generation is doing, for another thread to read."""
+
+    def __init__(self) -> None:
+        self.step_started: float | None = None  # by time.monotonic; None while it waits
+        self.waits_for_cache = False
+
+    def begin_wait(self) -> None:
+        self.step_started = None
+        self.waits_for_cache = True
+
+    def begin_step(self) -> None:
+        self.step_started = time.monotonic()
+        self.waits_for_cache = False
+
+
 class Request:
     """The arguments of `generate`, checked and tokenised."""
 
@@ -56,7 +73,7 @@ class Request:
         self.stops = StopStrings(stop)
         self.tokens = prompt_tokens(model, prompt)
         self.max_new_tokens = _fitting_length(model, len(self.tokens), max_new_tokens)
-        self.cache_bytes = (len(self.tokens) + self.max_new_tokens) * model.cache_bytes_per_token
+        self.cache_bytes_per_token = model.cache_bytes_per_token
         self.end_tokens = model.end_tokens
         # A reply is a text of its own, while a completion continues its prompt.
         self.detokenizer = Detokenizer(model.tokenizer(), [] if is_chat(prompt) else self.tokens)
@@ -65,9 +82,10 @@ class Request:
 
 def _fitting_length(model: TextModel, prompt: int, wanted: int | None) -> int:
     limit, reason = model.max_length, "the model's context is"
-    affordable = cache_budget.process_budget().total // model.cache_bytes_per_token
+    affordable = cache_budget.process_budget().largest_request // model.cache_bytes_per_token
     if affordable < limit:
-        limit, reason = affordable, f"the memory for caches ({cache_budget.VARIABLE}) holds"
+        limit = affordable
+        reason = f"one request's share of the memory for caches ({cache_budget.VARIABLE}) holds"
     if prompt >= limit:
         raise ContextError(
             f"{reason} {limit} tokens, and the prompt's {prompt} leave no room for more", "prompt"
@@ -84,13 +102,15 @@ def _fitting_length(model: TextModel, prompt: int, wanted: int | None) -> int:
 class Steps:
     """An iterator that computes each Piece when it is asked for. Closing it frees the cache."""
 
-    def __init__(self, seat: Seat, request: Request, check: Callable[[], None]) -> None:
+    def __init__(
+        self, seat: Seat, request: Request, check: Callable[[], None], progress: Progress
+    ) -> None:
         """`check` raises once the request is no longer wanted."""
         self.prompt_tokens = len(request.tokens)
         self.new_tokens = 0
         self.finish_reason: str | None = None
         self._request = request
-        self._tokens = _new_tokens(seat, request, check)
+        self._tokens = _new_tokens(seat, request, check, progress)
 
     def __iter__(self) -> Self:
         return self
@@ -122,14 +142,30 @@ class Steps:
         self.close()
 
 
-def _new_tokens(seat: Seat, request: Request, check: Callable[[], None]) -> Generator[int]:
-    with cache_budget.process_budget().reserve(request.cache_bytes, check):
+def _new_tokens(
+    seat: Seat, request: Request, check: Callable[[], None], progress: Progress
+) -> Generator[int]:
+    budget, tenant = cache_budget.process_budget(), seat.replica.interpreter.name
+    token_bytes = request.cache_bytes_per_token
+    size = (len(request.tokens) + request.max_new_tokens) * token_bytes
+    position = 0
+    progress.begin_wait()
+    with budget.reserve(tenant, size, check) as reservation:
+
+        def keep_only_what_is_filled(_: object) -> None:
+            budget.shrink(reservation, (position + PIECE_TOKENS) * token_bytes)
+
+        # A job that was stopped takes no further step, but may be stuck in this one for ever.
+        assert seat.job is not None
+        seat.job.add_done_callback(keep_only_what_is_filled)
+        progress.begin_step()
         instance = seat.call(new_instance)
         try:
-            unread, position = request.tokens, 0
+            unread = request.tokens
             while True:
                 for start in range(0, len(unread), PIECE_TOKENS):
                     check()
+                    progress.begin_step()
                     piece = unread[start : start + PIECE_TOKENS]
                     ids = pyinterp.from_dlpack(np.array([piece], dtype=np.int64))
                     positions = pyinterp.from_dlpack(np.arange(position, position + len(piece)))

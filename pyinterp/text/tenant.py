@@ -14,7 +14,7 @@ from pyinterp._tenants.replica import Seat
 from .embedding import embed
 from .generation import Generation
 from .model import TextModel, text_model_of
-from .steps import Request, Steps
+from .steps import Request
 
 NEEDS = {"generate": "a causal language model", "embed": "a sentence-transformers model"}
 
@@ -72,8 +72,8 @@ class Tenant(tenant.Tenant):
         model = text_model_of(self.model)
         return model.abilities if model else frozenset()
 
-    def _generate_in(self, seat: Seat, prompt: Any, **options: Any) -> Steps:
-        return Steps(seat, Request(self._text_model("generate"), prompt, **options), seat.check)
+    def _generation_request(self, prompt: Any, **options: Any) -> Request:
+        return Request(self._text_model("generate"), prompt, **options)
 
     def _embed_in(self, seat: Seat, texts: Any, truncate: bool = True) -> tuple[Tensor, int]:
         return embed(seat, self._text_model("embed"), texts, truncate)

@@ -7,7 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
-from text.folders import END, causal_folder, embedding_folder, expected_embedding, expected_logits
+from text.folders import (
+    END,
+    WIDTH,
+    causal_folder,
+    embedding_folder,
+    expected_embedding,
+    expected_logits,
+)
 
 from .server import MODEL, serving, wait_until
 
@@ -166,6 +173,7 @@ def test_parameters_that_ask_for_nothing_are_accepted(api):
 
 
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+TOO_LONG = "context_length_exceeded"
 REFUSED = [
     ("chat/completions", {"n": 2}, "n", "unsupported_parameter"),
     ("chat/completions", {"presence_penalty": 0.5}, "presence_penalty", "unsupported_parameter"),
@@ -180,11 +188,12 @@ REFUSED = [
     ("chat/completions", {"model": "embedder"}, "model", None),
     ("chat/completions", {"model": "tensors"}, "model", None),
     ("completions", {"logprobs": 0}, "logprobs", "unsupported_parameter"),
-    ("completions", {"prompt": "a" * 300, "stream": True}, "prompt", "context_length_exceeded"),
+    ("completions", {"prompt": "a" * 300, "stream": True}, "prompt", TOO_LONG),
+    ("completions", {"prompt": ["a", "a" * 300], "stream": True}, "prompt", TOO_LONG),
     ("completions", {"prompt": [999]}, "prompt", None),
     ("completions", {"prompt": "\ud800"}, "prompt", None),
     ("completions", {"prompt": ["a"] * 33}, "prompt", None),
-    ("embeddings", {"input": "a" * 65}, "input", "context_length_exceeded"),
+    ("embeddings", {"input": "a" * 65}, "input", TOO_LONG),
     ("embeddings", {"input": []}, "input", "invalid_value"),
     ("embeddings", {"dimensions": 8}, "dimensions", "unsupported_value"),
 ]
@@ -222,11 +231,33 @@ def test_a_failure_in_a_stream_comes_after_its_text_and_hides_the_message(api):
     assert text_of(chunks) == greedy(CHAT_IDS, 2)
 
 
-@pytest.mark.parametrize(("name", "cause"), [("stuck", "no token"), ("hurried", "after 0.3 s")])
-def test_each_token_and_the_whole_generation_have_a_deadline(api, name, cause):
+@pytest.mark.parametrize(("name", "cause"), [("stuck", "one step"), ("hurried", "after 0.3 s")])
+def test_each_step_and_the_whole_generation_have_a_deadline(api, name, cause):
     with pytest.raises(openai.InternalServerError, match=cause) as caught:
         chat(api, name)
     assert caught.value.status_code == 504
+
+
+def test_a_wait_for_the_cache_holds_up_one_tenant_and_is_no_step(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYINTERP_CACHE_BYTES", str(600 * WIDTH * 4))  # A context is 256 tokens.
+    causal_folder(tmp_path / "letters")
+    (tmp_path / "pausing.py").write_text(PAUSING)
+    os.mkfifo(gate := tmp_path / "gate")
+    config = tmp_path / "serve.toml"
+    tenants = '[tenants.other]\nmodel = "letters"\n[tenants.greedy]\nmodel = "letters"\n'
+    params = f"params = {{ step = 1, code = {json.dumps(f'open({str(gate)!r}).read()')} }}"
+    config.write_text(f'{tenants}file = "pausing.py"\n{params}')
+    with serving("--config", config) as server, server.openai() as api:
+        with ThreadPoolExecutor(1) as pool:
+            holder = pool.submit(chat, api, "greedy")
+            with gate.open("w"):
+                # The new version has short time-outs, and the old one's cache counts against it.
+                config.write_text(f"{tenants}timeout = 0.5\ngenerate_timeout = 1.5")
+                assert server.change("load", "greedy").status == 200
+                with pytest.raises(openai.InternalServerError, match="room for its cache"):
+                    chat(api, "greedy")
+                assert chat(api, "other").usage.total_tokens == 256
+        assert holder.result().usage.total_tokens == 256
 
 
 def test_closing_a_stream_stops_its_generation_and_frees_its_place(api, server):

@@ -1,6 +1,8 @@
 """Tenant.generate, on a tiny model whose answers NumPy can work out."""
 
+import itertools
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,6 +66,20 @@ def test_a_prompt_is_read_in_pieces_of_a_fixed_size(start, letters):
     tenant = start(letters, COUNTING)
     list(tenant.generate("x" * (2 * steps.PIECE_TOKENS + 5), max_new_tokens=3))
     assert tenant.interpreter.eval("calls") == [steps.PIECE_TOKENS] * 2 + [5, 1, 1]
+
+
+def test_each_piece_of_a_prompt_starts_the_clock_of_a_step_again(plain, monkeypatch):
+    monkeypatch.setattr(steps, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+
+    def steps_to_first_token(pieces):
+        progress = steps.Progress()
+        progress.begin_step()
+        before = progress.step_started
+        request = plain._generation_request("x" * pieces * steps.PIECE_TOKENS, max_new_tokens=1)
+        plain._do(lambda seat: list(steps.Steps(seat, request, seat.check, progress)))
+        return progress.step_started - before
+
+    assert steps_to_first_token(5) == steps_to_first_token(1) + 4
 
 
 def test_no_character_is_split_and_the_end_token_stops(saying):
@@ -194,18 +210,48 @@ def test_a_failure_reaches_the_reader_after_the_pieces_before_it(start, letters)
         list(broken.generate("a"))
 
 
-def test_caches_wait_for_room_under_the_budget(start, letters, monkeypatch):
-    budget = cache_budget.CacheBudget(30 * WIDTH * 4)
+@pytest.fixture
+def budget(monkeypatch):
+    """Room for 200 tokens."""
+    budget = cache_budget.CacheBudget(200 * WIDTH * 4)
     monkeypatch.setattr(cache_budget, "process_budget", lambda: budget)
+    return budget
+
+
+def test_caches_wait_for_room_under_the_budget(start, letters, budget):
     tenant, reserved = start(letters, concurrency=3), []
     streams = [
         tenant.generate(
-            "a", max_new_tokens=19, _on_logits=lambda _: reserved.append(budget.reserved)
+            "a", max_new_tokens=79, _on_logits=lambda _: reserved.append(budget.reserved)
         )
         for _ in range(3)
     ]
-    assert [len(list(stream)) for stream in streams] == [19] * 3
-    assert set(reserved) == {20 * WIDTH * 4}
-    assert len(list(tenant.generate("a"))) == 29
-    with pytest.raises(ContextError, match=r"PYINTERP_CACHE_BYTES.*30 tokens"):
-        tenant.generate("a", max_new_tokens=30)
+    assert [len(list(stream)) for stream in streams] == [79] * 3
+    assert set(reserved) == {80 * WIDTH * 4}
+    assert len(list(tenant.generate("a"))) == 99
+    with pytest.raises(ContextError, match=r"PYINTERP_CACHE_BYTES.*100 tokens"):
+        tenant.generate("a", max_new_tokens=100)
+
+
+def test_a_time_out_in_the_wait_for_room_names_the_cache(start, letters, budget):
+    tenant = start(letters, timeout=0.5)
+    with budget.reserve(tenant.name, budget.largest_request, lambda: None):
+        with pytest.raises(TimedOut, match=r"room for its cache \(PYINTERP_CACHE_BYTES"):
+            list(tenant.generate("a"))
+
+
+def test_a_stopped_request_that_is_stuck_keeps_only_the_room_that_it_filled(start, letters, budget):
+    stuck, released, stopped = threading.Event(), threading.Event(), threading.Event()
+
+    def stick(logits):
+        stuck.set()
+        released.wait()
+
+    stream = start(letters).generate("a", _on_logits=stick)
+    try:
+        assert stuck.wait(60) and budget.reserved == 100 * WIDTH * 4
+        stream._job.add_done_callback(lambda _: stopped.set())
+        stream._job.abandon()
+        assert stopped.wait(60) and budget.reserved == (1 + steps.PIECE_TOKENS) * WIDTH * 4
+    finally:
+        released.set()
