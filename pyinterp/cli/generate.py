@@ -17,7 +17,12 @@ from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.model import load_model
 from pyinterp.cli._columns import print_columns
-from pyinterp.cli._shared import add_host_torch_option, add_tenant_option, tenant_keywords
+from pyinterp.cli._shared import (
+    add_host_torch_option,
+    add_tenant_option,
+    host_torch,
+    tenant_keywords,
+)
 
 OPTIONS = ("max_new_tokens", "temperature", "top_p", "top_k", "seed", "stop")
 
@@ -44,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
         if "file" in each:
             each["file"].stat()
     if args.host_torch:
-        pyinterp.host_torch()
+        host_torch()
     model = load_model(args.folder)
     prompt = [{"role": "user", "content": args.prompt}] if args.chat else args.prompt
     options = {name: getattr(args, name) for name in OPTIONS}

@@ -46,6 +46,7 @@ def test_mistakes_get_one_line(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     for arguments, message in [
         (["generate", causal, "--prompt", "x" * 300], "context is 256 tokens"),
+        (["generate", causal, "--prompt", "x", "--host-torch"], "--host-torch needs PyTorch"),
         (["generate", embedder, "--prompt", "x"], "cannot generate"),
         (["generate", str(tmp_path), "--prompt", "x"], "has no pyinterp.json"),
         (["export", "some/model", causal], "already exists"),
