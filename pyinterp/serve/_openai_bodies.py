@@ -21,6 +21,8 @@ _IDLE: dict[str, tuple[object, ...]] = {
     "best_of": (1,),
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
+    "repetition_penalty": (1,),
+    "min_p": (0,),
     "logit_bias": ({},),
     "logprobs": (False,),
     "top_logprobs": (0,),
@@ -30,12 +32,18 @@ _IDLE: dict[str, tuple[object, ...]] = {
     "tools": ([],),
     "tool_calls": ([],),
     "annotations": ([],),
-    "tool_choice": ("none",),
+    # Any tool or function is refused, so these choose among none.
+    "tool_choice": ("none", "auto"),
+    "parallel_tool_calls": (False, True),
+    "functions": ([],),
+    "function_call": ("none", "auto"),
+    "metadata": ({},),
     "modalities": (["text"],),
     "response_format": ({"type": "text"},),
     "service_tier": ("auto", "default"),
     "include_obfuscation": (False,),
 }
+_ALL_TOKENS = (0, -1)  # how the clients of other servers turn top_k off
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
@@ -104,9 +112,9 @@ def _generation(
         "max_new_tokens": _integer(fields, limit, 1) or default_tokens,
         "temperature": _number(fields, "temperature", 2),
         "top_p": _number(fields, "top_p", 1),
-        "top_k": _integer(fields, "top_k", 1),
+        "top_k": None if fields.get("top_k") in _ALL_TOKENS else _integer(fields, "top_k", 1),
         "seed": None if seed is None else seed % 2**64,
-        "stop": [_text(each, "stop") for each in stops],
+        "stop": [_text(each, "stop") for each in stops if each != ""],
     }
     if options["top_p"] == 0:  # which leaves only the likeliest token
         options |= {"temperature": 0, "top_p": 1}
@@ -114,11 +122,13 @@ def _generation(
     stream, stream_options = _switch(fields, "stream"), fields.get("stream_options")
     if stream_options is None:
         stream_options = {}
-    elif type(stream_options) is not dict or not stream:
-        raise _wrong("stream_options", "an object, with 'stream' true", stream_options)
+    elif type(stream_options) is not dict:
+        raise _wrong("stream_options", "an object", stream_options)
     _check_known(stream_options, {"include_usage"}, "stream_options.")
     names = {"max_new_tokens": limit, "prompt": prompt_name}
     usage = _switch(stream_options, "include_usage")
+    if usage and not stream:
+        raise _wrong("stream_options", "left out unless 'stream' is true", stream_options)
     return GenerationRequest(prompts, options, names, stream, usage)
 
 

@@ -169,22 +169,28 @@ def test_embeddings(api, options):
 
 def test_parameters_that_ask_for_nothing_are_accepted(api):
     idle = {"n": 1, "frequency_penalty": 0.0, "logprobs": False, "tools": [], "user": "me"}
-    assert chat(api, "scripted", stop=None, **idle).choices[0].message.content == REPLY
+    idle |= {"tool_choice": "auto", "parallel_tool_calls": False, "metadata": {}, "functions": []}
+    idle |= {"stop": "", "stream_options": {"include_usage": False}}
+    others = {"top_k": -1, "min_p": 0, "repetition_penalty": 1.0, "seed": None}
+    assert chat(api, "scripted", extra_body=others, **idle).choices[0].message.content == REPLY
 
 
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
 TOO_LONG = "context_length_exceeded"
+USAGE = {"include_usage": True}
+TOOLS = {"tool_choice": "auto", "tools": [{"type": "function"}]}
 REFUSED = [
     ("chat/completions", {"n": 2}, "n", "unsupported_parameter"),
     ("chat/completions", {"presence_penalty": 0.5}, "presence_penalty", "unsupported_parameter"),
-    ("chat/completions", {"tools": [{"type": "function"}]}, "tools", "unsupported_parameter"),
+    ("chat/completions", TOOLS, "tools", "unsupported_parameter"),
+    ("chat/completions", {"tool_choice": "required"}, "tool_choice", "unsupported_parameter"),
     ("chat/completions", {"novel": 1}, "novel", "unsupported_parameter"),
     ("chat/completions", {"temperature": 3}, "temperature", "invalid_value"),
     ("chat/completions", {"max_tokens": 0}, "max_tokens", "invalid_value"),
     ("chat/completions", {"messages": IMAGE}, "messages[0].content", "invalid_value"),
     ("chat/completions", {"messages": [{"role": "tool"}]}, "messages[0].role", "invalid_value"),
     ("chat/completions", {"messages": None}, "messages", "missing_required_parameter"),
-    ("chat/completions", {"stream_options": {}}, "stream_options", "invalid_value"),
+    ("chat/completions", {"stream_options": USAGE}, "stream_options", "invalid_value"),
     ("chat/completions", {"model": "embedder"}, "model", None),
     ("chat/completions", {"model": "tensors"}, "model", None),
     ("completions", {"logprobs": 0}, "logprobs", "unsupported_parameter"),
