@@ -154,9 +154,21 @@ def _tenant(name: str, table: object, directory: Path) -> TenantConfig:
 def check_files(tenant: TenantConfig) -> None:
     """Kept apart from parsing, so that one tenant's missing file stops no other from loading."""
     for key in _PATH_KEYS:
-        if (path := getattr(tenant, key)) and not path.exists():
-            kind = "folder" if key == "adapter" else "file"
-            raise UsageError(f"tenants.{tenant.name}.{key}: there is no {kind} {path}")
+        if (path := getattr(tenant, key)) and (fault := _fault_of(key, path)):
+            raise UsageError(f"tenants.{tenant.name}.{key}: {fault}")
+
+
+def _fault_of(key: str, path: Path) -> str | None:
+    """A model or weights may be a file or a folder."""
+    if not path.exists():
+        return f"there is no {'folder' if key == 'adapter' else 'file'} {path}"
+    if key == "adapter" and not path.is_dir():
+        return f"expected the folder of a PEFT adapter; {path} is a file"
+    if key == "file" and path.is_dir():
+        return f"expected a Python file; {path} is a folder"
+    if not os.access(path, os.R_OK):
+        return f"there is no permission to read {path}"
+    return None
 
 
 def _check_keys(table: Mapping[str, object], rules: Mapping[str, Rule], prefix: str) -> None:

@@ -10,7 +10,7 @@ import pytest
 
 import pyinterp
 from pyinterp._tenants.errors import UsageError
-from pyinterp.serve._config import TenantConfig, read_config
+from pyinterp.serve._config import TenantConfig, check_files, read_config
 from pyinterp.serve._memory import memory_bound
 
 from .server import serving, tenant_source, write_config
@@ -42,6 +42,20 @@ def test_a_mistake_names_its_key(tmp_path, text, cause):
     with pytest.raises(UsageError, match=r"serve\.toml") as caught:
         read_config(tmp_path / "serve.toml")
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('file = "."', "tenants.a.file: expected a Python file; .* is a folder"),
+        ('adapter = "model.py"', "tenants.a.adapter: expected the folder .* is a file"),
+    ],
+)
+def test_a_path_of_the_wrong_kind_names_its_key(tmp_path, line, cause):
+    (tmp_path / "model.py").touch()
+    (tmp_path / "serve.toml").write_text(TENANT + line)
+    with pytest.raises(UsageError, match=cause):
+        check_files(read_config(tmp_path / "serve.toml").tenants["a"])
 
 
 def test_a_file_saved_on_windows_reads_the_same_with_paths_from_its_own_folder(tmp_path):
