@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import openai
@@ -20,6 +22,7 @@ from .server import MODEL, serving, wait_until
 
 CHAT = [{"role": "user", "content": "hi"}]
 CHAT_IDS = [*b"user: hi", END, *b"assistant: "]
+RIVERS_IDS = [*b"user: Name three rivers.", END, *b"assistant: "]
 REPLY = 'naïve\n\n"🙂" data: x'
 # It runs the code in its `params` at one step of each generation.
 PAUSING = """
@@ -42,6 +45,7 @@ def server(tmp_path_factory):
     directory = tmp_path_factory.mktemp("openai")
     causal_folder(directory / "letters")
     causal_folder(directory / "scripted", script=[*CHAT_IDS, *REPLY.encode()])
+    causal_folder(directory / "tuned", script=[*RIVERS_IDS, *b"Nile, Po, Ob"])
     embedding_folder(directory / "embedder")
     (directory / "model.py").write_text(MODEL)
     (directory / "pausing.py").write_text(PAUSING)
@@ -56,6 +60,7 @@ def server(tmp_path_factory):
         "counted": 'model = "letters"',
         "scripted": 'model = "scripted"',
         "embedder": 'model = "embedder"',
+        "tuned": 'model = "tuned"',
         "tensors": 'model = "model.py"',
         "gated": pausing(3, f"open({str(gate)!r}).read()") + "\nqueue_size = 0",
         "failing": pausing(3, "raise ValueError('a secret')"),
@@ -94,6 +99,17 @@ def test_the_models_are_the_tenants_that_handle_text(api):
     names = [model.id for model in api.models.list()]
     assert names[:4] == ["letters", "counted", "scripted", "embedder"] and "tensors" not in names
     assert api.models.retrieve("letters").object == "model"
+
+
+def test_the_guides_example_prints_the_reply(server, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "openai.md").read_text()
+    (example,) = re.findall(r"```py\n(.*?)```", page, re.S)
+    assert "127.0.0.1:8000" in example
+    monkeypatch.setenv("no_proxy", "*")
+    names = {}
+    exec(example.replace("127.0.0.1:8000", server.address), names)
+    names["client"].close()
+    assert capsys.readouterr().out == "Nile, Po, Ob"
 
 
 def test_a_chat_ends_at_the_end_token_and_reports_its_usage(api):
