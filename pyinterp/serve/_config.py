@@ -42,9 +42,11 @@ class TenantConfig:
         return self.seats + self.queue_size
 
     @property
-    def longest_timeout(self) -> float:
+    def drain_seconds(self) -> int:
+        """How long a shutdown waits. By then, all that is left is clients that do not read."""
         # Only a folder from `pyinterp export` can generate.
-        return max(self.timeout, self.generate_timeout) if self.model.is_dir() else self.timeout
+        longest = max(self.timeout, self.generate_timeout) if self.model.is_dir() else self.timeout
+        return math.ceil(longest) + 3
 
     def keywords(self) -> dict[str, Any]:
         """The keywords for Tenant. The server keeps the queue's size and the deadlines itself."""
@@ -69,9 +71,7 @@ class Config:
 
     @property
     def drain_seconds(self) -> int:
-        """How long a shutdown waits. By then, all that is left is clients that do not read."""
-        longest = max((tenant.longest_timeout for tenant in self.tenants.values()), default=0)
-        return math.ceil(longest) + 3
+        return max((tenant.drain_seconds for tenant in self.tenants.values()), default=0)
 
 
 type Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and the test for it

@@ -54,6 +54,8 @@ class Repository:
         self.config = config
         self.configured = config.tenants
         self.loaded: dict[str, Served] = {}
+        # It never falls, since a version that was replaced or unloaded may still have requests.
+        self.drain_seconds = config.drain_seconds
         self._allowances: dict[str, Allowance] = {}
         self._reasons: dict[str, str] = {}  # why a tenant is not loaded
         self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
@@ -170,6 +172,7 @@ class Repository:
         if name not in self._allowances:
             everyone = self._allowances.values()
             self._allowances[name] = Allowance(self.config.max_buffered_bytes, everyone)
+        self.drain_seconds = max(self.drain_seconds, config.drain_seconds)
         # From here on, new requests reach the new version; the old one finishes what it has.
         old = self.loaded.get(name)
         self.loaded[name] = Served(tenant, model, config, self._allowances[name], int(time.time()))

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import uvicorn
@@ -49,19 +50,28 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def http_server(app: ASGIApp, config: Config) -> uvicorn.Server:
+class _Server(uvicorn.Server):
+    """uvicorn takes its time to drain at start-up, and a tenant loaded later may need more."""
+
+    def __init__(self, config: uvicorn.Config, drain_seconds: Callable[[], int]) -> None:
+        super().__init__(config)
+        self._drain_seconds = drain_seconds
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.config.timeout_graceful_shutdown = self._drain_seconds()
+        log.info("stopping; requests have %d s to finish", self.config.timeout_graceful_shutdown)
+        await super().shutdown(sockets)
+
+
+def http_server(
+    app: ASGIApp, config: Config, repository: Repository | None = None
+) -> uvicorn.Server:
+    """With a `repository`, a shutdown also waits for the tenants that it has loaded since."""
     protocol: Any = functools.partial(Connection, Connections(config))
-    return uvicorn.Server(
-        uvicorn.Config(
-            app,
-            http=protocol,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=config.drain_seconds,
-        )
+    settings = uvicorn.Config(
+        app, http=protocol, lifespan="off", ws="none", log_config=None, access_log=False
     )
+    return _Server(settings, lambda: (repository or config).drain_seconds)
 
 
 async def serve(repository: Repository, listener: socket.socket) -> None:
@@ -72,7 +82,7 @@ async def serve(repository: Repository, listener: socket.socket) -> None:
     async with repository:
         host = f"[{config.host}]" if ":" in config.host else config.host
         names = ", ".join(repository.loaded) or "no tenant yet"
-        server = http_server(app, config)
+        server = http_server(app, config, repository)
         log.info(
             "requests hold at most %d MiB, beside what models compute", memory_bound(config) >> 20
         )

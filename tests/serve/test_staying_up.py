@@ -110,6 +110,16 @@ def test_sigterm_finishes_running_and_queued_requests(tmp_path):
         assert server.process.wait(60) == 0
 
 
+def test_sigterm_allows_for_the_time_out_of_a_tenant_that_was_added_later(tmp_path):
+    tenants = {"a": ("", "timeout = 1")}
+    with serving("--config", write_config(tmp_path, tenants)) as server:
+        write_config(tmp_path, tenants | {"added": ("", "timeout = 500")})
+        assert server.change("load", "added").status == 200
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+        assert "requests have 503 s to finish" in server.log()
+
+
 def test_sigterm_does_not_wait_for_a_client_that_never_reads(tmp_path):
     large = tenant_source("return pyinterp.ones(8_000_000, 2)")
     config = write_config(tmp_path, {"a": (large, "timeout = 4")})
