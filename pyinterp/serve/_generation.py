@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.replica import Seat
 from pyinterp.serve._exchange import Exchange
 from pyinterp.serve._http import Refusal
 from pyinterp.serve._openai_bodies import GenerationRequest
 from pyinterp.serve._repository import Served
 from pyinterp.text.cache_budget import WAITING
-from pyinterp.text.errors import ContextError
+from pyinterp.text.errors import ArgumentError, ContextError
 from pyinterp.text.steps import Progress, Steps
 
 _BYTES_PER_DELTA = 256  # what one holds beside its text, until it is sent
@@ -111,8 +110,8 @@ def naming_parameters(names: Mapping[str, str]) -> Iterator[None]:
     """Turn a refusal by generate or embed into one that names the request's own parameter."""
     try:
         yield
-    except UsageError as error:
-        keyword = getattr(error, "parameter", None)
+    except ArgumentError as error:
+        keyword = error.parameter
         code = "context_length_exceeded" if isinstance(error, ContextError) else None
         param = keyword and names.get(keyword, keyword)
         raise Refusal(400, str(error), param=param, code=code) from None

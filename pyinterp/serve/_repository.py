@@ -22,6 +22,8 @@ from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
 from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._threads import finished, in_thread
+from pyinterp.text.cache_budget import process_budget
+from pyinterp.text.errors import SetupError
 from pyinterp.text.model import text_model_of
 from pyinterp.text.tenant import Tenant
 
@@ -65,6 +67,7 @@ class Repository:
         self._draining: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
+        process_budget()  # This checks its variable, which only a restart can mend.
         tenants = [tenant for tenant in self.configured.values() if tenant.autoload]
         for tenant in tenants:
             check_files(tenant)
@@ -198,9 +201,10 @@ def _read_model(path: Path) -> Model:
     # Reading a tokenizer holds the GIL for long, which no request should have to wait for.
     if (text_model := text_model_of(model)) and text_model.abilities:
         try:
-            text_model.tokenizer()
-        except UsageError as error:
-            log.warning("%s can answer only the v2 routes: %s", path, error)
+            text_model.prepare()
+        except SetupError as error:
+            # It still loads, for the routes that do not need the faulty part.
+            log.warning("%s will fail some or all of OpenAI's requests: %s", path, error)
     return model
 
 

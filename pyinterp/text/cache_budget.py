@@ -20,7 +20,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from pyinterp import _C
-from pyinterp._tenants.errors import UsageError
+
+from .errors import SetupError
 
 VARIABLE = "PYINTERP_CACHE_BYTES"
 WAITING = f"waiting for room for its cache ({VARIABLE})"
@@ -124,5 +125,5 @@ def _budget() -> CacheBudget:
     if not text:
         return CacheBudget(_C.usable_memory() // 2)
     if not text.isdecimal():
-        raise UsageError(f"{VARIABLE} must be a number of bytes, not {text!r}")
+        raise SetupError(f"{VARIABLE} must be a number of bytes, not {text!r}")
     return CacheBudget(int(text))

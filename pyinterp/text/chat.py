@@ -13,9 +13,9 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from pyinterp._tenants.errors import UsageError, blame
+from pyinterp._tenants.errors import blame
 
-from .errors import ArgumentError, ContextError
+from .errors import ArgumentError, ContextError, SetupError
 
 MAX_SECONDS = 2.0  # of the processor's time, for one prompt
 TURN_SECONDS = 0.0005
@@ -23,6 +23,7 @@ TURN_SECONDS = 0.0005
 
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: dict[str, str], where: str) -> None:
+        self._where = where
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True,
             lstrip_blocks=True,
@@ -37,7 +38,7 @@ class ChatTemplate:
             tree.set_lineno(1).set_environment(environment)
             self._template = environment.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
-            raise UsageError(f"{where}, line {error.lineno}: {error.message}") from None
+            raise SetupError(f"{where}, line {error.lineno}: {error.message}") from None
 
     def render(self, messages: list[dict[str, Any]], max_characters: int) -> str:
         variables = {"messages": messages, "add_generation_prompt": True, "_pace": Pace()}
@@ -54,7 +55,7 @@ class ChatTemplate:
         except jinja2.exceptions.SecurityError as error:
             raise blame(RuntimeError(f"the chat template is unsafe: {error}"), "model") from None
         except (jinja2.TemplateError, TypeError, LookupError) as error:
-            raise ArgumentError(f"the chat template refused the chat: {error}", "prompt") from None
+            raise SetupError(f"{self._where} failed: {error}") from None
         return "".join(parts)
 
 
@@ -101,7 +102,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+    raise ArgumentError(f"the chat template refused the chat: {message}", "prompt")
 
 
 def _now(form: str) -> str:

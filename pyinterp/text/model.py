@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyinterp._program.folder import EMBEDDING, GENERATION, read_json, read_manifest
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.model import Model
 
+from . import cache_budget
+from .errors import SetupError
 from .tokenizer import Tokenizer, missing_extra
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class TextModel:
             if truncate_at not in self._tokenizers:
                 path = self.folder / "tokenizer.json"
                 if not path.exists():
-                    raise UsageError(f"{self.folder} has no tokenizer.json")
+                    raise SetupError(f"{self.folder} has no tokenizer.json")
                 self._tokenizers[truncate_at] = Tokenizer(path, truncate_at)
             return self._tokenizers[truncate_at]
 
@@ -73,7 +74,7 @@ class TextModel:
                 continue
             tokens = found if isinstance(found, list) else [found]
             if not all(type(token) is int for token in tokens):
-                raise UsageError(f"{self.folder / name}: eos_token_id must be integers: {found!r}")
+                raise SetupError(f"{self.folder / name}: eos_token_id must be integers: {found!r}")
             return frozenset(tokens)
         return frozenset()
 
@@ -88,6 +89,24 @@ class TextModel:
         total = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in state)
         return max(1, total // self.max_length)
 
+    def affordable_tokens(self) -> int:
+        """How many tokens one request's share of the memory for caches holds."""
+        budget = cache_budget.process_budget()
+        tokens = budget.largest_request // self.cache_bytes_per_token
+        if tokens < 2:  # one of a prompt, and a new one
+            raise SetupError(
+                f"the memory for caches ({cache_budget.VARIABLE}) is {budget.total} bytes, too "
+                f"little for any request to {self.folder}, at {self.cache_bytes_per_token} a token"
+            )
+        return tokens
+
+    def prepare(self) -> None:
+        """Read now all that requests would read on first use. This raises the first SetupError."""
+        self.tokenizer()
+        if "generate" in self.abilities:
+            self.affordable_tokens()
+            _ = self.end_tokens, self.template
+
     @cached_property
     def _template_source(self) -> str | None:
         path = self.folder / "chat_template.jinja"
@@ -95,7 +114,7 @@ class TextModel:
             try:
                 return path.read_text(encoding="utf-8-sig")
             except UnicodeDecodeError as error:
-                raise UsageError(f"{path} is not UTF-8: {error}") from None
+                raise SetupError(f"{path} is not UTF-8: {error}") from None
         source = self._settings("tokenizer_config.json").get("chat_template")
         return source if isinstance(source, str) else None
 
@@ -104,7 +123,7 @@ class TextModel:
         try:
             return read_json(path) if path.exists() else {}
         except ValueError as error:
-            raise UsageError(str(error)) from None
+            raise SetupError(str(error)) from None
 
 
 _text_models: weakref.WeakKeyDictionary[Model, TextModel] = weakref.WeakKeyDictionary()

@@ -82,7 +82,7 @@ class Request:
 
 def _fitting_length(model: TextModel, prompt: int, wanted: int | None) -> int:
     limit, reason = model.max_length, "the model's context is"
-    affordable = cache_budget.process_budget().largest_request // model.cache_bytes_per_token
+    affordable = model.affordable_tokens()
     if affordable < limit:
         limit = affordable
         reason = f"one request's share of the memory for caches ({cache_budget.VARIABLE}) holds"

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pyinterp._tenants.errors import UsageError
-
-from .errors import ArgumentError
+from .errors import ArgumentError, SetupError
 
 
 class Tokenizer:
@@ -20,7 +18,7 @@ class Tokenizer:
         try:
             tokenizer: Any = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The package raises plain Exception.
-            raise UsageError(f"{path} is not a tokenizer: {error}") from None
+            raise SetupError(f"{path} is not a tokenizer: {error}") from None
         if hasattr(tokenizer, "compile"):
             tokenizer.padding = None
             tokenizer.truncation = truncate_at and tokenizers.Truncation(max_length=truncate_at)
@@ -47,5 +45,5 @@ class Tokenizer:
         return text
 
 
-def missing_extra(error: ImportError) -> UsageError:
-    return UsageError(f"text needs {error.name}: pip install 'pyinterp-dispatch[text]'")
+def missing_extra(error: ImportError) -> SetupError:
+    return SetupError(f"text needs {error.name}: pip install 'pyinterp-dispatch[text]'")

@@ -108,6 +108,12 @@ def test_a_tenant_that_cannot_start_stops_the_server_with_its_traceback(tmp_path
     assert result.returncode == 2 and "tenants.bad.file: there is no file" in result.stderr
 
 
+def test_a_cache_size_that_is_no_number_stops_the_server(monkeypatch):
+    monkeypatch.setenv("PYINTERP_CACHE_BYTES", "2G")
+    result = start("--port=0")
+    assert result.returncode == 2 and "PYINTERP_CACHE_BYTES must be a number" in result.stderr
+
+
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = start(f"--port={taken.getsockname()[1]}")

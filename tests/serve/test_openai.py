@@ -245,6 +245,28 @@ def test_the_client_raises_its_own_errors(api, server):
     assert "/v1/responses" in server.post("/v1/responses", {}).json["error"]["message"]
 
 
+def test_a_faulty_folder_is_blamed_on_the_server_and_only_the_log_has_its_path(tmp_path):
+    faults = {
+        "syntax": ("chat_template.jinja", "{% for x in %}"),
+        "undefined": ("chat_template.jinja", "{{ absent.name }}"),
+        "tokenizer": ("tokenizer.json", "{}"),
+        "ends": ("generation_config.json", '{"eos_token_id": "x"}'),
+        "picky": ("chat_template.jinja", "{{ raise_exception('no users') }}"),
+    }
+    for name, (file, text) in faults.items():
+        (causal_folder(tmp_path / name) / file).write_text(text)
+    config = tmp_path / "serve.toml"
+    config.write_text("".join(f'[tenants.{name}]\nmodel = "{name}"\n' for name in faults))
+    with serving("--config", config) as server:
+        assert f"{tmp_path}/syntax's chat template, line 1" in server.log()
+        for name in faults:
+            reply = server.post("/v1/chat/completions", {"model": name, "messages": CHAT})
+            assert reply.status == (400 if name == "picky" else 500), reply.body
+            assert str(tmp_path).encode() not in reply.body
+        assert "'absent' is undefined" in server.log()
+        assert server.post("/v1/completions", {"model": "syntax", "prompt": "a"}).status == 200
+
+
 def test_a_failure_in_a_stream_comes_after_its_text_and_hides_the_message(api):
     chunks = []
     with pytest.raises(openai.APIError, match="raised ValueError; see the server's log"):

@@ -233,6 +233,13 @@ def test_caches_wait_for_room_under_the_budget(start, letters, budget):
         tenant.generate("a", max_new_tokens=100)
 
 
+def test_a_budget_that_holds_no_request_is_not_the_requests_fault(plain, monkeypatch):
+    monkeypatch.setattr(cache_budget, "process_budget", lambda: cache_budget.CacheBudget(16))
+    with pytest.raises(ValueError, match=r"PYINTERP_CACHE_BYTES\) is 16 bytes") as caught:
+        plain.generate("a")
+    assert caught.value.origin == "model"
+
+
 def test_a_time_out_in_the_wait_for_room_names_the_cache(start, letters, budget):
     tenant = start(letters, timeout=0.5)
     with budget.reserve(tenant.name, budget.largest_request, lambda: None):
