@@ -69,7 +69,9 @@ class Allowance:
 
     def enter(self, request: object, tenant: TenantConfig) -> None:
         if self.requests >= tenant.places:
-            message = f"the queue of tenant {tenant.name!r} is full ({tenant.queue_size} requests)"
+            message = (
+                f"the queue of tenant {tenant.name!r} is full (queue_size is {tenant.queue_size})"
+            )
             raise HTTPException(503, message, RETRY_SOON)
         self.requests += 1
         self.bodies.open(request)

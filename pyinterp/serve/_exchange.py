@@ -47,7 +47,7 @@ class Exchange:
         self._body: list[bytes] = []
         self._output_bytes = 0
         self._job: Job | None = None
-        self._seconds = 0.0  # that the job is given
+        self._time_allowed = ""  # to the job, in the words of an error
         self._departure: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
         self.notify = waker(self._news)
@@ -86,7 +86,8 @@ class Exchange:
                     if size > _SMALL_BODY_BYTES and size != reserved:
                         await self.allowance.wait_for_turn()
         except TimeoutError:
-            raise HTTPException(408, f"the body did not arrive within {seconds:g} s") from None
+            message = f"the body did not arrive within {seconds:g} s (the tenant's timeout)"
+            raise HTTPException(408, message) from None
 
     def _keep(self, chunk: bytes) -> None:
         # One growing buffer would be moved again and again, under the GIL. A list of tiny chunks
@@ -104,9 +105,14 @@ class Exchange:
 
     # The job
 
-    def start(self, served: Served, function: Callable[[Seat], object], seconds: float) -> None:
-        """Queue `function(seat)`, to be done within `seconds` of the request's arrival."""
-        self._seconds = seconds
+    def start(
+        self, served: Served, function: Callable[[Seat], object], seconds: float, key: str
+    ) -> None:
+        """Queue `function(seat)`, to be done within `seconds` of the request's arrival.
+
+        `key` is the setting that `seconds` came from.
+        """
+        self._time_allowed = f"{seconds:g} s (its {key})"
         try:
             self._job = served.tenant._submit(function, self.arrival + seconds)
         except Unavailable:
@@ -151,7 +157,7 @@ class Exchange:
         raise failure
 
     async def run[T](self, served: Served, function: Callable[[Seat], T]) -> T:
-        self.start(served, function, served.config.timeout)
+        self.start(served, function, served.config.timeout, "timeout")
         await self.wait()
         result: T = self.result()
         return result
@@ -161,7 +167,7 @@ class Exchange:
             return error
         if isinstance(error, TimedOut):
             state = doing if error.stage == "running" else "in the queue"
-            return self.timed_out(f"after {self._seconds:g} s, with the request {state}")
+            return self.timed_out(f"after {self._time_allowed}, with the request {state}")
         if isinstance(error, Unavailable):
             return self._out_of_service()
         if origin_of(error) == "request":

@@ -51,7 +51,8 @@ class Generation:
     async def batches(self) -> AsyncIterator[list[Delta]]:
         """Start the job, and give whatever text is ready each time that there is some."""
         exchange = self._exchange
-        exchange.start(self._served, self._job, self._served.config.generate_timeout)
+        seconds = self._served.config.generate_timeout
+        exchange.start(self._served, self._job, seconds, "generate_timeout")
         done = False
         while not done:
             await self._wait()
@@ -71,7 +72,7 @@ class Generation:
                     return await self._exchange.wait()
             except TimeoutError:
                 if started is not None and self._progress.step_started == started:
-                    when = f"after {limit:g} s in one step of a generation"
+                    when = f"after {limit:g} s (its timeout) in one step of a generation"
                     raise self._exchange.timed_out(when) from None
 
     def _job(self, seat: Seat) -> None:

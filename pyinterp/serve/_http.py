@@ -12,6 +12,7 @@ from pyinterp._tenants.errors import UsageError
 
 RETRY_SOON = {"Retry-After": "1"}
 CLIENT_LEFT = 499  # Nobody receives it, but it has a series in the metrics.
+BODY_KEY = "max_body_bytes"  # A `key` is the setting that a `limit` came from, for errors.
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _MAX_GZIP_MEMBERS = 64
@@ -28,11 +29,11 @@ class Refusal(HTTPException):
         self.code = code
 
 
-def declared_length(request: Request, limit: int) -> int:
+def declared_length(request: Request, limit: int, key: str = BODY_KEY) -> int:
     """The body's length if the headers give it, and otherwise 0."""
     length = int(request.headers.get("Content-Length", 0))
     if length > limit:
-        raise _too_large(limit)
+        raise _too_large(limit, key)
     return length
 
 
@@ -46,20 +47,22 @@ def content_encoding(request: Request) -> str | None:
     return encoding
 
 
-async def body_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+async def body_chunks(request: Request, limit: int, key: str = BODY_KEY) -> AsyncIterator[bytes]:
     size = 0
     try:
         async for chunk in request.stream():
             size += len(chunk)
             if size > limit:
-                raise _too_large(limit)
+                raise _too_large(limit, key)
             if chunk:
                 yield chunk
     except ClientDisconnect:
         raise HTTPException(CLIENT_LEFT, "the client left before it had sent the body") from None
 
 
-def expand(body: bytes | bytearray, encoding: str | None, limit: int) -> bytes | bytearray:
+def expand(
+    body: bytes | bytearray, encoding: str | None, limit: int, key: str = BODY_KEY
+) -> bytes | bytearray:
     """Undo a body's compression, which zlib does without the GIL."""
     if encoding is None:
         return body
@@ -75,15 +78,15 @@ def expand(body: bytes | bytearray, encoding: str | None, limit: int) -> bytes |
             raise UsageError(f"the body is not valid {encoding} data: {error}") from None
         room -= len(members[-1])
         if room < 0:
-            raise HTTPException(413, f"the body expands to more than the limit, {limit} bytes")
+            raise HTTPException(413, f"the body expands to more than {key}, {limit}")
         if not decompressor.eof:
             raise UsageError(f"the body's {encoding} data is cut short")
         body = decompressor.unused_data
     return b"".join(members)
 
 
-def _too_large(limit: int) -> HTTPException:
-    return HTTPException(413, f"the body is larger than the limit, {limit} bytes")
+def _too_large(limit: int, key: str) -> HTTPException:
+    return HTTPException(413, f"the body is larger than {key}, {limit}")
 
 
 def json_response(

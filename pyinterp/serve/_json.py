@@ -44,7 +44,7 @@ class Document:
         try:
             outline, ranges = _host.json_outline(text, _MARKER, max_bytes, max_values)
         except ValueError as error:
-            raise UsageError(str(error)) from None
+            raise UsageError(_naming_the_setting(str(error))) from None
         self._arrays = {f"{_MARKER}{n}": text[start:end] for n, (start, end) in enumerate(ranges)}
         try:
             fields = json.loads(outline)
@@ -71,6 +71,15 @@ class Document:
             return memoryview(dumps(get(entry, "data", list)).encode())
         except RecursionError:
             raise UsageError("'data' is nested too deep") from None
+
+
+def _naming_the_setting(message: str) -> str:
+    """json_outline raises a plain ValueError for its two limits and for bad JSON alike."""
+    if message.endswith(" values"):
+        return f"{message}: one for each {_BYTES_PER_VALUE} bytes of max_json_bytes"
+    if message.endswith(" bytes"):
+        return f"{message} (max_json_bytes)"
+    return message
 
 
 def parsed_bytes(max_bytes: int, length: int | None = None) -> int:

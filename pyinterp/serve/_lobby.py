@@ -8,7 +8,14 @@ from starlette.requests import Request
 
 from pyinterp.serve._admission import Turns
 from pyinterp.serve._config import Config
-from pyinterp.serve._http import RETRY_SOON, body_chunks, content_encoding, declared_length, expand
+from pyinterp.serve._http import (
+    BODY_KEY,
+    RETRY_SOON,
+    body_chunks,
+    content_encoding,
+    declared_length,
+    expand,
+)
 from pyinterp.serve._json import Document
 
 BODY_SECONDS = 30
@@ -20,6 +27,8 @@ _SMALL_BYTES = 16 * 1024
 class Lobby:
     def __init__(self, config: Config) -> None:
         self._limit = min(config.max_json_bytes, config.max_body_bytes)
+        self._key = "max_json_bytes" if self._limit == config.max_json_bytes else BODY_KEY
+        self._max_json_bytes = config.max_json_bytes
         self._oldest_first: dict[asyncio.Timeout, int] = {}  # each request's deadline and bytes
         self._total = 0
         self._turns = Turns()
@@ -27,14 +36,14 @@ class Lobby:
 
     async def read(self, request: Request) -> tuple[dict[str, Any], int]:
         """The body's JSON object, which is empty if there is no body, and its length as text."""
-        declared_length(request, self._limit)
+        declared_length(request, self._limit, self._key)
         encoding = content_encoding(request)
         deadline = asyncio.timeout(BODY_SECONDS)
         self._oldest_first[deadline] = 0
         try:
             async with deadline:
                 body = bytearray()
-                async for chunk in body_chunks(request, self._limit):
+                async for chunk in body_chunks(request, self._limit, self._key):
                     body += chunk
                     self._count(deadline, len(chunk))
                     if len(body) > _SMALL_BYTES:
@@ -68,5 +77,5 @@ class Lobby:
     def _parse(self, body: bytearray, encoding: str | None) -> tuple[dict[str, Any], int]:
         if not body:
             return {}, 0
-        text = expand(body, encoding, self._limit)
-        return Document(text, self._limit).fields, len(text)
+        text = expand(body, encoding, self._limit, self._key)
+        return Document(text, self._max_json_bytes).fields, len(text)

@@ -1,6 +1,7 @@
 """Law 7: every stage of a request has a limit, and what it takes counts against its tenant."""
 
 import contextlib
+import gzip
 import json
 import os
 import socket
@@ -130,7 +131,8 @@ def test_a_body_in_tiny_chunks_is_refused(server, sockets):
 
 
 @pytest.mark.parametrize(
-    ("tenant", "length", "cause"), [("narrow", 10, "is full"), ("wide", MB, "max_buffered_bytes")]
+    ("tenant", "length", "cause"),
+    [("narrow", 10, "queue_size"), ("wide", MB, "max_buffered_bytes")],
 )
 def test_a_body_that_is_still_arriving_counts_against_its_tenant(
     server, sockets, tenant, length, cause
@@ -168,7 +170,22 @@ def test_stalled_bodies_that_name_no_tenant_yet_make_room_for_new_ones(server, s
 
 def test_json_beside_the_data_has_a_smaller_limit_than_the_body(server):
     reply = server.post("/v2/models/wide/infer", query(1, 2) | {"id": "x" * 4096})
-    assert reply.status == 400 and "limit, 4096 bytes" in reply.json["error"]
+    assert reply.status == 400 and "4096 bytes (max_json_bytes)" in reply.json["error"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "key"),
+    [
+        ("/v1/embeddings", json.dumps({"input": [1] * 200}).encode(), 400, "max_json_bytes"),
+        ("/v1/embeddings", bytes(4097), 413, "max_json_bytes"),
+        ("/v2/models/wide/infer", bytes(MB + 1), 413, "max_body_bytes"),
+    ],
+    ids=["values", "json", "body"],
+)
+def test_a_body_past_a_limit_is_told_the_setting(server, path, body, status, key):
+    compressed = server.post(path, gzip.compress(body), {"Content-Encoding": "gzip"})
+    for reply in server.post(path, body), compressed:
+        assert reply.status == status and key.encode() in reply.body
 
 
 @pytest.mark.parametrize(("rows", "options"), [(2**40, IN_BINARY), (4 * MB, {})])

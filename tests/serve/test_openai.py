@@ -275,7 +275,10 @@ def test_a_failure_in_a_stream_comes_after_its_text_and_hides_the_message(api):
     assert text_of(chunks) == greedy(CHAT_IDS, 2)
 
 
-@pytest.mark.parametrize(("name", "cause"), [("stuck", "one step"), ("hurried", "after 0.3 s")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("stuck", r"\(its timeout\) in one step"), ("hurried", r"0.3 s \(its generate_timeout")],
+)
 def test_each_step_and_the_whole_generation_have_a_deadline(api, name, cause):
     with pytest.raises(openai.InternalServerError, match=cause) as caught:
         chat(api, name)
