@@ -27,7 +27,7 @@ def create_app(repository: Repository, token: str | None, why_no_token: str) -> 
         async with repository:
             yield
 
-    lobby = Lobby(repository.config)
+    lobby = Lobby(repository.config, repository.knows)
     routes = [
         *_v2.routes(repository, lobby, token, why_no_token),
         *_openai.routes(repository, lobby),

@@ -1,0 +1,42 @@
+"""The order in which large bodies are parsed."""
+
+import asyncio
+import json
+
+import pytest
+from starlette.requests import Request
+
+from pyinterp.serve._config import Config
+from pyinterp.serve._lobby import Lobby
+
+TEXT = 'a "model": "bulk" ' * 5000
+
+
+def arrived(fields):
+    body = json.dumps(fields).encode()
+
+    async def receive():
+        return {"type": "http.request", "body": body}
+
+    return Request({"type": "http", "headers": [(b"content-length", b"%d" % len(body))]}, receive)
+
+
+def order_of_parsing(bodies):
+    lobby, names = Lobby(Config({}), {"bulk", "é"}.__contains__), []
+
+    async def read(fields):
+        parsed, _ = await lobby.read(arrived(fields))
+        names.append(parsed["model"])
+
+    async def read_all():
+        await asyncio.gather(*map(read, bodies))
+
+    asyncio.run(read_all())
+    return names
+
+
+@pytest.mark.parametrize("late", [{"model": "é", "input": TEXT}, {"input": TEXT, "model": "é"}])
+@pytest.mark.parametrize("flood", [["bulk"] * 8, list("abcdefgh")], ids=["tenant", "unknown"])
+def test_a_body_waits_for_one_of_a_flood_and_not_for_all(flood, late):
+    bodies = [{"model": name, "input": TEXT} for name in flood]
+    assert order_of_parsing([*bodies, late]) == [flood[0], "é", *flood[1:]]
