@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -69,7 +70,11 @@ OpenLibrary& open_library(const std::string& path) {
                     ": no such file");
   std::vector<Block> found;
   std::vector<Block>* outer = std::exchange(deferred, &found);
+  // A library that was linked with -ffast-math makes the thread that loads it flush subnormals.
+  std::fenv_t float_mode;
+  std::fegetenv(&float_mode);
   void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NODELETE);
+  std::fesetenv(&float_mode);
   deferred = outer;
   PYINTERP_CHECK_AS(OS, handle, "cannot load the library ", path, ": ", dlerror());
   OpenLibrary& library = loader().libraries[handle];

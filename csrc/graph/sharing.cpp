@@ -5,17 +5,18 @@
 
 #include <thread>
 
+#include "core/float_mode.h"
 #include "graph/sharing/scheduler.h"
 #include "kernels/parallel.h"
 
 namespace pyinterp::graph {
 namespace {
 
-// Python's modes belong to the caller's thread. A call from inside a handler could wait for the
-// very worker that runs the handler.
+// Python's modes belong to the caller's thread, and so does a floating-point mode. A call from
+// inside a handler could wait for the very worker that runs the handler.
 bool must_stay_on_thread(const ThreadState& thread) {
   return thread.keys.included.has(DispatchKey::Python) || thread.depth > 0 || thread.in_hook ||
-         WaitingCall::acted_for() != nullptr;
+         WaitingCall::acted_for() != nullptr || !has_default_float_mode();
 }
 
 void finish_here(ThreadState& thread, Run& run) {
@@ -63,11 +64,11 @@ class SharedCall {
     const ReleaseGil unlocked;
     const UsingCore core;
     run_.advance(thread_);
-    if (run_.product() && run_.product()->rows() <= kMostRows) {
+    if (run_.product() && suits_a_pass(*run_.product())) {
       ticket_.emplace(scheduler_, plan_, thread_.context->id);
       if (ticket_->record) return true;
       for (size_t done = 0; run_.product() && done < joining_window(plan_); ++done) {
-        if (ticket_->others() > 0) return true;
+        if (ticket_->others() > 0 && suits_a_pass(*run_.product())) return true;
         run_.advance(thread_);
       }
     }

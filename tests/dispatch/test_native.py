@@ -177,6 +177,13 @@ def test_a_compile_error_shows_the_compilers_message(folder, libraries):
         load_inline("bad", ["// first", "#include <no_such_header.h>"])
 
 
+def test_a_library_built_with_fast_math_leaves_subnormals_alone(tmp_path):
+    source = '#include <pyinterp/library.h>\nPYINTERP_LIBRARY(fast, m) { m.def("f() -> ()"); }'
+    tiny = pyinterp.tensor([1e-39])
+    with load_inline("fast", source, extra_cflags=["-ffast-math"], build_directory=tmp_path):
+        assert (tiny + tiny).view(pyinterp.int32).item() != 0
+
+
 def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(RuntimeError, match="found no no-such-compiler; set CXX"):

@@ -50,13 +50,21 @@ def test_tenants_that_start_together_share_one_packed_copy(tenants):
     assert all(result.tolist() == expected for result in results)
 
 
-def test_other_views_of_a_packed_weight_get_no_copy():
+def test_views_of_a_weight_get_one_copy_of_the_whole_and_one_of_parts():
     x, weight = normal(4, SIDE), normal(SIDE, SIDE)
     views = [lambda w: w.t(), lambda w: w, lambda w: w[:, 16:], lambda w: w[1:].t()]
     expected = [aten.mm(x, view(weight)).tolist() for view in views]
     weight = weight.freeze()
     before = resident_weights()
     assert [aten.mm(x, view(weight)).tolist() for view in views] == expected
+    assert resident_weights() - before == pytest.approx(2, abs=0.4)
+
+
+def test_one_tenants_slice_leaves_the_others_room_for_the_whole(tenants):
+    x, weight = normal(4, SIDE), normal(SIDE, SIDE).freeze()
+    tenants[0].call(aten.linear, x, weight[:64])
+    before = resident_weights()
+    tenants[1].call(aten.linear, x, weight)
     assert resident_weights() - before == pytest.approx(1, abs=0.4)
 
 

@@ -26,12 +26,12 @@ import os, time, pyinterp
 def shared(callee, x):
     return callee._call_shared(x)
 
-def ran_in_a_pass(callee, x):
+def ran_in_a_pass(callee, x, where="layers.0.up"):
     names = []
     def note(*_):
         with open("/proc/thread-self/comm") as name:
             names.append(name.read())
-    with pyinterp.after("aten::linear", note, where="layers.0.up"):
+    with pyinterp.after("aten::linear", note, where=where):
         callee._call_shared(x)
     return names == ["pyinterp-pass\\n"]
 
@@ -67,14 +67,14 @@ def tenant(source=""):
 
 
 @contextmanager
-def stopped(program, where, interpreter=None):
+def stopped(program, where, interpreter=None, x=X):
     """A shared call that waits in a hook for the length of the block. Yields its future."""
     (has_entered, entered), (gate, opener) = os.pipe(), os.pipe()
     with ExitStack() as stack:
         interpreter = interpreter or stack.enter_context(tenant())
         interpreter.exec(f"stop = stop_at({where!r}, {entered}, {gate})")
         callee = program.instantiate()
-        future = interpreter.submit("__main__:shared", callee, X)
+        future = interpreter.submit("__main__:shared", callee, x)
         os.read(has_entered, 1)
         try:
             yield future
@@ -232,6 +232,72 @@ def test_a_stuck_handler_loses_the_pass_and_still_finishes():
         with stopped(program, "layers.4.up") as stuck:
             assert other.call("__main__:ran_in_a_pass", program, X)
         assert bits([stuck.result()]) == bits([program(X)])
+
+
+@on_one_core
+def test_a_tenant_with_many_stuck_requests_stalls_a_pass_once():
+    program, count = layered(6, WIDTH), 6
+    (has_entered, entered), (gate, opener) = os.pipe(), os.pipe()
+    source = f"""
+import threading
+threads, together = [], threading.Barrier({count})
+
+@pyinterp.after("aten::linear", where="layers.4.up")
+def stick(*_):
+    with open("/proc/thread-self/comm") as name:
+        threads.append(name.read())
+    os.write({entered}, b".")
+    os.read({gate}, 1)
+
+def call_together(program, x):
+    together.wait()
+    return program._call_shared(x)
+"""
+    with tenant(source) as stuck, company(program), ThreadPoolExecutor(count) as pool:
+        calls = [
+            pool.submit(stuck.call, "__main__:call_together", program, X) for _ in range(count)
+        ]
+        for _ in calls:
+            os.read(has_entered, 1)
+        os.write(opener, b"." * count)
+        assert bits(call.result() for call in calls) == bits([program(X)]) * count
+        assert stuck.eval("threads").count("pyinterp-pass\n") <= 1
+
+
+@on_one_core
+def test_a_tenant_packs_large_weights_in_its_own_time():
+    program, x = layered(2, 512), randn(1, 512)
+    program(x)  # This packs the weights in float32.
+    source = "pyinterp.recipes.precision('int8', where='layers.1')"
+    with tenant(source) as first, tenant(source) as second, stopped(program, "layers.0.up", x=x):
+        assert not first.call("__main__:ran_in_a_pass", program, x, "layers.1.up")
+        assert second.call("__main__:ran_in_a_pass", program, x, "layers.1.up")
+
+
+@on_one_core
+def test_a_tenants_rounding_reaches_no_other_tenant():
+    program = layered(6, WIDTH)
+    upward = {"x86_64": 0x800, "aarch64": 0x400000}[os.uname().machine]
+    source = f"""
+import ctypes
+def round_upward(*_):
+    ctypes.CDLL("libm.so.6").fesetround({upward})
+def upward(call, x):
+    round_upward()
+    try:
+        return call(x)
+    finally:
+        ctypes.CDLL("libm.so.6").fesetround(0)
+def alone_and_shared(program, x):
+    return upward(program, x), upward(program._call_shared, x)
+"""
+    expected = bits([program(X)])
+    with tenant(source) as rounding, tenant() as plain, company(program):
+        alone, shared = bits(rounding.call("__main__:alone_and_shared", program, X))
+        assert [alone] == [shared] != expected
+        rounding.exec("pyinterp.after('aten::linear', round_upward, where='layers.2.up')")
+        rounding.call("__main__:shared", program, X)
+        assert bits([plain.call("__main__:shared", program, X)]) == expected
 
 
 @on_one_core

@@ -10,6 +10,13 @@ Request* Pass::next_to_advance() {
   return advanced_ < stack_.size() ? stack_[advanced_++] : nullptr;
 }
 
+void Pass::remove(Request& request) {
+  std::erase(members, &request);
+  std::erase(seated, &request);
+  std::erase(arrivals, &request);
+  stack_.erase(std::remove(stack_.begin() + advanced_, stack_.end(), &request), stack_.end());
+}
+
 void Pass::multiply() {
   const auto position_of = [](const Request* request) { return request->run.position(); };
   const Run& last = std::ranges::min(members, {}, position_of)->run;

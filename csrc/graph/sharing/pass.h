@@ -25,6 +25,9 @@ class Pass {
   void multiply();
   std::vector<Request*> members;
 
+  /// Needs the scheduler's lock, and that no other thread drives the pass.
+  void remove(Request& request);
+
   // Any thread may read these two.
   std::atomic<size_t> products_done{0};
   std::atomic<bool> has_arrivals{false};

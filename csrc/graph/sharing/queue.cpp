@@ -41,6 +41,14 @@ void Queue::add(Request& request) {
 
 bool Queue::withdraw(Request& request) { return std::erase(waiting_, &request) > 0; }
 
+std::vector<Request*> Queue::withdraw_all_of(const Context& tenant) {
+  std::vector<Request*> withdrawn;
+  for (Request* request : std::exchange(waiting_, {})) {
+    (request->caller.context == &tenant ? withdrawn : waiting_).push_back(request);
+  }
+  return withdrawn;
+}
+
 int64_t Queue::rows_for_each_core(bool long_ones) const {
   int64_t rows = rows_among(waiting_, long_ones);
   for (const Pass& pass : passes_) rows += rows_among(pass.seated, long_ones);

@@ -15,6 +15,7 @@ class Queue {
   void add(Request& request);
   /// Returns false if it is not in line.
   bool withdraw(Request& request);
+  std::vector<Request*> withdraw_all_of(const Context& tenant);
   /// Seats all the requests that there is room for, and gives the passes that this began.
   std::vector<Pass*> seat_waiting();
   void end(Pass& pass);

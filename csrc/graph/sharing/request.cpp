@@ -5,6 +5,13 @@
 
 namespace pyinterp::graph {
 
+bool suits_a_pass(const ReadyProduct& product) {
+  constexpr int64_t kQuickToPack = 1 << 16;
+  if (product.rows() > kMostRows) return false;
+  return product.weight->numel() <= kQuickToPack ||
+         nn::is_packed(*product.weight, product.order, product.precision);
+}
+
 Request::Request(Run& run, const ThreadState& caller)
     : run(run), caller(caller), rows(run.product()->rows()), threads(thread_limit()) {
   run.time_handlers(&handlers_);

@@ -14,6 +14,10 @@ inline constexpr int64_t kMillisecond = 1'000'000;
 /// gains nothing from company and would only keep the company waiting.
 inline constexpr int64_t kMostRows = 128;
 
+/// Whether a run may wait in a pass at this product. One that has a large weight to pack first, as
+/// the first tenant of a precision does, must do that in its own time.
+bool suits_a_pass(const ReadyProduct& product);
+
 /// It lives on its own thread's stack. One thread at a time uses it: its own, or else the worker
 /// that drives its pass. The scheduler's lock is held whenever that changes.
 class Request {

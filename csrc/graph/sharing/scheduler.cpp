@@ -8,6 +8,7 @@
 #include <cmath>
 #include <thread>
 
+#include "core/float_mode.h"
 #include "core/machine.h"
 #include "dispatch/profiler.h"
 #include "kernels/parallel.h"
@@ -159,10 +160,7 @@ void Scheduler::abandon(Pass& pass) {
 
 // The request may be gone as soon as the lock is released.
 void Scheduler::give_back(Request& request, Pass* pass) {
-  if (pass) {
-    std::erase(pass->members, &request);
-    std::erase(pass->seated, &request);
-  }
+  if (pass) pass->remove(request);
   request.is_back = true;
   request.changed.notify_one();
 }
@@ -171,6 +169,7 @@ void Scheduler::give_back(Request& request, Pass* pass) {
 
 void Scheduler::work() {
   Worker worker;
+  reset_float_mode();  // It has that of the thread that started it.
   std::unique_lock lock(mutex_);
   while (true) {
     pass_offered_.wait(lock, [&] { return !unclaimed_.empty(); });
@@ -222,7 +221,7 @@ Scheduler::Pause Scheduler::step(Worker& worker) {
     while (Request* request = pass.next_to_advance()) {
       if (!advance(worker, *request)) return Pause::Taken;
       if (request->is_over() || request->holds_up_others()) return Pause::Leaving;
-      if (request->run.product()->rows() > kMostRows) return Pause::Leaving;
+      if (!suits_a_pass(*request->run.product())) return Pause::Leaving;
     }
     if (pass.has_arrivals) return Pause::Arrival;
     pass.multiply();
@@ -234,6 +233,7 @@ bool Scheduler::advance(Worker& worker, Request& request) {
   uint64_t stretch = worker.stretch.load(std::memory_order_relaxed) + 1;
   worker.stretch.store(stretch, std::memory_order_release);
   request.act([&](ThreadState& thread) { request.advance(thread); });
+  reset_float_mode();
   if (worker.stretch.compare_exchange_strong(stretch, stretch + 1)) return true;
   request.stalled = true;
   return false;
@@ -266,13 +266,18 @@ void Scheduler::take_pass_from(Worker& worker) {
   std::erase(busy_workers_, &worker);
   Pass& pass = *worker.pass;
   Queue& queue = pass.queue;
-  std::erase(pass.members, worker.request);
-  std::erase(pass.seated, worker.request);
-  if (worker.request->is_in_handler()) {
-    make_way_for(queue.sharers - 1, worker.thread);
-    // The handler may never return, and the tenant's other requests would each stall a pass too.
-    records_[worker.request->caller.context->id] = {Record::LongHandlers, profile_clock()};
+  pass.remove(*worker.request);
+  const bool is_in_handler = worker.request->is_in_handler();
+  if (is_in_handler) make_way_for(queue.sharers - 1, worker.thread);
+
+  // The request may never return, and each other one of its tenant would stall the pass in turn.
+  const Context& tenant = *worker.request->caller.context;
+  records_[tenant.id] = {is_in_handler ? Record::LongHandlers : Record::Slow, profile_clock()};
+  for (Request* request : std::vector(pass.seated)) {
+    if (request->caller.context == &tenant) give_back(*request, &pass);
   }
+  for (Request* request : queue.withdraw_all_of(tenant)) give_back(*request, nullptr);
+
   if (!pass.seated.empty() && find_worker(pass)) return;
   abandon(pass);
   seat_waiting(queue);

@@ -34,6 +34,8 @@ struct LinearCall {
 };
 /// Whether fused_linear would take it.
 bool fits_linear(const LinearCall& call, const Tensor& weight, WeightOrder order);
+/// False if the next product with this frozen weight would first make its packed copy.
+bool is_packed(const Tensor& weight, WeightOrder order, Precision precision);
 /// What fused_linear gives for each call, to the bit, from one pass over the weight.
 std::vector<Tensor> stacked_linear(std::span<const LinearCall> calls, const Tensor& weight,
                                    WeightOrder order, Precision precision);

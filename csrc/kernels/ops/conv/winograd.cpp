@@ -48,11 +48,14 @@ struct KeptFilters final : Derived {
 Tensor filter_terms(const Tensor& weight) {
   Storage& storage = weight.storage();
   if (!storage.frozen()) return transform_filters(weight, weight.data<float>());
+  // As with packed copies, the whole and its parts have separate room.
+  const int64_t whole = storage.nbytes() / item_size(weight.dtype());
   int64_t room = 0;
   const auto find = [&] {
-    room = storage.nbytes() / item_size(weight.dtype());
+    room = whole;
     return find_derived<KeptFilters>(storage, [&](const KeptFilters& kept) {
-      room -= product(kept.shape);
+      const int64_t taken = product(kept.shape);
+      if ((taken == whole) == (weight.numel() == whole)) room -= taken;
       return kept.offset == weight.storage_offset() && same_shape(kept.shape, weight.shape()) &&
              same_shape(kept.strides, weight.strides());
     });

@@ -80,21 +80,21 @@ class Output {
   Activation activation_;
 };
 
-/// The product of contiguous float32 rows by the weight, with nowhere to go yet.
-Gemm product_of(const Tensor& rows, const Tensor& weight, WeightAxes axes) {
-  const int64_t k = weight.size(axes.in);
+/// A product by the weight, with no rows and nowhere to go yet.
+Gemm product_by(const Tensor& weight, WeightAxes axes) {
   return {.dtype = DType::Float32,
-          .m = rows.numel() / k,
+          .m = 0,
           .n = weight.size(axes.out),
-          .k = k,
-          .a = {rows.data(), k, 1},
+          .k = weight.size(axes.in),
           .b = right_matrix(weight, 0, weight.stride(axes.in), weight.stride(axes.out))};
 }
 
-/// Runs one product over the rows of all the outputs, which come in the same order.
+/// Runs one product over the contiguous float32 rows of all the outputs, in the same order.
 void multiply_into(std::span<const Output> outputs, const Tensor& rows, const Tensor& weight,
                    WeightAxes axes, Precision precision) {
-  Gemm gemm = product_of(rows, weight, axes);
+  Gemm gemm = product_by(weight, axes);
+  gemm.m = rows.numel() / gemm.k;
+  gemm.a = {rows.data(), gemm.k, 1};
   const ReleaseGil unlocked(product({gemm.m, gemm.n, gemm.k}) / 8);
   const Multiplier multiplier(gemm, weight, precision);
   if (outputs.size() == 1 && weight.dtype() == DType::Float32) {
@@ -113,6 +113,10 @@ void multiply_into(std::span<const Output> outputs, const Tensor& rows, const Te
 
 bool fits_linear(const LinearCall& call, const Tensor& weight, WeightOrder order) {
   return fits(call.input, weight, order, call.bias, call.epilogue);
+}
+
+bool is_packed(const Tensor& weight, WeightOrder order, Precision precision) {
+  return Multiplier::is_ready(product_by(weight, WeightAxes(order)), weight, precision);
 }
 
 Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order,

@@ -66,11 +66,18 @@ Multiplier::Loop Multiplier::choose(const Gemm& gemm, const Tensor& weight, Prec
   return weight.dtype() == DType::BFloat16 ? Loop::BFloat16 : Loop::Plain;
 }
 
+Packing Multiplier::packing_of(Loop loop) {
+  if (loop == Loop::Plain) return Packing::Plain;
+  return loop == Loop::BFloat16 ? Packing::BFloat16 : Packing::Int8;
+}
+
 PackedShape Multiplier::packed_shape(const Gemm& gemm) const {
-  Packing packing = Packing::Int8;
-  if (loop_ == Loop::Plain) packing = Packing::Plain;
-  if (loop_ == Loop::BFloat16) packing = Packing::BFloat16;
-  return {packing, gemm.dtype, gemm.k, gemm.n};
+  return {packing_of(loop_), gemm.dtype, gemm.k, gemm.n};
+}
+
+bool Multiplier::is_ready(const Gemm& gemm, const Tensor& weight, Precision precision) {
+  const Packing packing = packing_of(choose(gemm, weight, precision, false));
+  return !is_worth_packing(gemm) || !must_make_panels(gemm, weight.storage(), packing);
 }
 
 Multiplier::Multiplier(const Gemm& gemm, const Tensor& weight, Precision precision,

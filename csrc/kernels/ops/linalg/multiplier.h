@@ -17,11 +17,15 @@ class Multiplier {
   Multiplier(const Gemm& gemm, const Tensor& weight, Precision precision,
              std::optional<Grid> grid = std::nullopt);
 
+  /// False if making one would pack the frozen weight, to keep it.
+  static bool is_ready(const Gemm& gemm, const Tensor& weight, Precision precision);
+
   void operator()(Gemm gemm) const;
 
  private:
   enum class Loop : uint8_t { Plain, BFloat16, Int8Weight, Int8 };
   static Loop choose(const Gemm& gemm, const Tensor& weight, Precision precision, bool has_grid);
+  static Packing packing_of(Loop loop);
 
   PackedShape packed_shape(const Gemm& gemm) const;
   void run(const Gemm& gemm, int64_t first_column, const int32_t* column_sums) const;

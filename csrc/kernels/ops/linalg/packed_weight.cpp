@@ -106,15 +106,20 @@ struct Lookup {
   bool has_room;
 };
 
+// The whole and its parts have separate room. Otherwise one tenant's slice of a weight would make
+// all the others pack that weight in every call.
 Lookup look_up(const Gemm& gemm, const Storage& storage, Packing packing) {
-  int64_t room = storage.nbytes();
+  const int64_t whole = storage.nbytes();
+  const int64_t wanted = product({gemm.k, gemm.n, item_size(gemm.b.dtype)});
+  int64_t room = whole;
   const auto* found = find_derived<PackedWeight>(storage, [&](const PackedWeight& packed) {
     const PackedShape& shape = packed.shape;
     if (shape.packing != packing) return false;
-    room -= shape.k * shape.n * item_size(packed.source.dtype);
+    const int64_t taken = shape.k * shape.n * item_size(packed.source.dtype);
+    if ((taken == whole) == (wanted == whole)) room -= taken;
     return packed.source == gemm.b && shape.k == gemm.k && shape.n == gemm.n;
   });
-  return {found, !found && product({gemm.k, gemm.n, item_size(gemm.b.dtype)}) <= room};
+  return {found, !found && wanted <= room};
 }
 
 /// How often a table has been read under its lock.
@@ -154,6 +159,10 @@ const void* kept_panels(const Gemm& gemm, Storage& storage, Packing packing) {
     lookup = look_up(gemm, storage, packing);
   }
   return lookup.found ? lookup.found->panels.data() : nullptr;
+}
+
+bool must_make_panels(const Gemm& gemm, const Storage& storage, Packing packing) {
+  return look_up(gemm, storage, packing).has_room;
 }
 
 Tensor look_up_rows(const Tensor& table, const Tensor& offsets) {

@@ -12,8 +12,11 @@ RightMatrix right_matrix(const Tensor& weight, int64_t offset, int64_t row_strid
                          int64_t column_stride);
 
 /// The panels of `gemm.b`, which lies in the frozen `storage`. They are made on first use. For each
-/// packing, a storage never has more packed elements than its own, so a second layout gets null.
+/// packing, a storage keeps one layout of all its elements, and parts that add up to no more than
+/// that. Any other layout gets null.
 const void* kept_panels(const Gemm& gemm, Storage& storage, Packing packing);
+/// Whether kept_panels would make them now.
+bool must_make_panels(const Gemm& gemm, const Storage& storage, Packing packing);
 
 /// The rows of a matrix that start at `offsets`, in elements from its first. An embedding that is
 /// tied to a product is read this way, so that it is held once. Gives an undefined tensor if the
