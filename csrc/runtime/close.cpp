@@ -105,6 +105,7 @@ void Interpreter::run_closer() {
   if (gave_up()) return;
 
   Py_EndInterpreter(closer);
+  InterpreterList::instance().remove(*this);
   lock.lock();
   phase_ = Phase::Closed;
   changed_.notify_all();

@@ -85,7 +85,8 @@ Interpreter& Interpreter::current() {
   const auto ended = [](PyObject* capsule) {
     auto& self = *static_cast<Interpreter*>(PyCapsule_GetPointer(capsule, kCapsule));
     self.at_exit();
-    InterpreterList::instance().remove(self);
+    // A closer keeps it listed until CPython has finished, so that exit waits for that.
+    if (!self.threads_gone_) InterpreterList::instance().remove(self);
   };
   const PyRef capsule = PyRef::take(PyCapsule_New(&interpreter, kCapsule, ended));
   ok(PyDict_SetItemString(PyInterpreterState_GetDict(state), kCapsule, capsule.get()));

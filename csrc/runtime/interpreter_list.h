@@ -22,7 +22,7 @@ class InterpreterList {
   std::shared_ptr<Interpreter> find(int64_t id);
   /// Returns the record that was there already, if another thread came first.
   std::shared_ptr<Interpreter> add(std::shared_ptr<Interpreter> interpreter);
-  /// Called as CPython clears the interpreter, on the thread that does so.
+  /// Called on the thread that destroys the interpreter.
   void remove(Interpreter& interpreter);
   /// The interpreter that has this context, if it is still listed.
   std::shared_ptr<Interpreter> owner_of(const Context& context);

@@ -51,6 +51,31 @@ def test_exit_with_a_busy_interpreter_keeps_its_status(code):
     assert errors == notice or (not errors and code == BUSY)
 
 
+# CPython clears an interpreter's own dict last of all, while it still lists the interpreter.
+SLOW_TO_END = """
+import ctypes, functools, operator, os, time
+api = ctypes.pythonapi
+api.PyInterpreterState_Get.restype = api.PyInterpreterState_GetDict.restype = ctypes.c_void_p
+address = api.PyInterpreterState_GetDict(ctypes.c_void_p(api.PyInterpreterState_Get()))
+steps = [(os.write, into, b"x"), (time.sleep, 0.3), (os.write, 1, b"ended")]
+calls = map(operator.call, [functools.partial(*step) for step in steps])
+class Last:
+    __del__ = staticmethod(functools.partial(list, calls))
+ctypes.cast(address, ctypes.py_object).value["last"] = Last()
+"""
+
+
+def test_exit_waits_for_an_interpreter_that_is_almost_destroyed():
+    assert run(f"""
+        tenant, (out, into) = pyinterp.Interpreter(), os.pipe()
+        tenant.prepare_main(into=into)
+        tenant.exec({SLOW_TO_END!r})
+        with warnings.catch_warnings(action="ignore"):
+            tenant.close(timeout=0)
+        os.read(out, 1)
+    """) == (0, "ended", "")
+
+
 # No thread can start while each wants a stack larger than the address space.
 LIMIT_THREADS = """
 import ctypes
