@@ -160,16 +160,18 @@ void forget_thread_state(PyThreadState* state) {
   }
 }
 
-std::vector<unsigned long> threads_of(PyInterpreterState* interpreter) {
+// CPython fills these lists under the same lock, but in code that ThreadSanitizer does not see.
+[[gnu::no_sanitize_thread]] std::vector<unsigned long> threads_of(PyInterpreterState* interpreter) {
   const ListLock lock;
   std::vector<unsigned long> ids;
   for (PyThreadState* each = PyInterpreterState_ThreadHead(interpreter); each; each = each->next) {
-    ids.push_back(each->thread_id);
+    const unsigned long id = each->thread_id;
+    ids.push_back(id);
   }
   return ids;
 }
 
-void hide_interpreter(PyInterpreterState* interpreter) {
+[[gnu::no_sanitize_thread]] void hide_interpreter(PyInterpreterState* interpreter) {
   const ListLock lock;
   PyInterpreterState** link = &interpreters().head;
   while (*link && *link != interpreter) link = &next_after(*link);
