@@ -69,11 +69,15 @@ class BoundModel:
     def _replace_weights(self, weights: dict[str, Tensor]) -> tuple[Any, ...]:
         """Gives a function that puts the old ones back, followed by its arguments."""
         if self.program is not None:
-            old, self.program = self.program, self.program.with_weights(weights)
-            return setattr, self, "program", old
+            return self._use_program(self.program.with_weights(weights))
         replaced = {name: self.weights[name] for name in weights}
         self.weights.update(weights)
         return self.weights.update, replaced
+
+    def _use_program(self, program: Program) -> tuple[Any, ...]:
+        """Gives what `_replace_weights` does."""
+        old, self.program = self.program, program
+        return setattr, self, "program", old
 
     def _function(self) -> Callable[..., Any]:
         """What to call with the inputs. This runs a Python model's file."""

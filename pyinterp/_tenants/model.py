@@ -68,6 +68,7 @@ class Model:
         self.inputs, self.outputs = signature.inputs, signature.outputs
         self.program, self.folder = program, folder
         self._signature, self._file, self._loaded = signature, file, loaded
+        self._untied_programs: dict[frozenset[str], Program] = {}  # See read_adapter.
 
     @property
     def weights(self) -> Any:

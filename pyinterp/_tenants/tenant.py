@@ -240,10 +240,15 @@ def _keyword_steps(
         if weights is not None or adapter is not None:
             raise UsageError("an adapter, or weights of its own, need a tenant that has a model")
         return
+    program = model.program
     if weights is not None:
-        yield inside.use_weights, read_own_weights(weights, model.weights)
+        own = read_own_weights(weights, model.weights)
+        yield inside.use_weights, own
+        if program and adapter is not None:
+            program = program.with_weights(own)
     if adapter is not None:
-        yield inside.use_adapter, read_adapter(adapter, model.program, model.weights)
+        read = read_adapter(adapter, program, model.weights, model._untied_programs)
+        yield inside.use_adapter, read
 
 
 def _integer(name: str, value: object, low: int, high: int) -> int:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any, TypedDict
 
-    from pyinterp import Tensor
+    from pyinterp import Program, Tensor
     from pyinterp._tenants.current import BoundModel
 
     # A module's path, the operator of its product, the factors A and B, B's bias, and the scale.
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     class Adapter(TypedDict):
         layers: list[Layer]
         weights: dict[str, Tensor]  # those that it replaces, by the model's names
-        # A weight for one module alone: its path, the operator and argument, the old and new.
-        untied: list[tuple[str, str, int, Tensor, Tensor]]
+        program: Program | None  # for a model that has one, that program with those weights
 
 
 def register(adapter: Adapter, model: BoundModel | None) -> Group:
@@ -29,9 +28,8 @@ def register(adapter: Adapter, model: BoundModel | None) -> Group:
 
 def _registrations(adapter: Adapter, model: BoundModel | None) -> Iterator[Any]:
     if model and adapter["weights"]:
-        yield model._replace_weights(adapter["weights"])
-    for path, operator, index, old, new in adapter["untied"]:
-        yield pyinterp.override(operator, _substitute(index, old, new), where=_exactly(path))
+        program = adapter["program"]
+        yield model._use_program(program) if program else model._replace_weights(adapter["weights"])
     # With `after`, the layer's own product can still be fused, and shared with other tenants.
     for path, operator, down, up, bias, scale in adapter["layers"]:
         input_index = 1 if operator == "aten::addmm" else 0
@@ -46,16 +44,6 @@ def _registrations(adapter: Adapter, model: BoundModel | None) -> Iterator[Any]:
 def _exactly(path: str) -> str:
     """The `where` pattern for one path."""
     return "".join(f"[{letter}]" if letter in "*?[" else letter for letter in path)
-
-
-def _substitute(index: int, old: Tensor, new: Tensor) -> Callable[..., Any]:
-    def saved_weight(base: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        # A hook in this module may call the operator too, on tensors of its own.
-        if args[index].shape != old.shape or args[index].data_ptr() != old.data_ptr():
-            return NotImplemented
-        return base(*args[:index], new, *args[index + 1 :], **kwargs)
-
-    return saved_weight
 
 
 def _update(

@@ -13,6 +13,7 @@ import pyinterp
 from pyinterp import Program, Tensor
 from pyinterp._program.description import leaves, weight_reference
 from pyinterp._program.folder import read_json
+from pyinterp._program.ties import replaced_weights, ties, untied
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.own_weights import fitted, named_weights
 from pyinterp._tenants.renaming import model_names
@@ -41,12 +42,19 @@ _AROUND_PRODUCTS = {
     *"view _unsafe_view reshape permute t expand clone squeeze unsqueeze alias".split(),
     *"add sym_size _assert_scalar _assert_tensor_metadata".split(),
 }
-# The argument through which a layer, decomposed or not, first reads its weight.
-_WEIGHT_ARGUMENT = {"aten::linear": 1, "aten::embedding": 0, "aten::permute": 0, "aten::t": 0}
 
 
-def read_adapter(folder: str | os.PathLike[str], program: Program | None, weights: Any) -> Adapter:
-    """`weights` are the model's, and `program` is None for a model written in Python."""
+def read_adapter(
+    folder: str | os.PathLike[str],
+    program: Program | None,
+    weights: Any,
+    untied_programs: dict[frozenset[str], Program] | None = None,
+) -> Adapter:
+    """`weights` are the model's, and `program` is None for a model written in Python.
+
+    Requests share passes only if they run one graph. So the graphs that had to be made for this
+    model's adapters are kept in `untied_programs`, by the weights that they untie.
+    """
     folder = Path(folder)
     try:
         config = _read_config(folder)
@@ -59,7 +67,7 @@ def read_adapter(folder: str | os.PathLike[str], program: Program | None, weight
     names = model_names([*(f"{path}.weight" for path in factors), *saved], known, what)
     graph = _Graph(program) if program else None
 
-    adapter: Adapter = {"layers": [], "weights": {}, "untied": []}
+    adapter: Adapter = {"layers": [], "weights": {}, "program": None}
     for path, parts in factors.items():
         name = names[f"{path}.weight"]
         # An export keeps the weights of a part that it never runs, such as BERT's pooler.
@@ -70,13 +78,34 @@ def read_adapter(folder: str | os.PathLike[str], program: Program | None, weight
                 raise UsageError(f"{what}: layer {path!r} {error}") from None
     for theirs, tensor in saved.items():
         name = names[theirs]
-        tensor = fitted(tensor, known[name], f"{what}: {theirs!r}")
-        if graph and (reader := graph.reader_if_tied(name, known)):
-            place = _module_of(name), reader, _WEIGHT_ARGUMENT[reader]
-            adapter["untied"].append((*place, known[name], tensor))
-        else:
-            adapter["weights"][name] = tensor
+        adapter["weights"][name] = fitted(tensor, known[name], f"{what}: {theirs!r}")
+    if program and saved:
+        kept = {} if untied_programs is None else untied_programs
+        try:
+            adapter["program"] = _with_saved_weights(program, adapter["weights"], kept)
+        except ValueError as error:
+            raise UsageError(f"{what}: its saved weights cannot be applied: {error}") from None
     return adapter
+
+
+def _with_saved_weights(
+    program: Program, saved: dict[str, Tensor], untied_programs: dict[frozenset[str], Program]
+) -> Program:
+    """PEFT saves a copy for the one module, which must leave the weights tied to it alone."""
+    wanted = program.weights | saved
+    apart = frozenset(
+        name
+        for group in ties(program)
+        if any(name in saved for name in group)
+        and not all(wanted[group[0]].equal(wanted[other]) for other in group[1:])
+        for name in group
+        if name in saved
+    )
+    if not apart:
+        return program.with_weights(saved)
+    if apart not in untied_programs:
+        untied_programs[apart] = untied(program, apart)
+    return untied_programs[apart].with_weights(replaced_weights(program)).with_weights(saved)
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -230,20 +259,3 @@ class _Graph:
                 f"calls {', '.join(sorted(operators))}"
             )
         return products.pop()
-
-    def reader_if_tied(self, name: str, weights: Mapping[str, Tensor]) -> str | None:
-        """The operator that reads a weight, if that may be both an embedding and an output layer.
-
-        PEFT saves a copy for the one module, so replacing the weight would change too much.
-        """
-        module = _module_of(name)
-        readers = self._operators.get(module, set()) & _WEIGHT_ARGUMENT.keys()
-        if len(readers) != 1 or name != f"{module}.weight" or weights[name].dim() != 2:
-            return None
-        alike = [
-            self._operators.get(_module_of(other), set())
-            for other, tensor in weights.items()
-            if tensor.shape == weights[name].shape
-        ]
-        tied = len(alike) > 1 and any("aten::embedding" in operators for operators in alike)
-        return readers.pop() if tied else None

@@ -8,6 +8,7 @@ from programs.archives import Graph
 from safetensors.numpy import save_file
 
 import pyinterp
+from pyinterp._program.sharing import pass_counts
 from pyinterp._tenants.renaming import model_names
 from pyinterp.cli import main
 
@@ -105,6 +106,75 @@ def test_the_recipe_does_the_same_and_is_undone_whole(start, model, adapter):
     assert answer(tenant) == 2 * ADAPTED
     tenant.interpreter.exec("import sys; sys.lora.remove()")
     assert answer(tenant) == PLAIN
+
+
+EYE = np.eye(2, dtype=np.float32)
+SAVED_HEAD = {"lm_head.weight": EYE * 10}
+
+
+@pytest.fixture
+def language_model(tmp_path):
+    def language_model(tied=True, head_module="lm_head"):
+        graph = Graph()
+        ids = graph.input("ids", 1, dtype="int64")
+        table = graph.weight("embed.weight", EYE)
+        head = graph.weight("lm_head.weight", EYE, tied_to="embed.weight" if tied else None)
+        with graph.module("embed", "Embedding"):
+            # As in an export, both modules read a tied weight under one name.
+            x = graph.call("embedding", head if tied else table, ids)
+        with graph.module(head_module, "Linear"):
+            x = graph.call("linear", x, head)
+        return pyinterp.load_model(graph.save(tmp_path, x))
+
+    return language_model
+
+
+def logit(tenant):
+    return tenant.run(ids=pyinterp.tensor([0]))["output"][0, 0].item()
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "pyinterp.override('aten::linear', lambda base, x, w, b=None: base(x, w.half().float()))",
+        "pyinterp.after('aten::linear', lambda y, x, w, b=None: x @ w.T)",
+        "pyinterp.override_module('lm_head', "
+        "lambda base, x: x @ pyinterp.current_module().weights['weight'].T)",
+    ],
+    ids=["override", "hook", "module"],
+)
+def test_every_kind_of_override_sees_a_saved_head(start, language_model, adapter, tied, file):
+    assert logit(start(language_model(tied), file, adapter=adapter(SAVED_HEAD))) == 10
+
+
+def test_a_saved_weight_goes_on_top_of_own_weights_and_leaves_its_tie(
+    start, language_model, adapter
+):
+    model, folder, own = language_model(), adapter(SAVED_HEAD), {"embed.weight": EYE * 2}
+    assert logit(start(model, adapter=folder, weights=own)) == 20
+    assert logit(start(model, adapter=folder)) == 10
+    file = f"import sys\nsys.lora = pyinterp.recipes.lora({str(folder)!r})"
+    tenant = start(model, file, weights=own)
+    assert logit(tenant) == 20
+    tenant.interpreter.exec("import sys; sys.lora.remove()")
+    assert logit(tenant) == 4
+    assert logit(start(model, adapter=adapter({"embed.weight": EYE * 3}))) == 3
+
+
+def test_tenants_that_untie_the_same_weight_run_one_graph(start, language_model, adapter):
+    model = language_model()
+    tenants = [start(model, adapter=adapter({"lm_head.weight": EYE * k})) for k in (2, 3)]
+    assert [logit(tenant) for tenant in tenants] == [2, 3]
+    program = tenants[0].interpreter.eval("__import__('pyinterp').current_tenant().model.program")
+    assert pass_counts(program) == {1: 2}
+
+
+def test_a_tie_that_the_graph_cannot_undo_is_refused(start, language_model, adapter):
+    model = language_model(head_module="other")
+    with pytest.raises(ValueError, match="which of them module 'other' reads"):
+        start(model, adapter=adapter(SAVED_HEAD))
+    assert logit(start(model, adapter=adapter(SAVED_HEAD | {"embed.weight": EYE * 10}))) == 100
 
 
 def test_a_python_model_that_names_no_modules_cannot_ignore_an_adapter(start, adapter):
