@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from pyinterp import Tensor
+from pyinterp import Program, Tensor
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.renaming import model_names
 from pyinterp._tenants.signature import taken
@@ -12,7 +12,7 @@ from pyinterp._tenants.weights import load_weights
 
 
 def read_own_weights(
-    source: str | os.PathLike[str] | Mapping[str, Any], model_weights: Any
+    source: str | os.PathLike[str] | Mapping[str, Any], model_weights: Any, program: Program | None
 ) -> dict[str, Tensor]:
     """The tensors of a file or a dict, by the model's names for them, frozen and checked."""
     what = "weights" if isinstance(source, Mapping) else os.fspath(source)
@@ -23,7 +23,7 @@ def read_own_weights(
     known = named_weights(model_weights, what)
     own = {
         name: fitted(taken(theirs, given[theirs]), known[name], f"{what}: {theirs!r}")
-        for theirs, name in model_names(given, known, what).items()
+        for theirs, name in model_names(given, known, what, program).items()
     }
     # In a model written in Python, tied weights are one object. A Program knows its own ties.
     replacements = {id(known[name]): tensor for name, tensor in own.items()}

@@ -2,22 +2,40 @@
 
 An export of `Wrapper(model)` has `model.encoder.layer.0...` where a file saved from `model` has
 `encoder.layer.0...`, and a file saved from a model with a head has `bert.encoder.layer.0...`.
+
+The shape of a name cannot tell such a prefix from a part of the model: `bert.` and `decoder.` look
+alike. So a word is dropped from the file's names only if something shows that it is no other part.
 """
 
 import difflib
+import re
 from collections.abc import Collection
 
+from pyinterp import Program
 from pyinterp._tenants.errors import UsageError
 
+# What libraries call the attribute that holds a whole model.
+_WHOLE_MODEL = re.compile(r"(base_|auto_)?model|module|_orig_mod|transformer|backbone|\w*berta?")
 
-def model_names(given: Collection[str], known: Collection[str], what: str) -> dict[str, str]:
+
+def model_names(
+    given: Collection[str], known: Collection[str], what: str, program: Program | None = None
+) -> dict[str, str]:
     """For each of `given`, its name in `known`. They must all differ by the same prefix."""
+    classes = {module.path: module.type for module in program.modules} if program else {}
     by_ending: dict[str, list[str]] = {}  # the prefixes that make an ending into a known name
     for name in known:
         for prefix in _prefixes(name):
             by_ending.setdefault(name.removeprefix(prefix), []).append(prefix)
     for dropped in _droppable(given):
-        found = {name: by_ending.get(name.removeprefix(dropped), []) for name in given}
+        found = {
+            name: [
+                prefix
+                for prefix in by_ending.get(name.removeprefix(dropped), [])
+                if _may_stand_for(dropped, classes.get(prefix.removesuffix("."), ""))
+            ]
+            for name in given
+        }
         added = {prefix for prefixes in found.values() for prefix in prefixes}
         fitting = sorted(p for p in added if all(p in prefixes for prefixes in found.values()))
         if len(fitting) > 1 and fitting[0] != "":
@@ -33,6 +51,15 @@ def model_names(given: Collection[str], known: Collection[str], what: str) -> di
     if given:
         raise _unmatched(list(given), known, what)
     return {}
+
+
+def _may_stand_for(prefix: str, class_name: str) -> bool:
+    """Whether a file's prefix can mean a module of this class, as `gpt_neox.` a GPTNeoXModel."""
+    return all(
+        _WHOLE_MODEL.fullmatch(word)
+        or re.search(rf"(?=[A-Z])(?i:{re.escape(word.replace('_', ''))})(?![a-z])", class_name)
+        for word in prefix.split(".")[:-1]
+    )
 
 
 def _prefixes(name: str) -> list[str]:

@@ -242,7 +242,7 @@ def _keyword_steps(
         return
     program = model.program
     if weights is not None:
-        own = read_own_weights(weights, model.weights)
+        own = read_own_weights(weights, model.weights, program)
         yield inside.use_weights, own
         if program and adapter is not None:
             program = program.with_weights(own)

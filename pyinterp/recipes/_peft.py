@@ -64,7 +64,7 @@ def read_adapter(
     what = str(folder / WEIGHTS)
     factors, saved = _sorted_out(tensors, what)
     known = named_weights(weights, what)
-    names = model_names([*(f"{path}.weight" for path in factors), *saved], known, what)
+    names = model_names([*(f"{path}.weight" for path in factors), *saved], known, what, program)
     graph = _Graph(program) if program else None
 
     adapter: Adapter = {"layers": [], "weights": {}, "program": None}

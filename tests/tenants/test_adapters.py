@@ -225,3 +225,43 @@ def test_names_may_differ_by_a_prefix_but_never_by_a_layer(given, found):
     else:
         with pytest.raises(ValueError, match="matches no weight"):
             model_names([given], known, "file")
+
+
+@pytest.mark.parametrize("ours", ["", "model.", "bert.", "0.auto_model.", "my_net.inner."])
+@pytest.mark.parametrize("theirs", ["", "model.", "roberta.", "transformer.", "module.model."])
+def test_a_whole_model_is_found_under_any_wrapper(theirs, ours):
+    name = "layers.0.q.weight"
+    known = [ours + name, "head.weight"]
+    assert model_names([theirs + name], known, "file") == {theirs + name: ours + name}
+
+
+@pytest.mark.parametrize(
+    ("given", "known"),
+    [
+        ("model.decoder.layers.0.q.weight", "encoder.layers.0.q.weight"),
+        ("model.decoder.layers.0.q.weight", "model.layers.0.q.weight"),
+        ("vision_model.encoder.0.q.weight", "text_model.encoder.0.q.weight"),
+        ("pooler.dense.weight", "body.dense.weight"),
+        ("pooler.dense.weight", "dense.weight"),
+    ],
+)
+def test_a_part_that_the_model_lacks_lands_on_no_other(given, known):
+    with pytest.raises(ValueError, match="matches no weight"):
+        model_names([given], [known], "file")
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [("BartEncoder", "model.encoder", "model.decoder"), ("GPTNeoXModel", "gpt_neox", "ne")],
+)
+def test_a_modules_class_shows_which_part_it_is(start, adapter, tmp_path, kind, right, wrong):
+    graph = Graph()
+    x, weight = graph.input("x", 1, 2), graph.weight("wrapped.q.weight", EYE[:1])
+    with graph.module("wrapped", kind), graph.module("wrapped.q", "Linear"):
+        x = graph.call("linear", x, weight)
+    model = pyinterp.load_model(graph.save(tmp_path, x))
+    row = np.array([[2.0, 3.0]])
+    assert answer(start(model, weights={f"{right}.q.weight": row})) == 5
+    assert answer(start(model, adapter=adapter({f"{right}.q.weight": row}))) == 5
+    with pytest.raises(ValueError, match="matches no weight"):
+        start(model, adapter=adapter({f"{wrong}.q.weight": row}))
