@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
     from .registration import Function, Registration
 
+# The dotted class names that this interpreter has given to module_scope.
+_qualified_types: set[str] = set()
+
 
 class module_scope:
     """Names a module of a model written in Python, as a `with` block or a function's decorator.
@@ -37,6 +40,8 @@ class module_scope:
                 f"weights maps names to tensors, and is no {weights.__class__.__name__}"
             )
         self._name, self._type = name, type or ""
+        if "." in self._type:
+            _qualified_types.add(self._type)
         self._weights = weights if isinstance(weights, dict | None) else dict(weights)
 
     def __enter__(self) -> Self:
@@ -60,22 +65,29 @@ class module_scope:
         return module
 
 
-def warn_unmatched(modules: Iterable[Any]) -> None:
+def scoped_modules() -> Iterator[tuple[str, str]]:
+    """`seen_modules`, which cuts class names short, and each again with the names in full."""
+    for path, name in seen_modules():
+        yield path, name
+        yield from ((path, full) for full in list(_qualified_types) if _short(full) == name)
+
+
+def warn_unmatched(modules: Iterable[tuple[str, str]]) -> None:
     """Warn of each pattern and class name of this interpreter's that matches none of `modules`.
 
-    They are (path, class name) pairs, or objects with `path` and `type`.
+    Each is a path and a class name, which is qualified if the dispatcher's is.
     """
     import warnings
 
-    pairs = [(each.path, each.type) if hasattr(each, "path") else each for each in modules]
-    classes = dict(pairs)
+    distinct = list(dict.fromkeys(modules))
     for registration in registrations():
-        for complaint in _complaints(registration, classes):
+        for complaint in _complaints(registration, distinct):
             message = f'{complaint} (interpreter "{_C.interpreter_name()}")'
             warnings.warn_explicit(message, UserWarning, registration._file, registration._line)
 
 
-def _complaints(registration: Registration, classes: dict[str, str]) -> Iterator[str]:
+def _complaints(registration: Registration, modules: list[tuple[str, str]]) -> Iterator[str]:
+    classes = dict(modules)
     is_module = registration.kind == "module"
     subject = "override_module" if is_module else registration.op
     for pattern in registration.where:
@@ -83,11 +95,12 @@ def _complaints(registration: Registration, classes: dict[str, str]) -> Iterator
             advice = _advice(_close_patterns(pattern, classes), classes)
             yield f"{subject}: {pattern!r} matches no module of the model{advice}"
 
-    short = {path: name.rpartition(".")[2] for path, name in classes.items()}
     for name in registration.types:
-        paths = [path for path in classes if short[path] == name.rpartition(".")[2]]
+        # The rule of Where::selects, in csrc/dispatch/place.cpp.
+        paths = [path for path, full in modules if name in (full, _short(full))]
         if not paths:
-            advice = _advice(_closest(name, set(short.values()) - {""}), classes)
+            names = {_short(full) for _, full in modules} - {""}
+            advice = _advice(_closest(_short(name), names), classes)
             yield f"{subject}: no module of the model has the class {name!r}{advice}"
         elif registration.where and not any(
             _C.pattern_matches(pattern, path, False)
@@ -95,6 +108,10 @@ def _complaints(registration: Registration, classes: dict[str, str]) -> Iterator
             for path in paths
         ):
             yield f"{subject}: no {name} matches its patterns; one is at {paths[0]!r}"
+
+
+def _short(class_name: str) -> str:
+    return class_name.rpartition(".")[2]
 
 
 def _advice(suggestions: list[str], classes: dict[str, str]) -> str:

@@ -13,7 +13,7 @@ from .neighbours import Neighbours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from ..recipes._adapter import Adapter
@@ -146,7 +146,7 @@ def bind_model() -> None:
         _output_names = list(model._shared["outputs"])
     else:
         _output_names = [port.name for port in model.program.outputs]
-        _check_patterns(lambda: model.program.modules if model.program else ())
+        _check_patterns(model.program)
     _declares_inputs = bool(model._shared["inputs"])
 
 
@@ -156,13 +156,16 @@ def _model() -> BoundModel:
     return model
 
 
-def _check_patterns(modules: Callable[[], Iterable[Any]]) -> None:
+def _check_patterns(program: pyinterp.Program | None) -> None:
     global _patterns_unchecked
     if _patterns_unchecked:
-        from .._dispatch.modules import warn_unmatched
+        from .._dispatch.modules import scoped_modules, warn_unmatched
 
         _patterns_unchecked = False
-        warn_unmatched(modules())
+        if program is None:
+            warn_unmatched(scoped_modules())
+        else:
+            warn_unmatched((call["path"], call["type"]) for call in program._part("modules"))
 
 
 def _check_adapter(model: BoundModel) -> None:
@@ -194,7 +197,7 @@ def forward(arguments: dict[str, Any]) -> Tensors:
     result = _function(**arguments)
     # Only a run shows which modules a model in Python has.
     _check_adapter(model)
-    _check_patterns(_C.seen_modules)
+    _check_patterns(None)
     found = list(_leaves(result))
     if not isinstance(result, dict) and len(found) == len(_output_names):
         return _tensors(zip(_output_names, (value for _, value in found), strict=True))
