@@ -8,6 +8,7 @@ from .foreign import from_foreign
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -51,7 +52,20 @@ def dumps(value: object) -> tuple[object, ...]:
     return stream.getvalue(), *shared
 
 
-def loads(parts: tuple[Any, ...]) -> object:
-    unpickler = pickle.Unpickler(io.BytesIO(parts[0]))
+class _RenamingUnpickler(pickle.Unpickler):
+    rename: Callable[[str], str]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(self.rename(module), name)
+
+
+def loads(parts: tuple[Any, ...], rename: Callable[[str], str] | None = None) -> object:
+    """`rename` gives this interpreter's name for a module that the pickle names."""
+    stream = io.BytesIO(parts[0])
+    if rename is None:
+        unpickler = pickle.Unpickler(stream)
+    else:
+        unpickler = _RenamingUnpickler(stream)
+        unpickler.rename = rename
     unpickler.persistent_load = parts.__getitem__  # type: ignore[method-assign]
     return unpickler.load()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import _C
-from .neighbours import Neighbours
+from .neighbours import Neighbours, open_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,10 @@ class BoundModel:
         # An adapter's hooks on a model written in Python, until a run has shown that they apply.
         self._unproven: dict[str, Registration] = {}
         if source := shared["source"]:
-            self._neighbours = Neighbours(shared["package"], os.path.dirname(source[0]))
+            package, folder = shared["package"], os.path.dirname(source[0])
+            # A C++ host may bind one model in an interpreter more than once.
+            bound = [each for each in open_folders() if each.package == package]
+            self._neighbours = bound[0] if bound else Neighbours(package, folder)
             self._neighbours.add(MODEL_MODULE, source)
 
     @property
@@ -62,7 +65,8 @@ class BoundModel:
             return self.program.weights
         # Not before now: the pickle may need the model's file, which runs after the tenant's.
         if self._shared["pickled"]:
-            self._shared["weights"] = _unpickle(self._shared["weights"])
+            assert self._neighbours is not None
+            self._shared["weights"] = _unpickle(self._shared["weights"], self._neighbours)
             self._shared["pickled"] = False
         return self._shared["weights"]
 
@@ -95,13 +99,13 @@ def _specs(plain: dict[str, tuple[dtype, tuple[int | str, ...]]]) -> dict[str, T
     return {name: TensorSpec(*spec) for name, spec in plain.items()}
 
 
-def _unpickle(parts: tuple[Any, ...]) -> object:
+def _unpickle(parts: tuple[Any, ...], neighbours: Neighbours) -> object:
     from .._interpreters import pickling
 
     try:
-        return pickling.loads(parts)
+        return pickling.loads(parts, neighbours.name_here)
     except ImportError as error:
-        if _raised_in_users_module(error):
+        if _raised_in_users_module(error, neighbours):
             raise
         raise TypeError(
             f"load() returned an object that no tenant can have, because a tenant cannot import "
@@ -111,9 +115,9 @@ def _unpickle(parts: tuple[Any, ...]) -> object:
         ) from None
 
 
-def _raised_in_users_module(error: BaseException) -> bool:
+def _raised_in_users_module(error: BaseException, neighbours: Neighbours) -> bool:
     step = error.__traceback__
-    while step and not str(step.tb_frame.f_globals.get("__name__")).startswith("__model_"):
+    while step and not neighbours.owns(str(step.tb_frame.f_globals.get("__name__"))):
         step = step.tb_next
     return step is not None
 

@@ -9,7 +9,7 @@ from .. import _C
 from .._interpreters.inside import resolve
 from . import current
 from .errors import blame, origin_of
-from .neighbours import Neighbours
+from .neighbours import Neighbours, forget_inherited_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ def scopes() -> Scopes:
 def begin(name: str, params: dict[str, Any], shared: SharedModel | None, share: bool) -> None:
     global _share
     _share = share
+    forget_inherited_folders()
     model = current.BoundModel(shared) if shared else None
     current.become(current.CurrentTenant(name, params, model))
 

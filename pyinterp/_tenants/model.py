@@ -2,10 +2,11 @@
 
 import gc
 import inspect
-import itertools
 import marshal
 import os
+import sys
 import weakref
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._tenants.current import MODEL_MODULE
 from pyinterp._tenants.errors import UsageError as UsageError
 from pyinterp._tenants.errors import blame
-from pyinterp._tenants.neighbours import Neighbours
+from pyinterp._tenants.neighbours import Neighbours, naming_lock
 from pyinterp._tenants.signature import ProgramSignature, Signature, path_of
 from pyinterp._tenants.signature import TensorSpec as TensorSpec
 
@@ -25,19 +26,26 @@ if TYPE_CHECKING:
     from pyinterp._tenants.current import SharedModel
     from pyinterp._tenants.neighbours import Source
 
-_package_numbers = itertools.count()
-
 
 class ModelFile:
     """A Python model's file, and its modules in the main interpreter, which end with this."""
 
     def __init__(self, path: Path) -> None:
         self.source = read_source(path, "model")
-        self.package = f"__model_{next(_package_numbers)}__"
-        self.neighbours = Neighbours(self.package, os.path.dirname(self.source[0]))
-        self.neighbours.keep_plain_names_to_this_thread()
+        file = self.source[0]
+        with naming_lock:
+            self.package = _package_name(file)
+            self.neighbours = Neighbours(self.package, os.path.dirname(file), temporary=True)
         self.neighbours.add(MODEL_MODULE, self.source)
         weakref.finalize(self, _free_modules, self.neighbours).atexit = False
+
+
+def _package_name(file: str) -> str:
+    """The same in every run, since pickles on disk hold it, unless the file is loaded twice."""
+    name = f"__model_{zlib.crc32(os.fsencode(os.path.realpath(file))):08x}__"
+    while name in sys.modules:
+        name += "_"
+    return name
 
 
 def _free_modules(neighbours: Neighbours) -> None:
@@ -68,6 +76,8 @@ class Model:
         self.inputs, self.outputs = signature.inputs, signature.outputs
         self.program, self.folder = program, folder
         self._signature, self._file, self._loaded = signature, file, loaded
+        # Now, while the model's modules still have the names by which pickle finds its classes.
+        self._pickled = None if _is_plain(loaded) else pickling.dumps(loaded)
         self._untied_programs: dict[frozenset[str], Program] = {}  # See read_adapter.
 
     @property
@@ -80,15 +90,14 @@ class Model:
         self._signature.arguments(inputs)
 
     def _shared(self) -> SharedModel:
-        pickled = not _is_plain(self._loaded)
         return {
             "inputs": {name: (spec.dtype, spec.shape) for name, spec in self.inputs.items()},
             "outputs": {name: (spec.dtype, spec.shape) for name, spec in self.outputs.items()},
             "program": self.program,
             "package": self._file.package if self._file else "",
             "source": self._file.source if self._file else None,
-            "weights": pickling.dumps(self._loaded) if pickled else self._loaded,
-            "pickled": pickled,
+            "weights": self._pickled or self._loaded,
+            "pickled": self._pickled is not None,
         }
 
     def __repr__(self) -> str:
@@ -160,7 +169,7 @@ def _load_python(path: Path) -> Model:
         blame(error, "model")
         raise
     finally:
-        file.neighbours.withdraw_plain_names()
+        file.neighbours.give_up_plain_names()
 
 
 def _signature(path: Path, names: Mapping[str, Any]) -> Signature:

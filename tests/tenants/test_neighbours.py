@@ -1,7 +1,10 @@
 """Each model and tenant file imports the modules beside it, and nobody else's."""
 
+import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import pytest
 
@@ -80,3 +83,140 @@ def test_dropping_a_model_frees_its_modules(start, folder):
     assert {name.partition(".")[2] for name in before - set(sys.modules)} >= {"layers", "parts"}
     pyinterp._tenants.model.gc.collect()
     assert owned() is None
+
+
+SCRIPT = """
+import builtins, importlib.resources, importlib.util, os, pkgutil, sys
+def k():
+    {}
+def load(): return k()
+def forward(loaded, x): return -x * loaded * k()
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return 0 if importlib.util.find_spec('pkg.missing') else 2",
+        "return 2 * os.path.isfile(importlib.util.find_spec('n').origin)",
+        "return int(pkgutil.get_data('pkg', 'k.txt'))",
+        "return int(importlib.resources.read_text('pkg', 'k.txt'))",
+        "import n; return sys.modules['n'].K",
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "    with Pool() as pool: return pool.submit(importlib.import_module, 'n').result().K",
+        "builtins.added_later = 2\n    try: return added_later\n"
+        "    finally: del builtins.added_later",
+    ],
+    ids=["missing", "origin", "get_data", "resources", "sys.modules", "thread", "builtins"],
+)
+def test_the_import_system_works_as_in_a_script(start, write, body):
+    write("n.py", "K = 2")
+    write("pkg/__init__.py", "")
+    write("pkg/k.txt", "2")
+    before = list(sys.path)
+    assert answer(start(SCRIPT.format(body))) == 40
+    assert sys.path == before and not {"n", "pkg"} & sys.modules.keys()
+
+
+def python(code, cwd):
+    done = subprocess.run([sys.executable, "-c", code], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_a_child_process_of_load_imports_a_neighbour(write, tmp_path):
+    write("a/n.py", "def f(): return 7")
+    model = """
+    import n
+    from concurrent.futures import ProcessPoolExecutor
+    def load():
+        with ProcessPoolExecutor(1) as pool: return pool.submit(n.f).result()
+    def forward(w, x): return x
+    """
+    write("a/model.py", model)
+    code = "import pyinterp; print(pyinterp.load_model('a/model.py').weights)"
+    assert python(code, tmp_path) == ["7"]
+
+
+def test_a_pickle_on_disk_loads_whatever_the_order_of_the_models(write, tmp_path):
+    model = """
+    import pathlib, pickle, n
+    class Own: pass
+    def load():
+        cache = pathlib.Path(__file__).with_name("cache")
+        if not cache.exists(): cache.write_bytes(pickle.dumps((n.C(), Own())))
+        theirs, own = pickle.loads(cache.read_bytes())
+        return theirs.k, type(own) is Own
+    def forward(w, x): return x
+    """
+    for name in "ab":
+        write(f"{name}/n.py", f"class C: k = {name!r}")
+        write(f"{name}/model.py", model)
+    code = """import pyinterp
+for model in [pyinterp.load_model(name + '/model.py') for name in {!r}]: print(*model.weights)"""
+    assert python(code.format("ab"), tmp_path) == ["a", "True", "b", "True"]
+    assert python(code.format("ba"), tmp_path) == ["b", "True", "a", "True"]
+
+
+def test_a_module_of_the_users_program_keeps_its_name(start, folder, monkeypatch):
+    mine = ModuleType("layers")
+    monkeypatch.setitem(sys.modules, "layers", mine)
+    path = folder("a", 2)
+    path.write_text(path.read_text().replace("+ scale.by", "+ 2 * isinstance(scale, layers.Scale)"))
+    assert answer(start(pyinterp.load_model(path))) == 22
+    assert sys.modules["layers"] is mine
+
+
+def test_a_models_code_still_imports_its_own_after_load(write):
+    package = """
+    import pkg.early
+    class Lazy:
+        def k(self):
+            from . import late
+            import n, pkg.early as early
+            return late.K, n.K, early is pkg.early
+    """
+    models = []
+    for k in (2, 3):
+        write(f"{k}/pkg/__init__.py", package)
+        for name in ("pkg/early", "pkg/late", "n"):
+            write(f"{k}/{name}.py", f"K = {k}")
+        text = "from pkg import Lazy as load\ndef forward(w, x): return x"
+        models.append(pyinterp.load_model(write(f"{k}/model.py", text)))
+    assert [model.weights.k() for model in models] == [(2, 2, True), (3, 3, True)]
+
+
+def test_a_model_that_is_loading_gives_its_modules_to_no_other(start, folder, write, pipe):
+    began, resume = pipe("began"), pipe("resume")
+    imports = f"""
+import os
+if os.path.exists({str(resume)!r}):
+    open({str(began)!r}, 'w').close()
+    open({str(resume)!r}).close()
+import layers"""
+    slow = folder("a", 2, imports)
+    write("a/only_in_a.py", "")
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(pyinterp.load_model, slow)
+        began.read_text()
+        try:
+            other = start(pyinterp.load_model(folder("b", 3)))
+        finally:
+            resume.write_text("")
+        resume.unlink()
+    assert (answer(start(loading.result())), answer(other)) == (22, 33)
+    with pytest.raises(ModuleNotFoundError):
+        other.interpreter.exec("import only_in_a")
+
+
+def test_a_cpp_host_binds_two_models_in_one_interpreter(folder):
+    check = "\ndef forward(scale, x): return isinstance(scale, layers.Scale), layers.K"
+    paths = [folder(name, k) for name, k in (("a", 2), ("b", 3))]
+    for path in paths:
+        path.write_text(path.read_text() + check)
+    a, b = map(pyinterp.load_model, paths)
+    with pyinterp.Interpreter() as interpreter:
+        interpreter.exec("from pyinterp._tenants.deploy import bind_model")
+        interpreter.exec("def run(shared): return bind_model(shared)(0)")
+        results = [interpreter.call("run", model._shared()) for model in (a, b, a)]
+    assert results == [(True, 2), (True, 3), (True, 2)]
