@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyinterp import Tensor
 from pyinterp._program.description import map_leaves
@@ -49,6 +50,7 @@ class Comparison:
         self._arguments = model._signature.arguments(inputs)
         self.base = Outcome()
         self.outcomes: dict[str, Outcome] = {}
+        self._failed_again = False
 
     def run(self, tenants: Mapping[str, Keywords]) -> None:
         """Run the base alone, then the tenants at the same time. One's failure stops no other."""
@@ -57,13 +59,20 @@ class Comparison:
         self._run_together([self.base])
         self._run_together(self.outcomes.values())
 
-    def ask(self, outcome: Outcome, function: Callable[..., Any], *more: Any) -> Any:
-        """Call `function(arguments, *more)` in a tenant that has run."""
+    def run_again(self, outcome: Outcome, function: Callable[..., Any], purpose: str) -> Any:
+        """Call `function(arguments)` in a tenant. If it fails, say so and give None."""
         assert outcome.tenant is not None
-        return outcome.tenant._do(partial(self._call, function, more))
+        try:
+            return outcome.tenant._do(partial(self._call, function))
+        except Exception as error:
+            self._failed_again = True
+            heading = f"tenant {outcome.tenant.name} failed in the extra run for {purpose}"
+            print(f"\n{heading}:\n{explain(error)}", file=sys.stderr)
+            return None
 
     def exit_code(self) -> int:
-        return 1 if any(outcome.error for outcome in self.outcomes.values()) else 0
+        failed = self._failed_again or any(outcome.error for outcome in self.outcomes.values())
+        return 1 if failed else 0
 
     def _start(self, name: str, keywords: Keywords) -> Outcome:
         try:
@@ -79,7 +88,7 @@ class Comparison:
         for outcome in outcomes:
             if tenant := outcome.tenant:
                 before = {record[:-1]: record.calls for record in tenant.registrations()}
-                job = tenant._submit(partial(self._call, reports.timed_forward, ()))
+                job = tenant._submit(partial(self._call, reports.timed_forward))
                 jobs.append((outcome, tenant, before, job))
         for outcome, tenant, before, job in jobs:
             try:
@@ -93,9 +102,9 @@ class Comparison:
                 for record in tenant.registrations()
             ]
 
-    def _call(self, function: Callable[..., Any], more: tuple[Any, ...], seat: Seat) -> Any:
+    def _call(self, function: Callable[..., Any], seat: Seat) -> Any:
         # A model may write to its inputs, and no other tenant must see that.
-        return seat.call(function, map_leaves(_copy, self._arguments), *more)
+        return seat.call(function, map_leaves(_copy, self._arguments))
 
 
 def _copy(value: Any) -> Any:
@@ -160,10 +169,17 @@ def largest_difference(base: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
         expected, got = to_numpy(base[name]), to_numpy(tensor)
         if expected.shape != got.shape:
             return f"{name} has shape {got.shape}, not {expected.shape}"
-        differs = (expected != got) & ~(np.isnan(expected) & np.isnan(got))
-        gaps = np.abs(expected[differs].astype(np.longdouble) - got[differs])
-        largest = np.maximum(largest, gaps.max(initial=0))  # A new NaN shows as nan.
+        largest = np.maximum(largest, gaps(expected, got).max(initial=0))  # A new NaN shows as nan.
     return f"{float(largest):.3g}"
+
+
+def gaps(expected: NDArray[Any], got: NDArray[Any]) -> NDArray[Any]:
+    """The distances between the elements that differ. Two NaNs do not."""
+    differs = (expected != got) & ~(np.isnan(expected) & np.isnan(got))
+    wide = np.result_type(expected, got, np.longdouble)  # It holds every int64, and may be complex.
+    with np.errstate(all="ignore"):
+        distances: NDArray[Any] = np.abs(expected[differs].astype(wide) - got[differs])
+    return distances
 
 
 def _warn_of_idle_overrides(comparison: Comparison) -> None:
@@ -178,7 +194,7 @@ def _warn_of_idle_overrides(comparison: Comparison) -> None:
     ]
     ran = []
     if idle and not comparison.base.error:
-        ran = comparison.ask(comparison.base, reports.operators_run)
+        ran = comparison.run_again(comparison.base, reports.operators_run, "a hint") or []
     for name, record in idle:
         op = "a module" if record.kind == "module" else record.op
         related = "" if op in ran else ", ".join(related_operators(record.op, ran))

@@ -12,7 +12,7 @@ from pyinterp import Tensor
 from pyinterp._tenants import layers
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._compare import Comparison
+from pyinterp.cli._compare import Comparison, gaps, largest_difference
 from pyinterp.cli._shared import print_table
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Difference:
     kind: str  # the module's class
     largest: float
     relative: float  # the norm of the difference over that of the base's value; inf if not finite
+    same_size: bool = True
 
     @property
     def name(self) -> str:
@@ -39,45 +40,67 @@ class LayerReport:
     first: Difference | None  # It may be in a module's own code, between the modules inside it.
     differences: list[Difference]  # of the modules' results, in the order in which they end
     oddity: Oddity | None  # the first NaN or infinity that the base does not have
+    outputs_differ: bool
 
 
 def measure(comparison: Comparison) -> dict[str, LayerReport]:
     """Run each tenant that finished once more, and compare its modules with the base's."""
-    expected, usual = comparison.ask(comparison.base, layers.record)
+    base = comparison.run_again(comparison.base, layers.record, "--layers")
+    if base is None:
+        return {}
+    expected, usual, expected_outputs = base
     # A mask of -inf is as the model means it, and a NaN never is.
     meant = {(call, kind) for call, _, kind in usual if kind != "NaN"}
     reports = {}
     for name, outcome in comparison.outcomes.items():
-        if not outcome.error:
-            values, oddities = comparison.ask(outcome, layers.record)
-            new = [oddity for oddity in oddities if (oddity[0], oddity[2]) not in meant]
-            differences = _differences(expected, values)
-            reports[name] = LayerReport(
-                next((each for each in differences if each.largest != 0), None),
-                [each for each in differences if not each.call[2]],
-                new[0] if new else None,
-            )
+        if outcome.error or not (run := comparison.run_again(outcome, layers.record, "--layers")):
+            continue
+        values, oddities, outputs = run
+        new = [oddity for oddity in oddities if (oddity[0], oddity[2]) not in meant]
+        differences = _differences(expected, values)
+        outputs_differ = largest_difference(expected_outputs, outputs) != "0"
+        reports[name] = LayerReport(
+            _first(differences, outputs_differ),
+            [each for each in differences if each.same_size and not each.call[2]],
+            new[0] if new else None,
+            outputs_differ,
+        )
     return reports
 
 
 def _differences(expected: Values, values: Values) -> list[Difference]:
     return [
-        Difference(call, kind, *_distance(tensor, values[call][1]))
+        _difference(call, kind, tensor, values[call][1])
         for call, (kind, tensor) in expected.items()
-        # An override of a whole module may skip those inside it, or end on another view.
-        if call in values and values[call][1].numel() == tensor.numel()
+        if call in values  # An override of a whole module may skip those inside it.
     ]
 
 
-def _distance(base: Tensor, other: Tensor) -> tuple[float, float]:
-    expected, got = (to_numpy(tensor).astype(np.float64).ravel() for tensor in (base, other))
-    differs = (expected != got) & ~(np.isnan(expected) & np.isnan(got))
-    if not differs.any():
-        return 0, 0
+def _difference(call: Call, kind: str, base: Tensor, other: Tensor) -> Difference:
+    if base.numel() != other.numel():
+        return Difference(call, kind, math.inf, math.inf, same_size=False)
+    expected, got = to_numpy(base).ravel(), to_numpy(other).ravel()
+    distances = gaps(expected, got)
+    if not distances.size:
+        return Difference(call, kind, 0, 0)
+    sizes = np.abs(expected[np.isfinite(expected)]).astype(np.float64)
     with np.errstate(all="ignore"):
-        gaps = np.abs(expected[differs] - got[differs])
-        relative = np.linalg.norm(gaps) / np.linalg.norm(expected[np.isfinite(expected)])
-    return float(gaps.max()), float(relative) if np.isfinite(relative) else math.inf
+        relative = float(np.linalg.norm(distances) / np.linalg.norm(sizes))
+    relative = relative if math.isfinite(relative) else math.inf
+    return Difference(call, kind, float(distances.max()), relative)
+
+
+def _first(differences: Sequence[Difference], outputs_differ: bool) -> Difference | None:
+    """Another size counts only if no agreement follows: an override may end on another view."""
+    resized = None
+    for each in differences:
+        if not each.same_size:
+            resized = resized or each
+        elif each.largest != 0:
+            return resized or each
+        else:
+            resized = None
+    return resized if outputs_differ else None
 
 
 def print_layers(reports: Mapping[str, LayerReport]) -> None:
@@ -87,6 +110,9 @@ def print_layers(reports: Mapping[str, LayerReport]) -> None:
             kind = f" ({first.kind})" if first.kind else ""
             before = f", before {first.call[2]}" if first.call[2] else ""
             print(f"\n{name}: first leaves the base in {first.name}{kind}{before}")
+        elif report.differences and report.outputs_differ:
+            last = report.differences[-1].name
+            print(f"\n{name}: first leaves the base in the model's outputs, after {last}")
         elif report.differences:
             print(f"\n{name}: the same as the base in all {len(report.differences)} modules")
         else:
@@ -160,7 +186,8 @@ def plot_layers(reports: Mapping[str, LayerReport], path: Path) -> None:
             axes.axvline(broken[0], color=line.get_color(), linestyle="--")
         lines.append(line)
         note = " (not finite from the dashed line)" if broken else ""
-        labels.append(name + (note if broken or points else " (same as the base)"))
+        differs = broken or points or report.outputs_differ
+        labels.append(name + (note if differs else " (same as the base)"))
     ticks: list[Difference] = []
     for each in _milestones(longest) if longest else []:
         # Far enough apart for their labels.

@@ -75,7 +75,8 @@ def main(args: argparse.Namespace) -> int:
             _report_layers(comparison, args.plot)
         if args.profile:
             for name, outcome in finished.items():
-                print(f"\n{name}: profile\n{comparison.ask(outcome, reports.profile)}")
+                if table := comparison.run_again(outcome, reports.profile, "--profile"):
+                    print(f"\n{name}: profile\n{table}")
     return comparison.exit_code()
 
 
@@ -85,7 +86,7 @@ def _report_layers(comparison: Comparison, plot: Path | None) -> None:
         return
     layers = measure(comparison)
     print_layers(layers)
-    if plot:
+    if plot and layers:
         plot_layers(layers, plot)
 
 

@@ -81,3 +81,63 @@ def test_a_precision_is_for_one_tenant(cli):
     assert float(result.rows["plain"][-1]) == 0 < float(result.rows["small"][-1])
     assert "must be int8 or bf16" in cli(f"{RUN} --precision int4").err
     assert "there is no --tenant x" in cli(f"{RUN} --precision x=int8").err
+
+
+STEPS = """
+import pyinterp
+load = dict
+def forward(weights, x):
+    for i in range(3):
+        x = pyinterp.module_scope(f"layers.{{i}}", "Block")(block)(x)
+    return {}
+def block(x):
+    with pyinterp.module_scope("fc"):
+        return x * 2
+"""
+
+
+@pytest.mark.parametrize("result", ["x.neg()", "x.neg().argmax()"])
+def test_a_difference_after_the_last_module_is_reported(cli, result):
+    out = cli(f"{RUN} --tenant a=keep_sign.py --layers", model=STEPS.format(result)).out
+    assert "a: first leaves the base in the model's outputs, after layers.2\n" in out
+    assert "plain: the same as the base in all 6 modules" in out
+
+
+@pytest.mark.parametrize("layer", ["layers.1", "layers.2"])
+@pytest.mark.parametrize("result", ["x", "(base(x), x)[1]", "kept", "base(x)[:1]"])
+def test_a_replaced_module_is_where_the_difference_begins(cli, layer, result):
+    file = "import pyinterp\nkept = pyinterp.ones(2).freeze()\n"
+    file += f"pyinterp.override_module({layer!r}, lambda base, x: {result})"
+    out = cli(f"{RUN} --tenant a=a.py --layers", model=STEPS.format("x"), a=file).out
+    assert f"a: first leaves the base in {layer} (Block)\n" in out
+
+
+def test_complex_values_differ_by_their_imaginary_parts_too(cli):
+    model = """
+import pyinterp
+load = dict
+@pyinterp.module_scope("pair")
+def forward(weights, x): return pyinterp.view_as_complex(x.relu().view(1, 2)) * 1
+"""
+    file = (
+        "import pyinterp\npyinterp.after('aten::relu', lambda y, x: y + pyinterp.tensor([0, 0.5]))"
+    )
+    result = cli(f"{RUN} --tenant a=a.py", model=model, a=file)
+    assert (result.rows["a"][-1], result.err) == ("0.5", "")
+    assert cli(f"{RUN} --tenant a=a.py --layers").rows["pair"][:2] == ["5.00e-01", "1.58e-01"]
+
+
+@pytest.mark.parametrize(("option", "report"), [("--layers", "the same"), ("--profile", "profile")])
+def test_a_failure_in_the_extra_run_stops_no_other_tenant(cli, option, report):
+    once = "import pyinterp\nleft = [None] * 3\npyinterp.after('aten::abs', lambda *_: left.pop())"
+    result = cli(f"{RUN} --tenant a=a.py --tenant z {option}", model=MODEL, a=once)
+    assert result.code == 1 and f"z: {report}" in result.out and "\na: " not in result.out
+    assert f"tenant a failed in the extra run for {option}" in result.err
+    assert 'a.py", line 3' in result.err
+
+
+def test_a_base_that_fails_in_its_extra_runs_ends_in_no_traceback_of_ours(cli):
+    model = "left = [1]\nload = dict\ndef forward(w, x): return x * left.pop()"
+    result = cli(f"{RUN} --tenant idle=keep_sign.py --layers", model=model)
+    assert result.code == 1 and "never fired" in result.err
+    assert "tenant base failed in the extra run for --layers" in result.err
