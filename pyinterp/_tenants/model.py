@@ -140,6 +140,8 @@ def read_source(path: str | os.PathLike[str], origin: str) -> Source:
     text = Path(path).read_bytes()
     # Python refuses such a file too, but without saying which.
     if b"\0" in text:
+        if Path(path).suffix.lower() != ".py":
+            raise UsageError(f"{path}: expected a Python file, and this one is binary")
         raise UsageError(f"{path}: it has NUL bytes, as UTF-16 does; save a Python file as UTF-8")
     file = str(Path(path).absolute())
     try:

@@ -12,6 +12,7 @@ from pyinterp import Interpreter, Tensor
 from pyinterp._interpreters.stopping import Stopper
 from pyinterp._tenants import inside
 from pyinterp._tenants.errors import Unavailable, blame
+from pyinterp._tenants.explaining import add_remedy
 from pyinterp._tenants.signature import Signature
 
 if TYPE_CHECKING:
@@ -130,6 +131,7 @@ class Seat:
             )
         except BaseException as error:
             blame(error, self._origin_of_failure())
+            add_remedy(error)
             raise
         finally:
             with self.replica.lock:

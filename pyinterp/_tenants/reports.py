@@ -5,6 +5,7 @@ from typing import Any
 
 import pyinterp
 from pyinterp import Tensor
+from pyinterp._dispatch.modules import module_stack
 from pyinterp._tenants import inside
 
 
@@ -14,20 +15,23 @@ def timed_forward(arguments: dict[str, Any]) -> tuple[dict[str, Tensor], float]:
     return outputs, time.perf_counter() - start
 
 
-def operators_run(arguments: dict[str, Any]) -> list[str]:
-    """Run the model and list the operators that it reaches, composites decomposed."""
-    seen: dict[str, None] = {}
+def operators_run(arguments: dict[str, Any]) -> dict[str, list[str]]:
+    """Run the model and give the operators that it reaches, composites decomposed.
+
+    Each has the paths of all the modules that were around it.
+    """
+    seen: dict[str, set[str]] = {}
 
     class Recorder(pyinterp.TorchDispatchMode):
         def __torch_dispatch__(
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            seen[op.name()] = None
+            seen.setdefault(op.name(), set()).update(path for path, _, _ in module_stack())
             return op(*args, **(kwargs or {}))
 
     with Recorder():
         inside.forward(arguments)
-    return list(seen)
+    return {name: list(paths) for name, paths in seen.items()}
 
 
 def table(op: str) -> dict[str, tuple[str, str]]:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pyinterp import Interpreter, Tensor
 from pyinterp._interpreters.signals import shielded
@@ -16,7 +16,10 @@ from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.model import Model, read_source
 from pyinterp._tenants.own_weights import read_own_weights
 from pyinterp._tenants.replica import Seat
-from pyinterp.recipes._peft import read_adapter
+from pyinterp.recipes._peft import CONFIG, read_adapter
+
+if TYPE_CHECKING:
+    from pyinterp._tenants.neighbours import Source
 
 type Path = str | os.PathLike[str]
 type Step = tuple[Any, ...]  # a function to call in a new interpreter, and its arguments
@@ -99,7 +102,7 @@ class Tenant:
         steps += _keyword_steps(model, weights, precision, adapter)
         # After those, so that its overrides are on top and its hooks see the adapted results.
         if file is not None:
-            steps.append((inside.run_file, read_source(file, "override"), concurrency))
+            steps.append((inside.run_file, _read_file(file), concurrency))
         if model:
             steps.append((inside.bind_model,))
         self._crew = Crew(self.name, model, steps, limits)
@@ -221,6 +224,18 @@ class Tenant:
     @_observer.setter
     def _observer(self, observer: Observer | None) -> None:
         self._crew.observer = observer
+
+
+def _read_file(path: Path) -> Source:
+    folder, name = os.path.split(os.fspath(path))
+    if name == CONFIG or (name.startswith("adapter_model.") and not name.endswith(".py")):
+        raise UsageError(
+            f"{path}: it is part of a PEFT adapter, and no Python file; give its folder, "
+            f"{folder or '.'!r}, as the adapter"
+        )
+    if os.path.isfile(os.path.join(path, CONFIG)):
+        raise UsageError(f"{path}: it is a PEFT adapter's folder; give it as `adapter`, not `file`")
+    return read_source(path, "override")
 
 
 def _keyword_steps(

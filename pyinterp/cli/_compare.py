@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyinterp import Tensor
+from pyinterp import _C, Tensor
 from pyinterp._program.description import map_leaves
 from pyinterp._tenants import reports
 from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
@@ -20,7 +20,7 @@ from pyinterp._tenants.model import Model
 from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.tenant import RegistrationRecord, Tenant
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._shared import Keywords, print_table, short_site
+from pyinterp.cli._shared import Keywords, print_table, short_site, warn
 from pyinterp.recipes import _adapter
 
 # Operators that do the same job under names that do not look alike.
@@ -192,14 +192,35 @@ def _warn_of_idle_overrides(comparison: Comparison) -> None:
         # A precision covers every kind of product, whichever the model has.
         and not _is_of_precision(record)
     ]
-    ran = []
+    ran = {}
     if idle and not comparison.base.error:
-        ran = comparison.run_again(comparison.base, reports.operators_run, "a hint") or []
+        ran = comparison.run_again(comparison.base, reports.operators_run, "a hint") or {}
     for name, record in idle:
         op = "a module" if record.kind == "module" else record.op
-        related = "" if op in ran else ", ".join(related_operators(record.op, ran))
-        hint = f"; the model does run {related}" if related else ""
-        warn(f"tenant {name}: the override of {op} at {short_site(record.site)} never fired{hint}")
+        subject = f"tenant {name}: the override of {op} at {short_site(record.site)}"
+        warn(f"{subject} never fired{_hint(record, ran)}")
+
+
+def _hint(record: RegistrationRecord, ran: Mapping[str, list[str]]) -> str:
+    """`ran` has the operators that the base ran, each with the modules in which it did."""
+    if record.kind == "module":
+        return ""
+    if not record.where:
+        related = [] if record.op in ran else related_operators(record.op, ran)
+        return f"; the model does run {', '.join(related)}" if related else ""
+    there = [
+        op
+        for op, paths in ran.items()
+        if any(_C.pattern_matches(each, path, True) for each in record.where for path in paths)
+    ]
+    place = f" in where={_some([repr(pattern) for pattern in record.where])}"
+    if record.op in there or not there:
+        return place
+    return f"{place}; there the model runs {_some(related_operators(record.op, there) or there)}"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def related_operators(op: str, ran: Iterable[str]) -> list[str]:
@@ -215,7 +236,3 @@ def related_operators(op: str, ran: Iterable[str]) -> list[str]:
         if found := [name for name in others if stem(name) in stems]:
             return found
     return []
-
-
-def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)

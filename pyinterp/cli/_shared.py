@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import pyinterp
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.tenant import check_name
+from pyinterp.recipes._peft import CONFIG
 
 type Keywords = dict[str, Any]  # those of one Tenant
 
@@ -73,6 +75,11 @@ def parse_tenants(options: Iterable[str]) -> dict[str, Path | None]:
             raise UsageError(f"--tenant {option}: expected NAME or NAME=FILE")
         if check_name(name) in tenants:
             raise UsageError(f"tenant {name!r} is given twice")
+        if not equals and os.path.isfile(os.path.join(name, CONFIG)):
+            warn(
+                f"--tenant {name} is a plain tenant. To give it the adapter in the folder of that "
+                f"name, write --tenant {name}={name}"
+            )
         tenants[name] = Path(os.path.expanduser(file)) if file else None
     return tenants
 
@@ -86,3 +93,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths, strict=True)).rstrip(), flush=True)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)

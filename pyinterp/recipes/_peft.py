@@ -109,6 +109,8 @@ def _with_saved_weights(
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
+    if folder.is_file():
+        raise ValueError(f"{folder}: it is a file; give the adapter's folder, which has {CONFIG}")
     names = os.listdir(folder)
     if CONFIG not in names:
         raise ValueError(f"{folder}: it has no {CONFIG}, so it is not a PEFT adapter's folder")

@@ -80,7 +80,8 @@ def test_a_failing_tenant_shows_why_and_the_others_finish(cli, source, shown):
 def test_an_import_that_belongs_in_load_gets_its_line_and_the_remedy(cli):
     result = cli(RUN, model="import numpy\n" + Path("model.py").read_text())
     assert result.code == 1
-    assert 'model.py", line 1' in result.err and "inside the model's load()" in result.err
+    assert 'model.py", line 1' in result.err
+    assert result.err.count("inside the model's load()") == 1
 
 
 def test_an_override_that_never_fired_is_told_what_did_run(cli):
@@ -224,3 +225,43 @@ def test_the_demo_runs_four_tenants_with_different_results(tmp_path):
     assert "aten::gelu in layers.1 (1)" in demo.stdout
     assert "relu: first leaves the base in layers.1.mlp (MLP)" in demo.stdout
     assert demo.stderr == ""
+
+
+@pytest.fixture
+def legal(cli):
+    Path("legal").mkdir()
+    Path("legal/adapter_config.json").write_text('{"peft_type": "LORA"}')
+    save_file({"w": np.zeros(2, np.float32)}, "legal/adapter_model.safetensors")
+
+
+def test_a_plain_tenant_with_the_name_of_an_adapters_folder_gets_a_warning(cli, legal):
+    Path("plain").mkdir()
+    result = cli(f"{RUN} --tenant legal")
+    assert result.code == 0 and result.err.count("warning") == 1
+    assert "write --tenant legal=legal" in result.err
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "adapter_config.json"])
+def test_a_file_of_an_adapter_is_told_to_give_the_folder(cli, legal, name):
+    result = cli(f"{RUN} --tenant a=legal/{name}")
+    assert result.code == 2 and "give its folder, 'legal'" in result.err
+
+
+def test_a_binary_file_is_not_taken_for_utf16(cli):
+    save_file({"w": np.zeros(2, np.float32)}, "head.safetensors")
+    assert "this one is binary" in cli(f"{RUN} --tenant a=head.safetensors").err
+
+
+def test_an_idle_hook_is_told_what_runs_in_its_where(cli):
+    model = """
+import pyinterp
+load = dict
+def forward(weights, x):
+    with pyinterp.module_scope("fc"):
+        x = pyinterp.nn.functional.linear(x[None], pyinterp.eye(2))
+    with pyinterp.module_scope("act"):
+        return x.relu()
+"""
+    file = "import pyinterp\npyinterp.after('aten::linear', lambda *_: None, where='act')"
+    result = cli(f"{RUN} --tenant a=a.py", model=model, a=file)
+    assert result.err.endswith("never fired in where='act'; there the model runs aten::relu\n")

@@ -201,6 +201,13 @@ def test_a_bad_adapter_is_refused_with_its_cause(start, adapter, tensors, option
         start(MODEL, adapter=adapter(tensors, **options))
 
 
+def test_an_adapters_folder_and_its_files_are_not_mistaken_for_each_other(start, adapter):
+    with pytest.raises(ValueError, match="give the adapter's folder"):
+        start(MODEL, adapter=adapter() / "adapter_model.safetensors")
+    with pytest.raises(ValueError, match="give it as `adapter`"):
+        start(MODEL, file=adapter())
+
+
 def test_run_takes_a_folder_for_an_adapter(write, adapter, capsys):
     model, x = write("model.py", MODEL), write("x.json", '{"x": [[1.0, 1.0]]}')
     assert main(["run", str(model), f"--input={x}", f"--tenant=tuned={adapter()}"]) == 0

@@ -1,6 +1,7 @@
 """A Tenant's set-up, inputs and outputs, counts and errors."""
 
 import collections
+import traceback
 
 import numpy as np
 import pytest
@@ -185,6 +186,12 @@ def test_a_utf16_file_is_refused_by_name(start, tmp_path):
     (tmp_path / "wide.py").write_text("import pyinterp\n", "utf-16")
     with pytest.raises(ValueError, match=r"wide\.py.*UTF-8"):
         start(file=tmp_path / "wide.py")
+
+
+def test_an_import_that_no_tenant_can_make_has_the_remedy_once(start):
+    with pytest.raises(ImportError) as caught:
+        start(file="import numpy")
+    assert "".join(traceback.format_exception(caught.value)).count("the model's load()") == 1
 
 
 def test_a_pattern_that_matches_no_module_warns_once_and_names_a_close_one(start, capfd, tmp_path):
