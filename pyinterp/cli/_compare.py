@@ -192,7 +192,7 @@ def _warn_of_idle_overrides(comparison: Comparison) -> None:
         # A precision covers every kind of product, whichever the model has.
         and not _is_of_precision(record)
     ]
-    ran = {}
+    ran: dict[str, list[str]] = {}
     if idle and not comparison.base.error:
         ran = comparison.run_again(comparison.base, reports.operators_run, "a hint") or {}
     for name, record in idle:
