@@ -34,9 +34,8 @@ def host_torch() -> list[str]:
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"host_torch needs PyTorch: {error}", name=error.name) from None
     with _hosting:
-        return [
-            name for name in sorted(torch._C._dispatch_get_all_op_names()) if _host(torch, name)
-        ]
+        missing = set(torch._C._dispatch_get_all_op_names()) - set(_C.operator_names())
+        return [name for name in sorted(missing) if _host(torch, name)]
 
 
 def _host(torch: Any, name: str) -> bool:
@@ -51,7 +50,7 @@ def _host(torch: Any, name: str) -> bool:
         schema = torch._C._dispatch_find_schema_or_throw(packet, overload).schema()
         library.define(str(schema))
     except RuntimeError:
-        # The base has it already, or PyTorch has no valid definition of it.
+        # Some interpreter has defined it, or PyTorch has no valid definition of it.
         return False
     kernel = _TorchKernel(torch, name, schema)
     library.impl(name, kernel, "CompositeExplicitAutograd", allow_override=True)
