@@ -16,7 +16,11 @@ struct BFloat16DotForm : PlainForm<float> {
   static void round_row(const float* from, int64_t count, float* words) {
     using Half [[gnu::may_alias]] = uint16_t;
     auto* to = reinterpret_cast<Half*>(words);
-    for (int64_t i = 0; i < count; ++i) to[i] = BFloat16(from[i]).bits;
+    int64_t i = 0;
+    for (; i + 2 * kLanes<float> <= count; i += 2 * kLanes<float>) {
+      store(words + i / 2, round_to_bfloat16(load(from + i), load(from + i + kLanes<float>)));
+    }
+    for (; i < count; ++i) to[i] = BFloat16(from[i]).bits;
     if (count % 2 != 0) to[count] = 0;
   }
 };

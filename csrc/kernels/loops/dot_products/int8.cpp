@@ -55,7 +55,7 @@ void multiply_by_tiles(const Int8Operands& o, uint32_t* sums, std::integer_seque
   static constexpr decltype(&multiply_tile<1, Vectors>) kShapes[] = {
       multiply_tile<Row + 1, Vectors>...};
   const EvenTiles tiles(o.rows, sizeof...(Row));
-  Prefetcher ahead = o.prefetcher(0, o.steps, tiles.count);
+  Prefetcher ahead = o.prefetcher(Vectors, 0, o.steps, tiles.count);
   for (int64_t t = 0, i = 0; t < tiles.count; i += tiles.rows_of(t++), ahead.skip_tile()) {
     kShapes[tiles.rows_of(t) - 1](o, i, ahead, sums);
   }

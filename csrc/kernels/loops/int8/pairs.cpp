@@ -125,7 +125,7 @@ void multiply_by_tiles(const Int8Operands& o, uint32_t* totals) {
   for (int64_t first = 0; first < o.steps; first += o.block_steps, ++blocks) {
     panel.count = smaller(o.block_steps, o.steps - first);
     panel.fill(o.b + first * kPanelColumns);
-    Prefetcher ahead = o.prefetcher(first, panel.count, tiles.count);
+    Prefetcher ahead = o.prefetcher(2, first, panel.count, tiles.count);
     for (int64_t t = 0, i = 0; t < tiles.count; i += tiles.rows_of(t++), ahead.skip_tile()) {
       kShapes[tiles.rows_of(t) - 1](o, panel, o.a + i * o.a_stride + 2 * first,
                                     blocks + i * o.block_stride, ahead, first == 0,

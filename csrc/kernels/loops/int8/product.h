@@ -4,6 +4,8 @@
 // activations. Each block carries that correction, and sums start from it.
 #pragma once
 
+#include <utility>
+
 #include "kernels/loops/nn/tiling.h"
 #include "pyinterp/caller.h"
 
@@ -33,9 +35,9 @@ struct Int8Operands {
 
   int64_t panel_size() const { return steps * kPanelColumns; }
 
-  /// For tiles that work on `count` steps of `b`, from `first` on.
-  Prefetcher prefetcher(int64_t first, int64_t count, int64_t tiles) const {
-    Prefetcher ahead(count, tiles);
+  /// For tiles that are `vectors` wide, and work on `count` steps of `b` from `first` on.
+  Prefetcher prefetcher(int vectors, int64_t first, int64_t count, int64_t tiles) const {
+    Prefetcher ahead(count, panels_in_tile(vectors), tiles);
     const int64_t next = round_up(column + 1, kWidestTile);
     const int64_t words_on = (next - column) * steps + first * kPanelColumns;
     if (next < columns) {
@@ -51,14 +53,35 @@ inline uint32_t sum_of(Words words) {
   return fold_lanes<uint32_t>(words, [](auto a, auto b) { return a + b; });
 }
 
+inline Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
+/// The larger of each two neighbouring lanes: those of `a`, then those of `b`.
+template <int... I>
+Ints larger_neighbours(Ints a, Ints b, std::integer_sequence<int, I...>) {
+  return larger(__builtin_shufflevector(a, b, (2 * I)...),
+                __builtin_shufflevector(a, b, (2 * I + 1)...));
+}
+
+/// In each lane, the largest magnitude in one block of `depth` elements. There are `count` in all.
 /// As integers, magnitudes keep their order and a NaN is the largest, so it reaches the scale.
-inline float largest_magnitude(const float* x, int64_t count) {
-  const auto larger = [](auto a, auto b) { return a > b ? a : b; };
-  Ints largest = {};
-  for (int64_t i = 0; i < count; i += kLanes<float>) {
-    largest = larger(largest, reinterpret_cast<Ints>(load(x + i)) & 0x7fffffff);
+inline Vec<float> largest_magnitudes(const float* x, int64_t count, int64_t depth) {
+  constexpr int kBlocks = kLanes<float>;
+  Ints largest[kBlocks];
+  unrolled<kBlocks>([&](int block) PYINTERP_INLINE {
+    Ints top = {};
+    for (int64_t i = block * depth; i < smaller((block + 1) * depth, count); i += 2 * kBlocks) {
+      top = larger(top, reinterpret_cast<Ints>(load(x + i)) & 0x7fffffff);
+      top = larger(top, reinterpret_cast<Ints>(load(x + i + kBlocks)) & 0x7fffffff);
+    }
+    largest[block] = top;
+  });
+  for (int left = kBlocks / 2; left > 0; left /= 2) {
+    for (int i = 0; i < left; ++i) {
+      largest[i] = larger_neighbours(largest[2 * i], largest[2 * i + 1],
+                                     std::make_integer_sequence<int, kBlocks>());
+    }
   }
-  return std::bit_cast<float>(fold_lanes<int32_t>(largest, larger));
+  return reinterpret_cast<Vec<float>>(largest[0]);
 }
 
 /// A form has
@@ -128,15 +151,23 @@ class Int8Product {
       }
       for (int64_t p = g_.k; p < k_; ++p) copy[p] = 0;
       const float* x = copies_a_ ? copy : at<float>(g_.a.data, (row + i) * g_.a.row_stride);
-      Block* block = block_list_ + i * blocks_;
-      for (int64_t p = 0; p < k_; p += depth_, ++block) {
-        const int64_t count = smaller(depth_, k_ - p);
-        block->scale =
-            grid_ ? grid_->step : largest_magnitude(x + p, count) * (1.f / Form::kLargest);
-        const float inverse = block->scale >= kLeastScale ? 1 / block->scale : 0;
-        uint32_t* to = a_ + i * a_stride_ + p / 4 * Form::kWordsPerStep;
-        Form::quantise(x + p, count, inverse, zero_, to, *block);
-        block->scale *= static_cast<float>(g_.alpha);
+      quantise_row(x, a_ + i * a_stride_, block_list_ + i * blocks_);
+    }
+  }
+
+  /// Each lane of a vector finds the scale of one block.
+  void quantise_row(const float* x, uint32_t* to, Block* block) const {
+    const int64_t k = k_, depth = depth_;
+    const uint32_t zero = zero_;
+    for (int64_t p = 0; p < k;) {
+      Vec<float> scales = grid_ ? splat(grid_->step)
+                                : largest_magnitudes(x + p, k - p, depth) * (1.f / Form::kLargest);
+      const Vec<float> inverses = scales >= kLeastScale ? 1 / scales : Vec<float>{};
+      scales = rounded(scales) * static_cast<float>(g_.alpha);
+      for (int lane = 0; lane < kLanes<float> && p < k; ++lane, p += depth, ++block) {
+        block->scale = scales[lane];
+        Form::quantise(x + p, smaller(depth, k - p), inverses[lane], zero,
+                       to + p / 4 * Form::kWordsPerStep, *block);
       }
     }
   }

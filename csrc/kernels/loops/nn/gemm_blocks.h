@@ -7,24 +7,28 @@
 namespace pyinterp::nn {
 namespace {
 
-constexpr int64_t kMaxDepth = 384;    // A panel this deep fits in L1.
-constexpr int64_t kMaxRows = 144;     // This many rows of `a` fit in L2.
-constexpr int64_t kMaxColumns = 512;  // Bounds the scratch memory for a `b` that is not packed.
+// With AVX-512, panels come from L2 as fast as tiles use them. Otherwise one must fit in L1.
+constexpr int64_t kMaxDepth = kVectorBytes == 64 ? 768 : 384;
+constexpr int64_t kMaxRows = 144;  // This many rows of `a` fit in L2.
+// Bounds the scratch memory for a `b` that is not packed.
+constexpr int64_t kMaxColumns = 512 * 384 / kMaxDepth;
 
-template <class Form>
+/// Its tiles are `Vectors` wide.
+template <class Form, int Vectors>
 class Product {
   using T = typename Form::Real;
+  static constexpr int kTileRows = tile_rows<T>(Vectors), kTileColumns = Vectors * kLanes<T>;
   /// The columns of the panels that are packed, or fetched, at one time.
-  static constexpr int64_t kGroup = kPanelsInTile * kPanel<T>;
+  static constexpr int64_t kGroup = panels_in_tile(Vectors) * kPanel<T>;
   /// From this many rows on, the first tile leaves narrow weights widened for the others.
-  static constexpr int64_t kRowsToWiden = 2 * kTileRows<T> + 1;
+  static constexpr int64_t kRowsToWiden = 2 * kTileRows + 1;
 
  public:
   explicit Product(const Gemm& g)
       : g_(g),
         // It depends on k alone, and so the order of a sum does.
         depth_(block_size(g.k, kMaxDepth, 16)),
-        rows_(block_size(g.m, kMaxRows, kTileRows<T>)),
+        rows_(block_size(g.m, kMaxRows, kTileRows)),
         packed_size_(PackedShape{Form::kPacking, g.dtype, g.k, g.n}.steps() * kPanel<T>),
         copies_a_(!has_contiguous_rows(g) || g.k % Form::kDepth != 0 || Form::kRoundsLeft),
         a_stride_(copies_a_ ? round_up(depth_, Form::kDepth) : g.a.row_stride),
@@ -37,7 +41,7 @@ class Product {
 
   void run() const {
     if (!g_.packed_b) return run_packing();
-    const int64_t first = g_.m <= kFewRows && !starts_from_c_ ? run_few_rows() : 0;
+    const int64_t first = g_.m == 1 && !starts_from_c_ ? run_lone_row() : 0;
     for (int64_t row = 0; first < g_.n && row < g_.m; row += rows_) {
       for (int64_t p = 0; p < g_.k; p += depth_) multiply_block(row, first, g_.n, p);
     }
@@ -63,17 +67,17 @@ class Product {
     }
   }
 
-  /// Computes as many columns as wide tiles cover, and returns their number.
-  int64_t run_few_rows() const {
+  /// Computes as many columns as its tiles cover, and returns their number.
+  int64_t run_lone_row() const {
     if constexpr (std::is_same_v<T, float>) {
       constexpr int64_t kRun = 8 * kWidestTile;  // Columns that are finished together.
-      const int64_t width = kWideVectors * kLanes<T>;
+      const int64_t width = kLoneRowVectors * kLanes<T>;
       const int64_t padded = PackedShape{Form::kPacking, g_.dtype, g_.k, g_.n}.columns();
       const int64_t end = smaller(padded / width * width, g_.n);
 
       const int64_t whole_stride = round_up(g_.k, Form::kDepth);
-      const Scratch copy(copies_a_ ? (g_.m + 1) * whole_stride * sizeof(T) : 0);
-      alignas(kVectorBytes) T sums[kFewRows * kRun];
+      const Scratch copy(copies_a_ ? 2 * whole_stride * sizeof(T) : 0);
+      alignas(kVectorBytes) T sums[kRun];
       Tile<T> tile{.steps = 0,
                    .a = nullptr,
                    .a_stride = copies_a_ ? whole_stride : g_.a.row_stride,
@@ -83,7 +87,7 @@ class Product {
                    .c_stride = kRun,
                    .alpha = static_cast<T>(g_.alpha),
                    .partial_stride = kRun};
-      const T* a = left_block(0, g_.m, 0, g_.k, copy.data<T>(), whole_stride);
+      const T* a = left_block(0, 1, 0, g_.k, copy.data<T>(), whole_stride);
       for (int64_t run = 0; run < end; run += kRun) {
         check_interrupt();
         const int64_t columns = smaller(kRun, end - run);
@@ -94,10 +98,10 @@ class Product {
             tile.a = a + p / Form::kDepth * Form::kParts;
             tile.b = packed_panel(p, run + j);
             tile.partial = p > 0 ? tile.c : nullptr;
-            wide_tile<Form>(g_.m)(tile);
+            multiply_tile<Form, 1, kLoneRowVectors, TileKind::LoneRow>(tile);
           }
         }
-        finish_stub(Device::CPU, g_, {sums, kRun, 0, g_.m, run, columns});
+        finish_stub(Device::CPU, g_, {sums, kRun, 0, 1, run, columns});
       }
       return end;
     }
@@ -111,10 +115,9 @@ class Product {
     const int64_t steps = ceil_div(depth, Form::kDepth);
     const int64_t panel_size = g_.packed_b ? packed_size_ : depth * kPanel<T>;
     const T* a = left_block(row, rows, p, depth, scratch_.data<T>() + b_size_, a_stride_);
-    const EvenTiles tiles(rows, kTileRows<T>);
+    const EvenTiles tiles(rows, kTileRows);
     const bool continues = p > 0 || starts_from_c_, last = p + depth == g_.k;
-    const bool widens =
-        Form::kParts > 1 && rows >= kRowsToWiden && tiles.rows_of(0) == kTileRows<T>;
+    const bool widens = Form::kParts > 1 && rows >= kRowsToWiden && tiles.rows_of(0) == kTileRows;
     const Tile<T> first_tile{.steps = steps,
                              .a = a,
                              .a_stride = a_stride_,
@@ -123,7 +126,7 @@ class Product {
                              .c = nullptr,
                              .c_stride = 0,
                              .alpha = static_cast<T>(g_.alpha),
-                             .ahead = Prefetcher(steps, tiles.count),
+                             .ahead = Prefetcher(steps, panels_in_tile(Vectors), tiles.count),
                              .row = row,
                              .widened = scratch_.data<T>(),
                              .widened_size = steps * Form::kDepth * kPanel<T>};
@@ -131,7 +134,7 @@ class Product {
     for (int64_t group = first; group < end; group += kGroup) {
       const T* panels =
           g_.packed_b ? packed_panel(p, group) : pack_group(row, first, group, p, depth);
-      for (int64_t j = group; j < smaller(group + kGroup, end); j += kTileColumns<T>) {
+      for (int64_t j = group; j < smaller(group + kGroup, end); j += kTileColumns) {
         Tile<T> tile = first_tile;
         tile.b = panels + (j - group);
         tile.column = j;
@@ -150,10 +153,10 @@ class Product {
 
   static TileFunction<Form> choose_tile(int64_t rows, bool widens, int64_t index) {
     if constexpr (Form::kParts > 1) {
-      if (widens && index == 0) return multiply_tile<Form, kTileRows<T>, 2, true>;
-      if (widens) return tall_tile<PlainForm<T>>(rows);
+      if (widens && index == 0) return multiply_tile<Form, kTileRows, Vectors, TileKind::Widening>;
+      if (widens) return usual_tile<PlainForm<T>, Vectors>(rows);
     }
-    return tall_tile<Form>(rows);
+    return usual_tile<Form, Vectors>(rows);
   }
 
   static void use_widened(Tile<T>& tile) {
@@ -166,13 +169,13 @@ class Product {
   /// Runs a tile. Between blocks of k, `c` holds the sums so far.
   [[gnu::always_inline]] void multiply_into_c(TileFunction<Form> multiply, Tile<T>& tile,
                                               int64_t rows, bool continues, bool last) const {
-    constexpr int64_t kWidth = kTileColumns<T>;
+    constexpr int64_t kWidth = kTileColumns;
     const int64_t columns = smaller(kWidth, g_.n - tile.column);
     T* const c = static_cast<T*>(g_.c) + tile.row * g_.c_stride + tile.column;
     const bool simple_end = g_.activation <= Activation::Relu && !g_.gate;
     const bool in_place = columns == kWidth && (!last || simple_end);
 
-    alignas(kVectorBytes) T sums[kTileRows<T> * kWidth];
+    alignas(kVectorBytes) T sums[kTileRows * kWidth];
     tile.c = in_place ? c : sums;
     tile.c_stride = in_place ? g_.c_stride : kWidth;
     tile.finishes = in_place && last ? &g_ : nullptr;
@@ -255,7 +258,15 @@ class Product {
 
 template <class Form>
 void multiply_in_form(const Gemm& g) {
-  if (g.m > 0 && g.n > 0) Product<Form>(g).run();
+  if (g.m == 0 || g.n == 0) return;
+  // The wider tile needs a fifth fewer instructions, which counts when two threads share a core.
+  if constexpr (kVectorBytes == 64 && sizeof(typename Form::Real) == 4 && Form::kParts == 1) {
+    const int64_t padded = PackedShape{Form::kPacking, g.dtype, g.k, g.n}.columns();
+    // Few rows wait for memory, and one tile reads it more evenly than two.
+    const bool needs_the_taller = g.m > tile_rows<float>(4) && g.m <= tile_rows<float>(2);
+    if (padded % kWidestTile == 0 && !needs_the_taller) return Product<Form, 4>(g).run();
+  }
+  Product<Form, 2>(g).run();
 }
 
 }  // namespace

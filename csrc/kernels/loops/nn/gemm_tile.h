@@ -23,19 +23,23 @@ struct PlainForm {
   static void add(Vec<T>& sum, Vec<T> a, Vec<T> b) { sum = multiply_add(sum, a, b); }
 };
 
-// A tile is two vectors wide. Six rows fill 16 registers; AVX-512 has more, and eight rows divide
-// the usual token counts. float64 gets fewer shapes because each one costs compile time.
+// Six rows of two vectors fill 16 registers. AVX-512 has 32, for six rows of four, or else eight
+// of two. float64 gets fewer shapes because each one costs compile time.
 template <class T>
-constexpr int kTileRows = sizeof(T) == 8       ? 4
-                          : kVectorBytes == 64 ? 8
-                                               : 6;
-template <class T>
-constexpr int kTileColumns = 2 * kLanes<T>;
+constexpr int tile_rows(int vectors) {
+  if (sizeof(T) == 8) return 4;
+  return kVectorBytes == 64 && vectors == 2 ? 8 : 6;
+}
 
-// A product of very few rows waits for memory. Its one tile is wider, to read up to four panels at
-// once, and the CPU's own prefetcher follows those best if left alone.
-constexpr int kFewRows = kVectorBytes == 64 ? 4 : 1;
-constexpr int kWideVectors = kVectorBytes == 64 ? 4 : 8;
+// A product of one row waits for memory. Its tile reads up to four panels at once, and the CPU's
+// own prefetcher follows those best if left alone.
+constexpr int kLoneRowVectors = kVectorBytes == 64 ? 4 : 8;
+
+enum class TileKind {
+  Usual,
+  LoneRow,
+  Widening,  ///< It also leaves its panels as Plain ones, for the tiles after it.
+};
 
 /// `c = a @ b * alpha + partial` on a few rows. Each element is one chain of multiply-adds in the
 /// order of k, whatever the tile's shape.
@@ -52,31 +56,33 @@ struct Tile {
   const T* partial = nullptr;
   int64_t partial_stride = 0;
   Prefetcher ahead = {};
-  /// If set, a tile of two vectors also does the work of finish_stub, to the same bits. The product
-  /// has no gate, and no activation but relu.
+  /// If set, the tile also does the work of finish_stub, to the same bits. The product has no gate,
+  /// and no activation but relu.
   const Gemm* finishes = nullptr;
   int64_t row = 0, column = 0;
-  /// For a tile that Widens: where it leaves its panels as Plain ones, for the tiles after it.
+  /// Where a Widening tile leaves its panels.
   T* widened = nullptr;
   int64_t widened_size = 0;
 };
 
-template <class Form, int Rows, int Vectors, bool Widens = false>
+template <class Form, int Rows, int Vectors, TileKind Kind = TileKind::Usual>
 [[gnu::noinline]] void multiply_tile(const Tile<typename Form::Real>& tile) {
   using T = typename Form::Real;
-  constexpr bool kWide = Vectors > 2;
-  constexpr int64_t kRun = kWide ? 1 << 20 : Prefetcher::kSteps;
+  constexpr bool kLone = Kind == TileKind::LoneRow;
+  constexpr int64_t kRun = kLone ? 1 << 20 : Prefetcher::kSteps;
   Vec<T> sums[Rows][Vectors] = {};
   const auto each = [&](auto body) PYINTERP_INLINE {
     unrolled<Rows * Vectors>([&](int n) PYINTERP_INLINE {
       body(sums[n / Vectors][n % Vectors], n / Vectors, n % Vectors * kLanes<T>);
     });
   };
-  const Gemm* const g = kWide ? nullptr : tile.finishes;
+  const Gemm* const g = kLone ? nullptr : tile.finishes;
   const T* const addend = g ? at<T>(g->addend, tile.row * g->addend_stride + tile.column) : nullptr;
-  for (int i = 0; !kWide && i < Rows; ++i) {
-    __builtin_prefetch(tile.c + i * tile.c_stride);
-    if (addend) __builtin_prefetch(addend + i * g->addend_stride);
+  for (int i = 0; !kLone && i < Rows; ++i) {
+    for (int j = 0; j < Vectors * kLanes<T>; j += kPanel<T>) {
+      __builtin_prefetch(tile.c + i * tile.c_stride + j);
+      if (addend) __builtin_prefetch(addend + i * g->addend_stride + j);
+    }
   }
 
   const T* a = tile.a;
@@ -91,12 +97,10 @@ template <class Form, int Rows, int Vectors, bool Widens = false>
     Form::add(sums[i][vector], broadcast(a + i * a_stride + part), weights(vector, part));
   };
   // Each order uses up the operand that has more vectors first, so that fewer are held at once.
-  const auto wide_step = [&](int n) PYINTERP_INLINE {
-    add(n % Rows, n / Rows / Form::kParts, n / Rows % Form::kParts);
-  };
+  const auto lone_step = [&](int n) PYINTERP_INLINE { add(0, n / Form::kParts, n % Form::kParts); };
   const auto tall_step = [&](int part) PYINTERP_INLINE {
-    unrolled<Rows * 2>([&](int n) PYINTERP_INLINE { add(n / 2, n % 2, part); });
-    if constexpr (Widens) {
+    unrolled<Rows * Vectors>([&](int n) PYINTERP_INLINE { add(n / Vectors, n % Vectors, part); });
+    if constexpr (Kind == TileKind::Widening) {
       const Vec<T> first = weights(0, part), second = weights(1, part);
       store(widened, first);
       store(widened + column_offset<T>(kLanes<T>, widened_size), second);
@@ -106,11 +110,11 @@ template <class Form, int Rows, int Vectors, bool Widens = false>
   Prefetcher ahead = tile.ahead;
   // If the steps are unrolled, or appear twice, the compiler no longer keeps the sums in registers.
   for (int64_t left = tile.steps; left > 0; left -= kRun) {
-    if constexpr (!kWide) ahead.fetch();
+    if constexpr (!kLone) ahead.fetch();
 #pragma GCC unroll 1
     for (const T* end = b + smaller(left, kRun) * kPanel<T>; b != end; b += kPanel<T>) {
-      if constexpr (kWide) {
-        unrolled<Rows * Vectors * Form::kParts>(wide_step);
+      if constexpr (kLone) {
+        unrolled<Vectors * Form::kParts>(lone_step);
       } else {
         unrolled<Form::kParts>(tall_step);
       }
@@ -156,15 +160,10 @@ TileFunction<Form> tile_among(int64_t rows, std::integer_sequence<int, Row...>) 
   return kShapes[rows - 1];
 }
 
-template <class Form>
-TileFunction<Form> tall_tile(int64_t rows) {
-  return tile_among<Form, 2>(rows,
-                             std::make_integer_sequence<int, kTileRows<typename Form::Real>>());
-}
-
-template <class Form>
-TileFunction<Form> wide_tile(int64_t rows) {
-  return tile_among<Form, kWideVectors>(rows, std::make_integer_sequence<int, kFewRows>());
+template <class Form, int Vectors>
+TileFunction<Form> usual_tile(int64_t rows) {
+  constexpr int kTallest = tile_rows<typename Form::Real>(Vectors);
+  return tile_among<Form, Vectors>(rows, std::make_integer_sequence<int, kTallest>());
 }
 
 }  // namespace

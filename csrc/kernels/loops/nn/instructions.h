@@ -121,6 +121,21 @@ template <class T>
   return reinterpret_cast<Vec<float>>(half == 0 ? bits << 16 : bits & 0xffff0000);
 }
 
+/// The elements of `first` and then those of `second` as bfloat16, two to a word. The instruction
+/// flushes subnormals to zero, as the dot product would anyway.
+[[gnu::always_inline]] inline Vec<float> round_to_bfloat16(Vec<float> first, Vec<float> second) {
+  Shorts rounded;
+#if defined(PYINTERP_X86)
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(first), "v"(second));
+#else
+  for (int i = 0; i < kLanes<float>; ++i) {
+    rounded[i] = BFloat16(first[i]).bits;
+    rounded[kLanes<float> + i] = BFloat16(second[i]).bits;
+  }
+#endif
+  return reinterpret_cast<Vec<float>>(rounded);
+}
+
 /// Adds to each sum the dot product of two pairs of bfloat16.
 [[gnu::always_inline]] inline Vec<float> add_bfloat16_dots(Vec<float> sums, Vec<float> a,
                                                            Vec<float> b) {

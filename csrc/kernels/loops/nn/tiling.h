@@ -9,8 +9,8 @@ namespace {
 /// The columns of a panel.
 template <class T>
 constexpr int kPanel = kStepBytes / sizeof(T);
-/// Most tiles are two vectors wide, which is this many whole panels or part of one.
-constexpr int kPanelsInTile = ceil_div(2 * kVectorBytes, kStepBytes);
+/// The panels that a tile reads, in whole or in part.
+constexpr int panels_in_tile(int vectors) { return ceil_div(vectors * kVectorBytes, kStepBytes); }
 
 /// The size of the fewest equal blocks, in multiples of `unit`, that cover `total`.
 inline int64_t block_size(int64_t total, int64_t limit, int64_t unit) {
@@ -48,8 +48,8 @@ struct EvenTiles {
 
 /// Fetches later panels while the tiles work on these, so that memory streams at an even rate.
 ///
-/// A core gets half as much again from four distant places at once as from one. So while the tiles
-/// work on one panel of a group of four, they fetch a quarter of each panel of the next group.
+/// Some cores get half as much again from four distant places at once as from one. So for each
+/// panel that the tiles read of a group of four, they fetch a quarter of each panel of the next.
 class Prefetcher {
  public:
   static constexpr int kStreams = 4;
@@ -57,30 +57,33 @@ class Prefetcher {
   static constexpr int kSteps = 4;
 
   Prefetcher() = default;
-  Prefetcher(int64_t steps, int64_t tiles)
+  /// For `tiles` tiles, which each read the same `steps` steps of `panels` panels.
+  Prefetcher(int64_t steps, int64_t panels, int64_t tiles)
       : quarter_(steps * kStepBytes / kStreams),
-        advance_(ceil_div(kPanelsInTile * kStepBytes, tiles)),
-        share_(kPanelsInTile * quarter_ / tiles) {}
+        stream_bytes_(panels * quarter_),
+        advance_(ceil_div(panels * kStepBytes, tiles)),
+        share_(stream_bytes_ / tiles) {}
 
   /// For tiles on panel number `panel`. The next group starts `bytes_on` from `origin`.
   void aim_at_group(const void* origin, int64_t bytes_on, int64_t panel_bytes, int64_t panel) {
     aim(origin, bytes_on + panel % kStreams * quarter_, panel_bytes);
   }
   /// For memory in one piece, as large as what the tiles read.
-  void aim_at_piece(const void* origin, int64_t bytes_on) {
-    aim(origin, bytes_on, kPanelsInTile * quarter_);
-  }
+  void aim_at_piece(const void* origin, int64_t bytes_on) { aim(origin, bytes_on, stream_bytes_); }
   /// Moves on to the next tile's share.
   void skip_tile() { next_ += share_; }
   /// For tiles that take `factor` times as many steps.
   void slow_down(int factor) { advance_ = ceil_div(advance_, factor); }
 
   [[gnu::always_inline]] void fetch() {
-    unrolled<kPanelsInTile * kStreams>([&](int i) PYINTERP_INLINE {
-      const uintptr_t address = next_ + i % kStreams * gap_ + i / kStreams * kStepBytes;
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-    });
+    uintptr_t line = next_;
     next_ += advance_;
+    do {
+      unrolled<kStreams>([&](int i) PYINTERP_INLINE {
+        __builtin_prefetch(reinterpret_cast<const void*>(line + i * gap_));
+      });
+      line += kStepBytes;
+    } while (kVectorBytes == kStepBytes && line < next_);  // Narrower tiles never need two lines.
   }
 
  private:
@@ -91,7 +94,7 @@ class Prefetcher {
   }
 
   uintptr_t next_ = 0;
-  int64_t gap_ = 0, quarter_ = 0, advance_ = 0, share_ = 0;
+  int64_t gap_ = 0, quarter_ = 0, stream_bytes_ = 0, advance_ = 0, share_ = 0;
 };
 
 /// Copies a block of a product's `a` to rows that are `stride` apart.
