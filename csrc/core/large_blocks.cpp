@@ -7,6 +7,8 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <cstdlib>
+#include <mutex>
 #include <thread>
 
 #include "core/machine.h"
@@ -110,7 +112,43 @@ void* map(size_t size, size_t used) {
   return start;
 }
 
+/// Address space that lasting blocks are cut from. It goes with the last of them.
+struct Shelf {
+  explicit Shelf(size_t size) : start(static_cast<char*>(map(size, size))), size(size) {}
+  Shelf(const Shelf&) = delete;
+  ~Shelf() {
+    if (start) munmap(start, size);
+  }
+
+  char* const start;
+  const size_t size;
+  size_t used = 0;
+};
+
 }  // namespace
+
+std::shared_ptr<char> allocate_lasting(size_t nbytes) {
+  if (nbytes < kLargeBlock) {
+    constexpr size_t kLine = 64;
+    void* block = std::aligned_alloc(kLine, (nbytes + kLine - 1) / kLine * kLine);
+    return {static_cast<char*>(block), std::free};
+  }
+  constexpr size_t kShelfSize = 128 << 20;
+  static constinit std::mutex mutex;
+  static constinit std::weak_ptr<Shelf> newest;
+
+  const size_t page = sysconf(_SC_PAGESIZE), size = (nbytes + page - 1) / page * page;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<Shelf> shelf = newest.lock();
+  if (!shelf || shelf->used + size > shelf->size) {
+    shelf = std::make_shared<Shelf>(std::max(size, kShelfSize));
+    if (!shelf->start) return nullptr;
+    newest = shelf;
+  }
+  char* const block = shelf->start + shelf->used;
+  shelf->used += size;
+  return {block, [shelf, size](char* freed) { give_back_pages({freed, size}); }};
+}
 
 void* allocate_large(size_t nbytes) {
   void* block = pool().take(rounded(nbytes));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 namespace pyinterp {
@@ -19,6 +20,11 @@ inline constexpr size_t kLargeBlock = 128 << 10;
 /// Null if the system has no more. Neither of these ever waits for another thread.
 void* allocate_large(size_t nbytes);
 void free_large(void* block, size_t nbytes) noexcept;
+
+/// Memory that is kept for long and read from end to end, such as a packed weight. Large blocks lie
+/// side by side, so that those smaller than a huge page get huge pages too. Null if the system has
+/// no more. It takes a lock, so the caller must make a fork wait, as LockedElements does.
+std::shared_ptr<char> allocate_lasting(size_t nbytes);
 
 /// Gives the whole pages within some private memory back to the system. Returns the part that was
 /// given back, which reads as zeros and takes memory again when it is written.

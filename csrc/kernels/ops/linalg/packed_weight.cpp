@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/large_blocks.h"
 #include "core/locked_elements.h"
 #include "kernels/iterator/chunks.h"
 #include "kernels/ops/nn_common.h"
@@ -53,10 +54,11 @@ class PackedWeight final : public Derived {
   PackedWeight(const Gemm& gemm, Packing packing, ByteRange extent)
       : source(gemm.b),
         shape{packing, gemm.dtype, gemm.k, gemm.n},
-        panels(shape.nbytes()),
+        panels(allocate_lasting(shape.nbytes())),
         exact(gemm.b.dtype == exact_dtype(shape)),
         restorable_(exact && is_dense(gemm) ? extent : ByteRange{}) {
-    pack_stub(Device::CPU, gemm, packing, panels.data());
+    PYINTERP_CHECK_AS(Memory, panels, "cannot allocate ", shape.nbytes(), " bytes to pack a weight");
+    pack_stub(Device::CPU, gemm, packing, panels.get());
   }
 
   ByteRange restorable() const override { return restorable_; }
@@ -79,7 +81,7 @@ class PackedWeight final : public Derived {
 
   const RightMatrix source;
   const PackedShape shape;
-  const Scratch panels;
+  const std::shared_ptr<char> panels;
   const bool exact;
 
  private:
@@ -88,7 +90,7 @@ class PackedWeight final : public Derived {
     constexpr int64_t kInWord = ceil_div(4, sizeof(Bits)), kInStep = kStepBytes / sizeof(Bits);
     constexpr int64_t kColumns = kInStep / kInWord;
     constexpr Bits kOffset = sizeof(Bits) == 1 ? 128 : 0;
-    const auto* panel = panels.data<char>() + shape.offset_of(column / kColumns * kColumns);
+    const auto* panel = panels.get() + shape.offset_of(column / kColumns * kColumns);
     const Bits* words = reinterpret_cast<const Bits*>(panel) + column % kColumns * kInWord;
     for (int64_t first = 0; first < shape.k; first += source.run, to += source.run_stride) {
       for (int64_t i = 0; i < std::min(source.run, shape.k); ++i) {
@@ -158,7 +160,7 @@ const void* kept_panels(const Gemm& gemm, Storage& storage, Packing packing) {
     }
     lookup = look_up(gemm, storage, packing);
   }
-  return lookup.found ? lookup.found->panels.data() : nullptr;
+  return lookup.found ? lookup.found->panels.get() : nullptr;
 }
 
 bool must_make_panels(const Gemm& gemm, const Storage& storage, Packing packing) {
