@@ -16,38 +16,45 @@ constexpr int kFewRows = kVectorBytes == 64 ? 2 : 1;
 constexpr int kWordLanes = kLanes<uint32_t>;
 
 template <int Rows, int Vectors>
-void multiply_tile(const Int8Operands& o, int64_t row, Prefetcher ahead, uint32_t* out) {
+void multiply_tile(const Int8Operands& o, int64_t row, const Prefetcher& aim, uint32_t* out) {
+  constexpr int kBlockSteps = kInt8Block / 4;
   Words sums[Rows][Vectors];
   Vec<float> totals[Rows][Vectors] = {};
   const auto each = [&](auto body) PYINTERP_INLINE {
     unrolled<Rows * Vectors>([&](int n) PYINTERP_INLINE { body(n / Vectors, n % Vectors); });
   };
-  const int64_t panel_size = o.panel_size(), a_stride = o.a_stride, block_stride = o.block_stride;
+  const int64_t panel_size = o.panel_size(), a_stride = o.a_stride;
+  const bool exact = o.exact;
   const uint32_t *a = o.a + row * a_stride, *b = o.b;
-  const Block* blocks = o.blocks + row * block_stride;
-  const auto place = [&](int i, int j) { return out + (row + i) * kWidestTile + j * kWordLanes; };
+  const Block* block = &block_below(o.blocks, row, a_stride);
+  Prefetcher ahead = aim;
 
-  for (int64_t first = 0; first < o.steps; first += o.block_steps, ++blocks) {
-    each([&](int i, int j) { sums[i][j] = broadcast(&blocks[i * block_stride].start); });
-#pragma GCC unroll 1
-    for (int64_t left = o.block_steps; left > 0; left -= Prefetcher::kSteps) {
-      if constexpr (Vectors == 2) ahead.fetch();
-      unrolled<Prefetcher::kSteps>([&](int) PYINTERP_INLINE {
-        each([&](int i, int j) PYINTERP_INLINE {
-          const Words weights = load(b + column_offset<float>(j * kWordLanes, panel_size));
-          sums[i][j] = add_byte_dots(sums[i][j], weights, broadcast(a + i * a_stride));
-        });
-        a += 1;
-        b += kPanelColumns;
+  for (const uint32_t* const end = b + panel_size; b != end; ++block) {
+    if constexpr (Vectors == 2) ahead.fetch<kBlockSteps>();
+    each([&](int i, int j) { sums[i][j] = broadcast(&block_below(block, i, a_stride).start); });
+    unrolled<kBlockSteps>([&](int) PYINTERP_INLINE {
+      each([&](int i, int j) PYINTERP_INLINE {
+        const Words weights = load(b + column_offset<float>(j * kWordLanes, panel_size));
+        sums[i][j] = add_byte_dots(sums[i][j], weights, broadcast(a + i * a_stride));
       });
+      a += 1;
+      b += kPanelColumns;
+    });
+    if (exact) [[unlikely]] {
+      each([&](int i, int j) {
+        const Words total = reinterpret_cast<Words>(totals[i][j]) + sums[i][j];
+        totals[i][j] = reinterpret_cast<Vec<float>>(total);
+      });
+      continue;
     }
-    if (o.exact) return each([&](int i, int j) { store(place(i, j), sums[i][j]); });  // One block.
     each([&](int i, int j) {
-      totals[i][j] = multiply_add(totals[i][j], to_floats(sums[i][j]),
-                                  broadcast(&blocks[i * block_stride].scale));
+      const Vec<float> scale = broadcast(&block_below(block, i, a_stride).scale);
+      totals[i][j] = multiply_add(totals[i][j], to_floats(sums[i][j]), scale);
     });
   }
-  each([&](int i, int j) { store(place(i, j), reinterpret_cast<Words>(totals[i][j])); });
+  each([&](int i, int j) {
+    store(out + (row + i) * kWidestTile + j * kWordLanes, reinterpret_cast<Words>(totals[i][j]));
+  });
 }
 
 template <int Vectors, int... Row>
@@ -64,19 +71,19 @@ void multiply_by_tiles(const Int8Operands& o, uint32_t* sums, std::integer_seque
 struct ByteForm {
   static constexpr int kLargest = 127, kWordsPerStep = 1;
 
-  static int64_t block_depth(int64_t k, bool exact) { return exact ? k : kInt8Block; }
+  static int64_t block_depth(int64_t) { return kInt8Block; }
   static int32_t zero_in(const Grid& grid) { return grid.zero; }
 
-  static void quantise(const float* x, int64_t count, float inverse, uint32_t zero, uint32_t* to,
-                       Block& block) {
+  static Words quantise(const float* x, int64_t, float inverse, uint32_t zero, uint32_t* to,
+                        Block&) {
     Words sum = {};
-    for (int64_t i = 0; i < count; i += kWordLanes) {
-      const Words q = nearest(load(x + i) * inverse) + zero;
+    unrolled<kInt8Block / kWordLanes>([&](int i) PYINTERP_INLINE {
+      const Words q = nearest(load(x + i * kWordLanes) * inverse) + zero;
       const auto bytes = __builtin_convertvector(q, Vec<uint8_t, kWordLanes>);
-      std::memcpy(to + i / 4, &bytes, sizeof bytes);
+      std::memcpy(to + i * kWordLanes / 4, &bytes, sizeof bytes);
       sum += q;
-    }
-    block.start = sum_of(sum) * -128;
+    });
+    return sum;
   }
 
   static int64_t width(int64_t rows) { return (rows <= kFewRows ? 4 : 2) * kWordLanes; }

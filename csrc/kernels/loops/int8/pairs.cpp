@@ -45,7 +45,7 @@ void multiply_directly(const Int8Operands& o, uint32_t* totals) {
         body(sums[n % Rows][n / Rows], n % Rows, n / Rows * kWordLanes);
       });
     };
-    each([&](Words& sum, int i, int) { sum = blocks[i * o.block_stride].start + Words{}; });
+    each([&](Words& sum, int i, int) { sum = block_below(blocks, i, o.a_stride).start + Words{}; });
 #pragma GCC unroll 1
     for (int64_t left = smaller(o.block_steps, o.steps - first); left > 0; --left) {
       each([&](Words& sum, int i, int j) PYINTERP_INLINE {
@@ -57,7 +57,7 @@ void multiply_directly(const Int8Operands& o, uint32_t* totals) {
       b += kPanelColumns;
     }
     each([&](Words sum, int i, int j) {
-      add_block(sum, blocks[i * o.block_stride].scale, o.exact, first == 0,
+      add_block(sum, block_below(blocks, i, o.a_stride).scale, o.exact, first == 0,
                 totals + i * kWidestTile + j);
     });
   }
@@ -93,7 +93,7 @@ void multiply_tile(const Int8Operands& o, const SplitPanel& panel, const uint32_
     unrolled<Rows * 2>([&](int n) PYINTERP_INLINE { body(sums[n / 2][n % 2], n / 2, n % 2); });
   };
   each([&](Words& sum, int i, int j) {
-    const Block& block = blocks[i * o.block_stride];
+    const Block& block = block_below(blocks, i, o.a_stride);
     sum = block.start - block.cross - panel.cross[j];
   });
   const int64_t a_stride = o.a_stride;
@@ -110,7 +110,7 @@ void multiply_tile(const Int8Operands& o, const SplitPanel& panel, const uint32_
     });
   }
   each([&](Words sum, int i, int j) {
-    add_block(sum, blocks[i * o.block_stride].scale, o.exact, first,
+    add_block(sum, block_below(blocks, i, o.a_stride).scale, o.exact, first,
               totals + i * kWidestTile + j * kWordLanes);
   });
 }
@@ -128,7 +128,7 @@ void multiply_by_tiles(const Int8Operands& o, uint32_t* totals) {
     Prefetcher ahead = o.prefetcher(2, first, panel.count, tiles.count);
     for (int64_t t = 0, i = 0; t < tiles.count; i += tiles.rows_of(t++), ahead.skip_tile()) {
       kShapes[tiles.rows_of(t) - 1](o, panel, o.a + i * o.a_stride + 2 * first,
-                                    blocks + i * o.block_stride, ahead, first == 0,
+                                    &block_below(blocks, i, o.a_stride), ahead, first == 0,
                                     totals + i * kWidestTile);
     }
   }
@@ -145,13 +145,11 @@ Words as_pairs(Words x, Words y, std::integer_sequence<int, I...>) {
 struct PairForm {
   static constexpr int kLargest = 16383, kWordsPerStep = 2;
 
-  static int64_t block_depth(int64_t k, bool) {
-    return block_size(k, 4 * kMaxBlockSteps, kInt8Block);
-  }
+  static int64_t block_depth(int64_t k) { return block_size(k, 4 * kMaxBlockSteps, kInt8Block); }
   static int32_t zero_in(const Grid&) { return 0; }
 
-  static void quantise(const float* x, int64_t count, float inverse, uint32_t, uint32_t* to,
-                       Block& block) {
+  static Words quantise(const float* x, int64_t count, float inverse, uint32_t, uint32_t* to,
+                        Block& block) {
     Words sum = {}, cross = {};
     for (int64_t i = 0; i < count; i += 2 * kWordLanes, to += kWordLanes) {
       const Words first = nearest(load(x + i) * inverse);
@@ -162,8 +160,8 @@ struct PairForm {
       const auto odd_pairs = reinterpret_cast<Vec<uint64_t>>(pairs) >> 32;
       cross += dot_pairs(reinterpret_cast<Shorts>(pairs), reinterpret_cast<Shorts>(odd_pairs));
     }
-    block.start = sum_of(sum) * -128;
-    block.cross = sum_of(cross);
+    block.cross = fold_lanes<uint32_t>(cross, [](auto a, auto b) { return a + b; });
+    return sum;
   }
 
   static int64_t width(int64_t rows) {

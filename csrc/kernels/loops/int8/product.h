@@ -19,6 +19,12 @@ struct Block {
   uint32_t cross;  ///< For the form's own use.
 };
 
+/// The same block of a row further down. One stride serves rows and blocks, to save registers.
+inline const Block& block_below(const Block* block, int64_t rows, int64_t a_stride) {
+  return *reinterpret_cast<const Block*>(reinterpret_cast<const uint32_t*>(block) +
+                                         rows * a_stride);
+}
+
 /// Some rows of `a` as integers, and the panels to multiply them by.
 struct Int8Operands {
   int64_t rows;
@@ -26,8 +32,7 @@ struct Int8Operands {
   int64_t block_steps;  ///< In a block. The last may have fewer.
   const uint32_t* a;
   int64_t a_stride;
-  const Block* blocks;
-  int64_t block_stride;
+  const Block* blocks;  ///< The first row's. Those of each row follow its integers.
   const uint32_t* b;
   /// Whether the blocks' sums are added as integers. If not, they are scaled and added as floats.
   bool exact;
@@ -49,46 +54,54 @@ struct Int8Operands {
   }
 };
 
-inline uint32_t sum_of(Words words) {
-  return fold_lanes<uint32_t>(words, [](auto a, auto b) { return a + b; });
+/// So many blocks are quantised together, with a lane of a vector for each.
+constexpr int kBlocksAtOnce = kLanes<float>;
+
+/// Combines each two neighbouring lanes: those of `a`, then those of `b`.
+template <class Combine, int... I>
+Words combine_neighbours(Words a, Words b, Combine combine, std::integer_sequence<int, I...>) {
+  return combine(__builtin_shufflevector(a, b, (2 * I)...),
+                 __builtin_shufflevector(a, b, (2 * I + 1)...));
 }
 
-inline Ints larger(Ints a, Ints b) { return a > b ? a : b; }
-
-/// The larger of each two neighbouring lanes: those of `a`, then those of `b`.
-template <int... I>
-Ints larger_neighbours(Ints a, Ints b, std::integer_sequence<int, I...>) {
-  return larger(__builtin_shufflevector(a, b, (2 * I)...),
-                __builtin_shufflevector(a, b, (2 * I + 1)...));
+/// Folds the lanes of each vector into one lane of the result.
+template <int Count = kBlocksAtOnce, class Combine>
+[[gnu::always_inline]] inline Words fold_each(const Words* vectors, Combine combine) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    return combine_neighbours(fold_each<Count / 2>(vectors, combine),
+                              fold_each<Count / 2>(vectors + Count / 2, combine), combine,
+                              std::make_integer_sequence<int, kBlocksAtOnce>());
+  }
 }
 
 /// In each lane, the largest magnitude in one block of `depth` elements. There are `count` in all.
 /// As integers, magnitudes keep their order and a NaN is the largest, so it reaches the scale.
-inline Vec<float> largest_magnitudes(const float* x, int64_t count, int64_t depth) {
-  constexpr int kBlocks = kLanes<float>;
-  Ints largest[kBlocks];
-  unrolled<kBlocks>([&](int block) PYINTERP_INLINE {
-    Ints top = {};
-    for (int64_t i = block * depth; i < smaller((block + 1) * depth, count); i += 2 * kBlocks) {
-      top = larger(top, reinterpret_cast<Ints>(load(x + i)) & 0x7fffffff);
-      top = larger(top, reinterpret_cast<Ints>(load(x + i + kBlocks)) & 0x7fffffff);
+[[gnu::always_inline]] inline Vec<float> largest_magnitudes(const float* x, int64_t count,
+                                                            int64_t depth) {
+  const auto larger = [](Words a, Words b) {
+    const auto first = reinterpret_cast<Ints>(a), second = reinterpret_cast<Ints>(b);
+    return reinterpret_cast<Words>(first > second ? first : second);
+  };
+  Words largest[kBlocksAtOnce];
+  for (int block = 0; block < kBlocksAtOnce; ++block) {
+    Words top = {};
+    for (int64_t run = 0; run < depth && block * depth + run < count; run += kInt8Block) {
+      for (int i = 0; i < kInt8Block; i += kLanes<float>) {
+        top = larger(top, reinterpret_cast<Words>(load(x + block * depth + run + i)) & 0x7fffffff);
+      }
     }
     largest[block] = top;
-  });
-  for (int left = kBlocks / 2; left > 0; left /= 2) {
-    for (int i = 0; i < left; ++i) {
-      largest[i] = larger_neighbours(largest[2 * i], largest[2 * i + 1],
-                                     std::make_integer_sequence<int, kBlocks>());
-    }
   }
-  return reinterpret_cast<Vec<float>>(largest[0]);
+  return reinterpret_cast<Vec<float>>(fold_each(largest, larger));
 }
 
 /// A form has
 ///   kLargest, kWordsPerStep   the largest activation, and the words that four of them take
-///   block_depth(k, exact)     how many activations share a scale
+///   block_depth(k)            how many activations share a scale
 ///   zero_in(grid)             the zero point that it wants added to exact activations
-///   quantise(x, count, inverse, zero, to, block)
+///   quantise(x, count, inverse, zero, to, block)   gives the integers' sum, spread over lanes
 ///   width(rows)               the columns that one call of multiply covers
 ///   multiply(operands, sums)  writes that many sums for each row, with rows kWidestTile apart
 template <class Form>
@@ -100,26 +113,30 @@ class Int8Product {
         column_sums_(column_sums),
         zero_(grid ? Form::zero_in(*grid) : 0),
         k_(round_up(g.k, kInt8Block)),
-        depth_(Form::block_depth(k_, grid.has_value())),
+        depth_(Form::block_depth(k_)),
         blocks_(ceil_div(k_, depth_)),
         // An odd number of cache lines spreads the rows over the cache's sets.
-        a_stride_(round_up(k_ / 4 * Form::kWordsPerStep, 16) | 16),
+        a_stride_(round_up(words_in_row() + blocks_ * sizeof(Block) / 4, 16) | 16),
         rows_(block_size(g.m, most_rows(), kRowsInUnit)),
         copies_a_(!has_contiguous_rows(g) || k_ != g.k),
-        scratch_((rows_ * (kWidestTile + a_stride_) + (copies_a_ ? kRowsInUnit * k_ : 0)) * 4 +
-                 rows_ * blocks_ * sizeof(Block)),
+        scratch_((rows_ * (kWidestTile + a_stride_) + (copies_a_ ? kRowsInUnit * k_ : 0)) * 4),
         sums_(scratch_.data<uint32_t>()),
         a_(sums_ + rows_ * kWidestTile),
-        copy_(reinterpret_cast<float*>(a_ + rows_ * a_stride_)),
-        block_list_(reinterpret_cast<Block*>(copy_ + (copies_a_ ? kRowsInUnit * k_ : 0))) {}
+        copy_(reinterpret_cast<float*>(a_ + rows_ * a_stride_)) {}
 
   void run() const {
     for (int64_t row = 0; row < g_.m; row += rows_) {
       const int64_t rows = smaller(rows_, g_.m - row), width = Form::width(rows);
       quantise_rows(row, rows);
-      Int8Operands operands{rows,    k_ / 4,  depth_ / 4,       a_, a_stride_, block_list_,
-                            blocks_, nullptr, grid_.has_value()};
-      operands.columns = g_.n;
+      Int8Operands operands{.rows = rows,
+                            .steps = k_ / 4,
+                            .block_steps = depth_ / 4,
+                            .a = a_,
+                            .a_stride = a_stride_,
+                            .blocks = reinterpret_cast<const Block*>(a_ + words_in_row()),
+                            .b = nullptr,
+                            .exact = grid_.has_value(),
+                            .columns = g_.n};
       for (int64_t group = 0; group < g_.n; group += kWidestTile) {
         if (group % (8 * kWidestTile) == 0) check_interrupt();
         const int64_t columns = smaller(kWidestTile, g_.n - group);
@@ -137,6 +154,8 @@ class Int8Product {
  private:
   static constexpr int64_t kRowsInUnit = 12;  // Every form's tile divides it.
 
+  int64_t words_in_row() const { return k_ / 4 * Form::kWordsPerStep; }
+
   /// So many rows of integers fit in L2.
   int64_t most_rows() const {
     const int64_t units = (256 << 10) / (4 * a_stride_ * kRowsInUnit);
@@ -151,24 +170,37 @@ class Int8Product {
       }
       for (int64_t p = g_.k; p < k_; ++p) copy[p] = 0;
       const float* x = copies_a_ ? copy : at<float>(g_.a.data, (row + i) * g_.a.row_stride);
-      quantise_row(x, a_ + i * a_stride_, block_list_ + i * blocks_);
+      quantise_row(x, a_ + i * a_stride_);
     }
   }
 
-  /// Each lane of a vector finds the scale of one block.
-  void quantise_row(const float* x, uint32_t* to, Block* block) const {
-    const int64_t k = k_, depth = depth_;
+  /// Quantises the first kBlocksAtOnce blocks of `count` elements.
+  void quantise_blocks(const float* x, int64_t count, uint32_t* to, Block* blocks) const {
+    // Unlike depth_, this is a constant for a form with short blocks, and their loops unroll.
+    const int64_t depth = Form::block_depth(k_);
+    const Vec<float> scales =
+        grid_ ? splat(grid_->step) : largest_magnitudes(x, count, depth) * (1.f / Form::kLargest);
+    const Vec<float> inverses = scales >= kLeastScale ? 1 / scales : Vec<float>{};
     const uint32_t zero = zero_;
-    for (int64_t p = 0; p < k;) {
-      Vec<float> scales = grid_ ? splat(grid_->step)
-                                : largest_magnitudes(x + p, k - p, depth) * (1.f / Form::kLargest);
-      const Vec<float> inverses = scales >= kLeastScale ? 1 / scales : Vec<float>{};
-      scales = rounded(scales) * static_cast<float>(g_.alpha);
-      for (int lane = 0; lane < kLanes<float> && p < k; ++lane, p += depth, ++block) {
-        block->scale = scales[lane];
-        Form::quantise(x + p, smaller(depth, k - p), inverses[lane], zero,
-                       to + p / 4 * Form::kWordsPerStep, *block);
-      }
+    Words sums[kBlocksAtOnce];
+    for (int i = 0; i < kBlocksAtOnce; ++i) {
+      const int64_t p = i * depth;
+      sums[i] = p < count ? Form::quantise(x + p, smaller(depth, count - p), inverses[i], zero,
+                                           to + p / 4 * Form::kWordsPerStep, blocks[i])
+                          : Words{};
+    }
+    const Words starts = fold_each(sums, [](Words a, Words b) { return a + b; }) * -128;
+    const Vec<float> with_alpha = rounded(scales) * static_cast<float>(g_.alpha);
+    for (int i = 0; i < kBlocksAtOnce && i * depth < count; ++i) {
+      blocks[i].scale = with_alpha[i];
+      blocks[i].start = starts[i];
+    }
+  }
+
+  void quantise_row(const float* x, uint32_t* to) const {
+    auto* blocks = reinterpret_cast<Block*>(to + words_in_row());
+    for (int64_t p = 0; p < k_; p += kBlocksAtOnce * depth_, blocks += kBlocksAtOnce) {
+      quantise_blocks(x + p, k_ - p, to + p / 4 * Form::kWordsPerStep, blocks);
     }
   }
 
@@ -203,7 +235,6 @@ class Int8Product {
   const Scratch scratch_;
   uint32_t *const sums_, *const a_;
   float* const copy_;
-  Block* const block_list_;
 };
 
 template <class Form>

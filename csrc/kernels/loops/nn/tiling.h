@@ -53,7 +53,7 @@ struct EvenTiles {
 class Prefetcher {
  public:
   static constexpr int kStreams = 4;
-  /// A tile calls `fetch` once in this many steps.
+  /// A tile calls `fetch` once in this many steps, or in a multiple of them.
   static constexpr int kSteps = 4;
 
   Prefetcher() = default;
@@ -75,15 +75,17 @@ class Prefetcher {
   /// For tiles that take `factor` times as many steps.
   void slow_down(int factor) { advance_ = ceil_div(advance_, factor); }
 
+  template <int Steps = kSteps>
   [[gnu::always_inline]] void fetch() {
+    constexpr bool kOneLineIsEnough = Steps == kSteps && kVectorBytes < kStepBytes;
     uintptr_t line = next_;
-    next_ += advance_;
+    next_ += advance_ * (Steps / kSteps);
     do {
       unrolled<kStreams>([&](int i) PYINTERP_INLINE {
         __builtin_prefetch(reinterpret_cast<const void*>(line + i * gap_));
       });
       line += kStepBytes;
-    } while (kVectorBytes == kStepBytes && line < next_);  // Narrower tiles never need two lines.
+    } while (!kOneLineIsEnough && line < next_);
   }
 
  private:
