@@ -63,12 +63,12 @@ def _races(folder: Path, ours: Decoder, kind: str) -> Iterator[tuple[str, float,
         logits = ours.append(TOKENS[:16])
         for peer in theirs:
             assert np.corrcoef(peer.append([TOKENS[:16]])[0], logits)[0, 1] > 0.99
-        yield f"a prompt of {PROMPT}", 1.5, race(0, [TOKENS[:PROMPT]], rounds=3)
+        yield f"a prompt of {PROMPT}", 1.5, race(0, [TOKENS[:PROMPT]], rounds=8)
         for context in (PROMPT, 1024):
             if context > PROMPT:
                 race(PROMPT, [TOKENS[PROMPT:context]], rounds=1)
             steps = [[token] for token in TOKENS[context : context + STEPS]]
-            yield f"decoding after {context:,}", 1.2, race(context, steps, rounds=6)
+            yield f"decoding after {context:,}", 1.2, race(context, steps, rounds=20)
 
 
 def _time_ours(decoder: Decoder, start: int, pieces: list[list[int]]) -> float:

@@ -17,6 +17,7 @@ from benchmarks.harness import Result, best_of, installed, timer
 from pyinterp.recipes import precision
 
 FLOAT32 = "pyinterp float32"
+ROUNDS = 60
 CASES: list[tuple[str, str, Inputs, str]] = [
     ("MiniLM int8, 16 tokens", "minilm", text(16), "int8"),
     ("MiniLM int8, 128 tokens", "minilm", text(128), "int8"),
@@ -74,7 +75,7 @@ def _race(name: str, inputs: Inputs, kind: str) -> dict[str, float]:
         assert np.corrcoef(forward().ravel(), expected)[0, 1] > 0.9, f"{runtime} disagrees"
     timers = {runtime: timer(forward) for runtime, forward in forwards.items()}
     if kind == "float32":
-        return best_of({"pyinterp": timers.pop(FLOAT32)} | timers)
+        return best_of({"pyinterp": timers.pop(FLOAT32)} | timers, ROUNDS)
 
     with precision(kind):
         lowered = timer(forwards[FLOAT32])
@@ -83,7 +84,7 @@ def _race(name: str, inputs: Inputs, kind: str) -> dict[str, float]:
         with precision(kind):
             return lowered()
 
-    return best_of({"pyinterp": sample} | timers)
+    return best_of({"pyinterp": sample} | timers, ROUNDS)
 
 
 def _autocast() -> Result:
