@@ -36,7 +36,7 @@ struct Int8Operands {
   const uint32_t* b;
   /// Whether the blocks' sums are added as integers. If not, they are scaled and added as floats.
   bool exact;
-  int64_t column = 0, columns = 0;  ///< The first of `b`, and the number in the whole matrix.
+  int64_t column = 0;  ///< The first of `b`.
 
   int64_t panel_size() const { return steps * kPanelColumns; }
 
@@ -45,11 +45,7 @@ struct Int8Operands {
     Prefetcher ahead(count, panels_in_tile(vectors), tiles);
     const int64_t next = round_up(column + 1, kWidestTile);
     const int64_t words_on = (next - column) * steps + first * kPanelColumns;
-    if (next < columns) {
-      ahead.aim_at_group(b, 4 * words_on, 4 * panel_size(), column / kPanelColumns);
-    } else {
-      ahead.aim_at_piece(b, first * kStepBytes);
-    }
+    ahead.aim_at_group(b, 4 * words_on, 4 * panel_size(), column / kPanelColumns);
     return ahead;
   }
 };
@@ -135,11 +131,13 @@ class Int8Product {
                             .a_stride = a_stride_,
                             .blocks = reinterpret_cast<const Block*>(a_ + words_in_row()),
                             .b = nullptr,
-                            .exact = grid_.has_value(),
-                            .columns = g_.n};
+                            .exact = grid_.has_value()};
       for (int64_t group = 0; group < g_.n; group += kWidestTile) {
         if (group % (8 * kWidestTile) == 0) check_interrupt();
         const int64_t columns = smaller(kWidestTile, g_.n - group);
+        for (int64_t j = 0; j < columns; j += kPanelColumns) {
+          __builtin_prefetch(at<float>(g_.scale, group + j));
+        }
         for (int64_t j = 0; j < columns; j += width) {
           operands.column = group + j;
           operands.b =

@@ -194,9 +194,11 @@ class Product {
     copy_block_stub(Device::CPU, g_.dtype, {sums, kWidth, 1}, rows, columns, c, g_.c_stride);
   }
 
+  int64_t packed_offset(int64_t p, int64_t column) const {
+    return column_offset<T>(column, packed_size_) + p / Form::kDepth * kPanel<T>;
+  }
   const T* packed_panel(int64_t p, int64_t column) const {
-    return at<T>(g_.packed_b,
-                 column_offset<T>(column, packed_size_) + p / Form::kDepth * kPanel<T>);
+    return at<T>(g_.packed_b, packed_offset(p, column));
   }
 
   /// The panels of a `b` that is not packed. The first block of rows makes them.
@@ -212,12 +214,14 @@ class Product {
     if (g_.packed_b) {
       constexpr int64_t kColumns = Prefetcher::kStreams * kPanel<T>;
       const int64_t next = (column / kColumns + 1) * kColumns;
-      const bool ends_row = next >= g_.n;
-      if (ends_row && p + depth == g_.k && row + rows_ >= g_.m)
-        return ahead.aim_at_piece(panels, 0);
-      const T* group =
-          ends_row ? packed_panel(p + depth < g_.k ? p + depth : 0, 0) : packed_panel(p, next);
-      ahead.aim_at_group(group, 0, packed_size_ * sizeof(T), column / kPanel<T>);
+      int64_t next_p = p, next_column = next;
+      if (next >= g_.n) {
+        const bool is_last = p + depth == g_.k && row + rows_ >= g_.m;
+        next_p = p + depth < g_.k ? p + depth : 0;
+        next_column = is_last ? next : 0;
+      }
+      ahead.aim_at_group(g_.packed_b, packed_offset(next_p, next_column) * sizeof(T),
+                         packed_size_ * sizeof(T), column / kPanel<T>);
     } else if (row == 0 && g_.b.row_stride == 1 && g_.b.column_stride == depth) {
       ahead.aim_at_piece(g_.b.data, (column + kGroup) * depth * item_size(g_.b.dtype));
     } else {
