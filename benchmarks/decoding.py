@@ -68,7 +68,7 @@ def _races(folder: Path, ours: Decoder, kind: str) -> Iterator[tuple[str, float,
             if context > PROMPT:
                 race(PROMPT, [TOKENS[PROMPT:context]], rounds=1)
             steps = [[token] for token in TOKENS[context : context + STEPS]]
-            yield f"decoding after {context:,}", 1.2, race(context, steps, rounds=20)
+            yield f"decoding after {context:,}", 1.2, race(context, steps, rounds=50)
 
 
 def _time_ours(decoder: Decoder, start: int, pieces: list[list[int]]) -> float:

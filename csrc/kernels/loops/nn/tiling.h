@@ -50,8 +50,8 @@ struct EvenTiles {
 ///
 /// Some cores get half as much again from four distant places at once as from one. So for each
 /// panel that the tiles read of a group of four, they fetch a quarter of each panel of the next.
-/// After the last group, that is the start of the weight that was packed next, and so likely is used
-/// next.
+/// After the last group, that is the start of the weight that was packed next, and so likely is
+/// used next.
 class Prefetcher {
  public:
   static constexpr int kStreams = 4;

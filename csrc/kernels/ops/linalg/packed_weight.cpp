@@ -57,7 +57,8 @@ class PackedWeight final : public Derived {
         panels(allocate_lasting(shape.nbytes())),
         exact(gemm.b.dtype == exact_dtype(shape)),
         restorable_(exact && is_dense(gemm) ? extent : ByteRange{}) {
-    PYINTERP_CHECK_AS(Memory, panels, "cannot allocate ", shape.nbytes(), " bytes to pack a weight");
+    PYINTERP_CHECK_AS(Memory, panels, "cannot allocate ", shape.nbytes(),
+                      " bytes to pack a weight");
     pack_stub(Device::CPU, gemm, packing, panels.get());
   }
 
