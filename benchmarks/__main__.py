@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 HERE = Path(__file__).parent
-# Every peer gets one thread, as our kernels do.
+# Every library gets one thread, ours too, unless a benchmark asks for more.
 SETTINGS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 SETTINGS["PYTHONDONTWRITEBYTECODE"] = ""  # Tenants load bytecode, as from an installed package.
 ROW = "{:<66} {:>22} {:>8} {:<6} {:>8}  {}"

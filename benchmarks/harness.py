@@ -6,6 +6,7 @@ runs each in a fresh process. Modules whose names start with an underscore are h
 
 import importlib.util
 import math
+import statistics
 import time
 import timeit
 from collections.abc import Callable, Mapping
@@ -63,6 +64,12 @@ def best_of[Key](timers: Mapping[Key, Timer], rounds: int = 15) -> dict[Key, flo
         for key, sample in timers.items():
             best[key] = min(best[key], sample())
     return best
+
+
+def median_ratio(ours: Timer, peer: Timer, rounds: int) -> float:
+    """For near equals that wait for memory. Their best samples are those that found a shared cache
+    warm, which differ by more than the two do."""
+    return statistics.median(ours() / peer() for _ in range(rounds))
 
 
 def elapsed(function: Callable[[], object]) -> float:
