@@ -47,9 +47,10 @@ minilm: build $(VENV)/.has-minilm ## Run the MiniLM example, which downloads its
 test: test-programs $(VENV)/.has-test ## Run the tests
 	$(PY) -m pytest -n auto $(ARGS)
 
-# PyTorch and ONNX Runtime are measured too if PYTHON has them.
+# PyTorch and ONNX Runtime are measured too if PYTHON has them. Its packages come first, since they
+# may need older versions of ours.
 bench: test-programs $(VENV)/.has-bench ## Measure speed and memory against the targets
-	PYTHONPATH="$$($(PY) $(SITE_PACKAGES)):$$('$(BASE_PYTHON)' $(SITE_PACKAGES))" \
+	PYTHONPATH="$$('$(BASE_PYTHON)' $(SITE_PACKAGES))" \
 	  $(PY) -m benchmarks $(ARGS)
 
 serve: build $(VENV)/.has-serve ## Serve the demo model, or what ARGS names, over HTTP

@@ -44,7 +44,7 @@ def program_file(name: str) -> Path | None:
     """Exports it on first use. None if that is needed and PyTorch is not installed."""
     path = FOLDER / f"{name}.pt2"
     if not path.exists() and can_export():
-        subprocess.run([sys.executable, SCRIPT, FOLDER, name], check=True, capture_output=True)
+        subprocess.run([sys.executable, SCRIPT, FOLDER, name], check=True, stdout=subprocess.DEVNULL)
     return path if path.exists() else None
 
 
@@ -63,7 +63,7 @@ def _folder(model: str, name: str, dtype: str) -> Path | None:
     path = FOLDER / name
     if not path.exists() and can_export():
         command = [sys.executable, "-m", "pyinterp", "export", model, str(path), "--dtype", dtype]
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return path if path.exists() else None
 
 

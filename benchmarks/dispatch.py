@@ -100,31 +100,28 @@ def scaling() -> Result:
     )
 
 
-def crossing(tenant: pyinterp.Interpreter, thread: str, target: float | None = None) -> Result:
+def crossing(tenant: pyinterp.Interpreter) -> Result:
     names = {"call": tenant.call, "nothing": _calls.nothing, "x": pyinterp.ones(1)}
     best = best_of(
         {"ours": timer("call(nothing, x)", SAMPLE_SECONDS, **names), "numpy": numpy_add()}, ROUNDS
     )
     note = f"{best['ours'] * 1e9:.0f} ns"
     return Result(
-        f"Interpreter.call of a no-op, from {thread}",
+        "Interpreter.call of a no-op, from a worker thread",
         best["ours"] / best["numpy"],
         "x np.add",
-        at_most=target,
+        at_most=5,
         note=note,
     )
 
 
 def one_thread() -> list[Result]:
     with pyinterp.Interpreter() as tenant:
-        calls = [*single_calls(tenant), beside_overrides(tenant)]
-        return [*calls, crossing(tenant, "a worker thread", 5)]
+        return [*single_calls(tenant), beside_overrides(tenant), crossing(tenant)]
 
 
 def run() -> Iterator[Result]:
     # A worker enters the tenant itself, so that both sides of a ratio run on one thread.
     with ThreadPoolExecutor(1) as worker:
         yield from worker.submit(one_thread).result()
-    with pyinterp.Interpreter() as tenant:
-        yield crossing(tenant, "the main thread")
     yield scaling()

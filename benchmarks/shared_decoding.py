@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks import _exported
 from benchmarks._speakers import Speaker, Stage, seconds_per_token, start_speakers, use_one_core
-from benchmarks.harness import Result, best_of
+from benchmarks.harness import Result, best_of, median_ratio
 
 # It behaves until `trouble` is set, and two tokens later starts to take 0.4 s for each.
 TROUBLEMAKER = """
@@ -54,8 +54,6 @@ def _throughput(shared: list[Speaker], apart: list[Speaker]) -> Iterator[Result]
     timers = {
         "shared": lambda: sample("shared", shared, 8),
         "share=False": lambda: sample("share=False", apart, 3),
-        "lone": lambda: seconds_per_token(shared[:1], 4),
-        "lone apart": lambda: seconds_per_token(apart[:1], 4),
     }
     best = best_of(timers, rounds=6)
     note = f"{1 / best['shared']:.0f} and {1 / best['share=False']:.0f} tokens/s in all"
@@ -67,9 +65,10 @@ def _throughput(shared: list[Speaker], apart: list[Speaker]) -> Iterator[Result]
         median, p99 = np.percentile(seen, [50, 99]) * 1e3
         note = f"median {median:.0f} ms"
         yield Result(f"p99 between tokens, 8 tenants, {name}", p99, "ms", note=note)
-    ratio = best["lone"] / best["lone apart"]
-    note = f"{1 / best['lone']:.0f} tokens/s"
-    yield Result("One request alone", ratio, "x share=False", at_most=1.05, note=note)
+    ratio = median_ratio(
+        lambda: seconds_per_token(shared[:1], 4), lambda: seconds_per_token(apart[:1], 4), rounds=40
+    )
+    yield Result("One request alone", ratio, "x share=False", at_most=1.05)
 
 
 def _pauses(stage: Stage, seven: list[Speaker]) -> Iterator[Result]:

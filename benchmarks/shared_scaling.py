@@ -24,7 +24,7 @@ def run() -> Iterator[Result]:
             for count in COUNTS:
                 tokens = 4 if share else max(1, 8 // count)
                 timers[line, count] = functools.partial(seconds_per_token, speakers[:count], tokens)
-        rates = {key: 1 / seconds for key, seconds in best_of(timers, rounds=3).items()}
+        rates = {key: 1 / seconds for key, seconds in best_of(timers, rounds=10).items()}
     for count in COUNTS:
         case = f"SmolLM2 in float32, tenants with adapters: {count}"
         note = f"{rates['share=False', count]:.0f} with share=False"
