@@ -109,7 +109,8 @@ class Op {
   /// caller has no handler, hook, mode, autocast or trace in the way, in the module where it is
   /// now. Only then may a fused or short-cut path skip this operator.
   bool unobserved() const;
-  /// Whether it is unobserved here, and would be in every other module too.
+  /// Whether it is unobserved here, and would be in every other module too. A lower precision does
+  /// not count as an observer.
   bool unobserved_anywhere() const;
   /// The question of `unobserved`, answered in more detail.
   Observation observation() const;
