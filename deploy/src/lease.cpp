@@ -86,13 +86,21 @@ PyRef Lease::call(PyObject* function, const Arguments& args, const Keywords& kwa
   return PyRef::take(PyObject_Call(function, positional.get(), named.get()));
 }
 
-Held::Held(std::shared_ptr<Lease> owner, PyRef reference)
-    : lease(std::move(owner)), may_free_memory(!cpython::is_immortal(reference.get())) {
-  own.emplace(std::move(reference));
+Held::Held(std::shared_ptr<Lease> owner, PyRef reference) : lease(std::move(owner)) {
+  if (cpython::is_immortal(reference.get())) {
+    immortal = reference.get();
+  } else {
+    own.emplace(std::move(reference));
+  }
+}
+
+PyObject* Held::object() const {
+  if (immortal) return lease->native.is_attached() ? immortal : nullptr;
+  return shared ? shared->get() : own->get();
 }
 
 Held::~Held() {
-  if (!may_free_memory) return;
+  if (!own) return;
   // After the session the interpreter is someone else's, so the release is queued.
   std::optional<Entry> entry;
   try {

@@ -40,14 +40,14 @@ struct Held {
   ~Held();
 
   /// Null outside the interpreter, and once that has closed.
-  PyObject* object() const { return shared ? shared->get() : own->get(); }
+  PyObject* object() const;
 
   const std::shared_ptr<Lease> lease;
-  // It has one of these two.
+  // It has one of these three.
   const std::shared_ptr<const HomeRef> shared;
   std::optional<HomeRef> own;
-  /// Dropping None and its like frees nothing, and so is not worth an entry.
-  const bool may_free_memory = false;
+  /// None and its like are never released, which saves a call that returns one two locks.
+  PyObject* immortal = nullptr;
 };
 
 }  // namespace pyinterp::deploy::detail
