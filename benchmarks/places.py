@@ -9,7 +9,7 @@ from typing import Any
 import pyinterp
 from benchmarks import _calls, _exported
 from benchmarks.dispatch import ROUNDS, SAMPLE_CALLS, numpy_add
-from benchmarks.harness import Result, best_of, elapsed
+from benchmarks.harness import Result, best_of, elapsed, median_ratio
 
 
 def single_calls() -> list[Result]:
@@ -58,14 +58,12 @@ def on_minilm() -> Iterator[Result]:
                 raise RuntimeError(f"{registration!r} was never called")
         return seconds
 
-    ways = {"plain": nullcontext, "override": one_override, "profile": pyinterp.profile}
-    best = best_of({name: partial(sample, prepare) for name, prepare in ways.items()}, 150)
-    for name, title, target in (
-        ("override", "MiniLM at 16 tokens, with addmm overridden in one linear", 1.03),
-        ("profile", "MiniLM at 16 tokens, with profiling on", 1.05),
+    for prepare, title, target in (
+        (one_override, "MiniLM at 16 tokens, with addmm overridden in one linear", 1.03),
+        (pyinterp.profile, "MiniLM at 16 tokens, with profiling on", 1.05),
     ):
-        note = f"{best[name] * 1e3:.2f} ms"
-        yield Result(title, best[name] / best["plain"], "x without", at_most=target, note=note)
+        ratio = median_ratio(partial(sample, prepare), partial(sample, nullcontext), rounds=300)
+        yield Result(title, ratio, "x without", at_most=target)
 
 
 def run() -> Iterator[Result]:
