@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from starlette.requests import Request
@@ -22,14 +24,20 @@ def arrived(fields):
 
 
 def order_of_parsing(bodies):
+    """The first body is not parsed until all of them have arrived."""
     lobby, names = Lobby(Config({}), {"bulk", "é"}.__contains__), []
+    all_arrived = threading.Event()
 
     async def read(fields):
         parsed, _ = await lobby.read(arrived(fields))
         names.append(parsed["model"])
 
     async def read_all():
-        await asyncio.gather(*map(read, bodies))
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(initializer=all_arrived.wait))
+        reads = asyncio.gather(*map(read, bodies))
+        loop.call_soon(all_arrived.set)  # This runs once each read has reached its first wait.
+        await reads
 
     asyncio.run(read_all())
     return names
