@@ -16,6 +16,8 @@ struct HandleObject {
   std::shared_ptr<Callback> callback;
   /// Null unless it is a C++ kernel.
   std::shared_ptr<const std::atomic<int64_t>> native_calls;
+  /// What later calls are told if its collection removed the registration.
+  std::string epitaph;
   FieldLock lock;
 };
 
@@ -25,7 +27,7 @@ int clear(PyObject* self) {
 }
 
 // It runs before the collector takes the function apart, so no call can find half of one.
-void finalize(PyObject* self) { withdraw_handle(self, {}); }
+void finalize(PyObject* self) { withdraw_handle(self, cast<HandleObject>(self).epitaph); }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
   if (const auto& callback = cast<HandleObject>(self).callback) {
@@ -49,6 +51,7 @@ PyRef new_handle(State& state) {
   new (&handle.registration) RegistrationHandle;
   new (&handle.callback) std::shared_ptr<Callback>;
   new (&handle.native_calls) std::shared_ptr<const std::atomic<int64_t>>;
+  new (&handle.epitaph) std::string;
   return self;
 }
 
@@ -226,6 +229,10 @@ PyRef qualify_name(PyObject*, PyArgs args) {
 }
 
 }  // namespace
+
+void set_handle_epitaph(PyObject* self, std::string text) {
+  cast<HandleObject>(self).epitaph = std::move(text);
+}
 
 void withdraw_handle(PyObject* self, std::string_view reason) {
   auto& handle = cast<HandleObject>(self);

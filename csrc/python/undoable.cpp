@@ -20,6 +20,15 @@ void take_step(State& state, PyObject* step, std::string_view reason) {
   PyRef::take(PyObject_Vectorcall(call[0], call.data() + 1, call.size() - 1, nullptr));
 }
 
+// The collector finalises the objects of a cycle in any order, so a step may go before its owner.
+void pass_epitaph_on(State& state, PyObject* epitaph, PyObject* step) {
+  if (is_undoable(state, step)) {
+    Py_XSETREF(cast<Undoable>(step).epitaph, Py_NewRef(epitaph));
+  } else if (Py_IS_TYPE(step, state.objects.handle_type)) {
+    set_handle_epitaph(step, path_bytes(epitaph));
+  }
+}
+
 void add_step(PyObject* self, PyArgs args) {
   State& state = State::current();
   PyObject* step = args[0];
@@ -28,6 +37,7 @@ void add_step(PyObject* self, PyArgs args) {
       Type, is_call || is_undoable(state, step) || Py_IS_TYPE(step, state.objects.handle_type),
       "expected a registration, got ", type_name(step));
   auto& undoable = cast<Undoable>(self);
+  if (undoable.epitaph) pass_epitaph_on(state, undoable.epitaph, step);
   PyRef first = PyRef::take(PyList_New(0));
   const std::lock_guard guard(undoable.lock);
   if (!undoable.steps) undoable.steps = first.release();

@@ -17,6 +17,9 @@ inline bool is_undoable(State& state, PyObject* object) {
 /// `reason` is as for RegistrationHandle::remove.
 void undo(PyObject* undoable, std::string_view reason);
 
+/// Sets the reason that a `_C.Handle` gives if it is collected.
+void set_handle_epitaph(PyObject* handle, std::string text);
+
 /// Removes the registration of a `_C.Handle`.
 void withdraw_handle(PyObject* handle, std::string_view reason);
 

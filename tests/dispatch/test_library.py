@@ -200,6 +200,29 @@ def test_collected_library_is_named_in_the_error(demo, x):
         ops.demo.kept(x)
 
 
+def parts_of(owner):
+    """What the collector finalises along with `owner`, outermost first."""
+    for steps in gc.get_referents(owner):
+        for step in steps if isinstance(steps, list) else ():
+            if hasattr(step, "__del__"):
+                yield step
+                yield from parts_of(step)
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_collected_library_is_named_though_its_parts_go_first(demo, x, order):
+    demo.define("kept(Tensor x) -> Tensor")
+    lib = Library("demo", "FRAGMENT")
+    lib.define("lost(Tensor x) -> Tensor")
+    lib.impl("kept", lambda x: x, "CPU")
+    for part in order(list(parts_of(lib))):
+        part.__del__()
+    with pytest.raises(AttributeError, match="was garbage collected"):
+        ops.demo.lost(x)
+    with pytest.raises(NotImplementedError, match="was garbage collected"):
+        ops.demo.kept(x)
+
+
 def test_old_handle_raises_and_a_new_look_up_finds_the_new_operator(x):
     with Library("demo", "DEF") as lib:
         lib.define("f(Tensor x) -> Tensor")
