@@ -91,6 +91,11 @@ void InterpreterList::stop_creating() {
   }
 }
 
+bool InterpreterList::is_exiting() {
+  const std::lock_guard lock(mutex_);
+  return exiting_;
+}
+
 std::shared_ptr<Interpreter> InterpreterList::find(int64_t id) {
   const std::lock_guard lock(mutex_);
   const auto found = by_id_.find(id);

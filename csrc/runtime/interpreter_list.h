@@ -18,6 +18,8 @@ class InterpreterList {
   };
   /// Refuses new interpreters for good, and waits for those that are starting. Needs no GIL.
   void stop_creating();
+  /// Whether `stop_creating` has been called.
+  bool is_exiting();
 
   std::shared_ptr<Interpreter> find(int64_t id);
   /// Returns the record that was there already, if another thread came first.

@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from pyinterp import _host
 from pyinterp._interpreters.signals import SafeFuture
 from pyinterp._tenants.errors import Abandoned, QueueFull, TimedOut, Unavailable, blame
 from pyinterp._tenants.explaining import explain
@@ -317,7 +318,9 @@ class Crew:
                 self._started.open()
 
     def _keeper_ended(self, error: BaseException | None, was_up: bool) -> None:
-        if error is not None and was_up and not self._ending:
+        # Exit closes every interpreter and refuses new ones, which is no fault of the tenant.
+        expected = self._ending or _host.is_exiting()
+        if error is not None and was_up and not expected:
             log.error("tenant %r failed to load:\n%s", self.name, explain(error))
         with self._lock:
             self._keepers -= 1

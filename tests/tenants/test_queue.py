@@ -178,14 +178,20 @@ def test_a_callback_may_close_its_tenant(gated):
     assert answer(future) == 1
 
 
-def test_exit_does_not_wait_for_a_tenant_that_was_left_running(write, pipe):
+@pytest.mark.parametrize("keeper_ends_first", [False, True])
+def test_exit_does_not_wait_for_a_tenant_that_was_left_running(write, pipe, keeper_ends_first):
     looping = pipe("looping")
     model = (
         f"load = dict\ndef forward(w):\n  open({str(looping)!r}, 'w').close()\n  while True: pass"
     )
     script = f"""
+        import atexit, threading
+        keepers = []
+        if {keeper_ends_first}:  # Registered before pyinterp's exit function, it runs after it.
+            atexit.register(lambda: keepers[0].join())
         import pyinterp
         tenant = pyinterp.Tenant(pyinterp.load_model({str(write("m.py", model))!r}), timeout=600)
+        keepers += [thread for thread in threading.enumerate() if thread.name.endswith("keeper")]
         running, waiting = tenant.submit(), tenant.submit()
         open({str(looping)!r}).read()
     """

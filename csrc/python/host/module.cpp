@@ -9,6 +9,7 @@
 #include "python/host/json_bindings.h"
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
+#include "runtime/interpreter_list.h"
 #include "runtime/stand_in.h"
 #include "runtime/stopper.h"
 
@@ -101,6 +102,7 @@ void add_interpreters(py::module_& module) {
     for (const auto& each : Interpreter::created()) names.push_back(each->context().name);
     return names;
   });
+  module.def("is_exiting", [] { return InterpreterList::instance().is_exiting(); });
   module.def("call_shielded", call_shielded);
 }
 
