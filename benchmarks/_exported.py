@@ -44,7 +44,9 @@ def program_file(name: str) -> Path | None:
     """Exports it on first use. None if that is needed and PyTorch is not installed."""
     path = FOLDER / f"{name}.pt2"
     if not path.exists() and can_export():
-        subprocess.run([sys.executable, SCRIPT, FOLDER, name], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [sys.executable, SCRIPT, FOLDER, name], check=True, stdout=subprocess.DEVNULL
+        )
     return path if path.exists() else None
 
 
