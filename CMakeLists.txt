@@ -44,6 +44,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/lib")
 # then load the older libstdc++ of the system, and PyTorch could not be imported after it.
 add_link_options(-Wl,--disable-new-dtags)
 
+include(cmake/compile_by_folder.cmake)
 add_subdirectory(csrc)
 add_subdirectory(deploy)
 if(NOT SKBUILD)

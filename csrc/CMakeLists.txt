@@ -1,7 +1,10 @@
 # One library holds everything below the Python line, so that all its users see one dispatcher.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp dispatch/*.cpp kernels/*.cpp graph/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/kernels/loops/")
-add_library(pyinterp_core SHARED ${core_sources})
+file(GLOB_RECURSE call_path CONFIGURE_DEPENDS core/*.cpp dispatch/*.cpp)
+file(GLOB_RECURSE kernels_and_graph CONFIGURE_DEPENDS kernels/*.cpp graph/*.cpp)
+list(FILTER kernels_and_graph EXCLUDE REGEX "/kernels/loops/")
+add_library(pyinterp_core SHARED ${call_path} ${kernels_and_graph})
+# Not the call path, the bindings or the loops, where the size of a unit must not sway the inliner.
+compile_by_folder(pyinterp_core ${kernels_and_graph})
 target_include_directories(pyinterp_core
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:pyinterp/include>
   PRIVATE .)
@@ -12,7 +15,7 @@ target_link_options(pyinterp_core PRIVATE -Wl,-Bsymbolic-functions -Wl,--no-unde
 # Parsing these again would be a third of each file's compile time.
 set(standard_headers <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex>
                      <numeric> <optional> <span> <string> <unordered_map> <vector>)
-target_precompile_headers(pyinterp_core PRIVATE ${standard_headers})
+target_precompile_headers(pyinterp_core PRIVATE ${standard_headers} <pyinterp/operator.h>)
 
 # Compiles inner loops for one instruction set. Baseline is linked first, so that the linker keeps
 # its copy of any inline function that the sets share.
@@ -55,6 +58,9 @@ install(DIRECTORY include DESTINATION pyinterp)
 # CPython's symbols stay undefined: the python executable, or the embedding host, has them.
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(pyinterp_runtime SHARED ${runtime_sources})
+# These two define macros that change what CPython's and NumPy's headers declare.
+list(FILTER runtime_sources EXCLUDE REGEX "/(cpython|numpy_loops)[.]cpp$")
+compile_by_folder(pyinterp_runtime ${runtime_sources})
 target_include_directories(pyinterp_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(pyinterp_runtime PUBLIC pyinterp_core $<BUILD_LOCAL_INTERFACE:Python::Module>
                       PRIVATE Python::NumPy Threads::Threads)
@@ -64,9 +70,8 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
 file(GLOB host_sources CONFIGURE_DEPENDS python/host/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 Python_add_library(_host MODULE WITH_SOABI ${host_sources})
-if(NOT PYINTERP_SANITIZE)
-  target_precompile_headers(_C PRIVATE <Python.h> ${standard_headers})
-endif()
+target_precompile_headers(_C PRIVATE <python/capi.h> ${standard_headers})
+compile_by_folder(_host ${host_sources})
 target_link_libraries(_host PRIVATE pybind11::headers)
 foreach(module _C _host)
   target_link_libraries(${module} PRIVATE pyinterp_runtime)

@@ -2,6 +2,7 @@
 # links libpython and a module that Python loads.
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(pyinterp_deploy SHARED ${sources})
+compile_by_folder(pyinterp_deploy ${sources})
 target_link_libraries(pyinterp_deploy PUBLIC pyinterp_core
                       PRIVATE pyinterp_runtime Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(pyinterp_deploy PRIVATE -Wl,-Bsymbolic-functions)
@@ -55,7 +56,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
 pyinterp_add_host(deploy_tests ${test_sources})
 target_compile_options(deploy_tests PRIVATE -O0)
 target_include_directories(deploy_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
-target_precompile_headers(deploy_tests PRIVATE <pyinterp/deploy.h> <thread>)
+compile_by_folder(deploy_tests ${test_sources})
 pyinterp_add_host(deploy_bench bench/deploy_bench.cpp)
 add_test_library(plugin tests/libraries/plugin.cpp pyinterp_deploy Python::Python)
 # Only libraries further down use libpython, so the linker would otherwise drop it.

@@ -43,7 +43,7 @@ const Tensor* integers_of(const Node& node, const Frame& frame) {
   return integers && to_float32 && dtype == Value(integers->dtype()) ? integers : nullptr;
 }
 
-bool is_all_zero(const Operand& operand, const Frame& frame) {
+bool holds_only_zeros(const Operand& operand, const Frame& frame) {
   if (value_of(operand, frame).is_none() || one_number(operand, frame) == 0) return true;
   const Tensor* tensor = plain_tensor(operand, frame);
   if (!tensor) return false;
@@ -92,7 +92,7 @@ struct QuantizedProduct {
         scaled ? integers_of(*weight, frame) : plain_tensor(weight->args[0], frame);
     if (!values || values->dtype() != DType::Int8 || values->dim() < 2) return std::nullopt;
     if (!scaled) return nn::Int8Weight{*values};
-    if (!is_all_zero(weight->args[2], frame)) return std::nullopt;
+    if (!holds_only_zeros(weight->args[2], frame)) return std::nullopt;
 
     const int64_t axis = channels_first() ? 0 : 1;
     if (weight->is(kPerChannel)) {

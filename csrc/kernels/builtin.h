@@ -47,10 +47,12 @@ class Builtins {
 
 }  // namespace pyinterp
 
-/// Once in a file: `PYINTERP_BUILTINS(m) { m.kernel("mm(Tensor self, Tensor mat2) -> Tensor", mm);
-/// }`
-#define PYINTERP_BUILTINS(m)                                          \
-  [[gnu::cold]] static void register_builtins(::pyinterp::Builtins&); \
-  [[maybe_unused]] static const bool builtins_registered =            \
-      ::pyinterp::Builtins::run(__FILE__, register_builtins);         \
-  static void register_builtins(::pyinterp::Builtins& m)
+#define PYINTERP_BUILTINS_BLOCK_(m, body)                           \
+  [[gnu::cold]] static void body(::pyinterp::Builtins&);            \
+  [[maybe_unused]] static const bool PYINTERP_CONCAT(body, _done) = \
+      ::pyinterp::Builtins::run(__FILE__, body);                    \
+  static void body(::pyinterp::Builtins& m)
+
+/// `PYINTERP_BUILTINS(m) { m.kernel("mm(Tensor self, Tensor mat2) -> Tensor", mm); }`
+#define PYINTERP_BUILTINS(m) \
+  PYINTERP_BUILTINS_BLOCK_(m, PYINTERP_CONCAT(register_builtins_, __COUNTER__))

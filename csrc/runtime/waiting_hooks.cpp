@@ -31,7 +31,7 @@ void enter_and_leave_scopes(ThreadState& thread, size_t keep) noexcept {
   leave_scopes(thread, keep);
 }
 
-constexpr WaitingHooks kHooks = {
+constexpr WaitingHooks kWaitingHooks = {
     .listen = listen,
     .stop_listening = stop_listening,
     .throw_interrupt = throw_interrupt,
@@ -40,6 +40,6 @@ constexpr WaitingHooks kHooks = {
 
 }  // namespace
 
-void install_waiting_call_hooks() { install_waiting_hooks(&kHooks); }
+void install_waiting_call_hooks() { install_waiting_hooks(&kWaitingHooks); }
 
 }  // namespace pyinterp

@@ -30,33 +30,33 @@ struct Line {
   Dims kernel, stride, padding;
 };
 
-Pooled max_pool_with_indices(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
-                             IntSpan dilation, bool ceil_mode) {
+Pooled max_pool1d_with_indices(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
+                               IntSpan dilation, bool ceil_mode) {
   const Line line(kernel, stride, padding);
   return as_lines(aten::max_pool2d_with_indices.call<Pooled>(
       as_image(self), line.kernel, line.stride, line.padding, with_height(1, dilation, "dilation"),
       ceil_mode));
 }
 
-Tensor max_pool(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
-                IntSpan dilation, bool ceil_mode) {
-  return std::get<0>(max_pool_with_indices(self, kernel, stride, padding, dilation, ceil_mode));
+Tensor max_pool1d(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
+                  IntSpan dilation, bool ceil_mode) {
+  return std::get<0>(max_pool1d_with_indices(self, kernel, stride, padding, dilation, ceil_mode));
 }
 
-Tensor avg_pool(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding, bool ceil_mode,
-                bool counts_padding) {
+Tensor avg_pool1d(const Tensor& self, IntSpan kernel, IntSpan stride, IntSpan padding,
+                  bool ceil_mode, bool counts_padding) {
   const Line line(kernel, stride, padding);
   return aten::squeeze(aten::avg_pool2d(as_image(self), line.kernel, line.stride, line.padding,
                                         ceil_mode, counts_padding),
                        -2);
 }
 
-Tensor adaptive_avg_pool(const Tensor& self, IntSpan size) {
+Tensor adaptive_avg_pool1d(const Tensor& self, IntSpan size) {
   return aten::squeeze(
       aten::adaptive_avg_pool2d(as_image(self), with_height(1, size, "output_size")), -2);
 }
 
-Pooled adaptive_max_pool(const Tensor& self, IntSpan size) {
+Pooled adaptive_max_pool1d(const Tensor& self, IntSpan size) {
   return as_lines(
       aten::adaptive_max_pool2d.call<Pooled>(as_image(self), with_height(1, size, "output_size")));
 }
@@ -67,15 +67,16 @@ PYINTERP_BUILTINS(m) {
   const char* window = "(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], ";
   const std::string max = concat(window, "int[1] dilation=[1], bool ceil_mode=False) -> ");
   m.composite(concat("max_pool1d_with_indices", max, "(Tensor, Tensor)").c_str(),
-              max_pool_with_indices);
-  m.composite(concat("max_pool1d", max, "Tensor").c_str(), max_pool);
+              max_pool1d_with_indices);
+  m.composite(concat("max_pool1d", max, "Tensor").c_str(), max_pool1d);
   m.composite(
       concat("avg_pool1d", window, "bool ceil_mode=False, bool count_include_pad=True) -> Tensor")
           .c_str(),
-      avg_pool);
-  m.composite("adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor", adaptive_avg_pool);
+      avg_pool1d);
+  m.composite("adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor",
+              adaptive_avg_pool1d);
   m.composite("adaptive_max_pool1d(Tensor self, int[1] output_size) -> (Tensor, Tensor)",
-              adaptive_max_pool);
+              adaptive_max_pool1d);
 }
 
 }  // namespace pyinterp::nn

@@ -63,7 +63,7 @@ Bags embedding_bag_kernel(const Tensor& table, const Tensor& indices, const Tens
   check_alike(table, factors, "per_sample_weights");
   PYINTERP_CHECK(table.dim() == 2, "the weight must be 2-D, got ", table.shape());
   for (const auto& [name, t] : {std::pair{"indices", &indices}, {"offsets", &offsets}}) {
-    check_device(table, *t, name);
+    nn::check_device(table, *t, name);
     PYINTERP_CHECK(t->dim() == 1 && (t->dtype() == DType::Int32 || t->dtype() == DType::Int64),
                    name, " must be 1-D int32 or int64, got ", t->shape(), " of ", t->dtype());
   }

@@ -1,4 +1,5 @@
 // Quantiles: a sort, and then a read between two ranks.
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/aten.h"
