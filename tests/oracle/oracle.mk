@@ -1,4 +1,4 @@
-.PHONY: test-torch
+.PHONY: test-torch oracles
 
 # PyTorch 2.13 is the oracle. 2.10 is the newest that conda-forge builds for Python 3.14, so it is
 # the one that can share a process with pyinterp.
@@ -7,12 +7,14 @@ TORCH_ENV = sh tools/conda-env.sh build/oracles/$(1) python=$(2) 'pytorch=$(1).*
 build/oracles/2.13/.ready: ORACLE = $(call TORCH_ENV,2.13,3.12)
 build/oracles/2.10/.ready: ORACLE = $(call TORCH_ENV,2.10,3.14)
 build/oracles/%/.ready: tests/oracle/requirements.txt
-	python=$$($(ORACLE)) && "$$python" -m pip install --quiet -r $<
+	python=$$($(ORACLE)) && "$$python" -m pip install --quiet --no-compile -r $<
 	@touch $@
 
 ORACLES := build/oracles/2.13/.ready build/oracles/2.10/.ready
 WITH_ORACLES := PYINTERP_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.13/bin/python' \
   PYINTERP_OLD_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.10/bin/python'
 
-test-torch: build $(VENV)/.has-test $(ORACLES) ## Compare with PyTorch, which it gets from conda-forge
+oracles: $(ORACLES)
+
+test-torch: build $(VENV)/.has-test oracles ## Compare with PyTorch, which it gets from conda-forge
 	$(WITH_ORACLES) $(PY) -m pytest -n auto $(or $(ARGS),tests/oracle)
