@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CONFIG = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8"))
-# tritonclient's dependencies have no wheels for this build, and no marker can say so.
 FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
+# Elsewhere its dependencies have no wheels, and no marker can name a free-threaded build.
+WITH_TRITONCLIENT = sys.version_info < (3, 15) and not FREE_THREADED
 
 
 def requirements(extra: str) -> Iterator[str]:
@@ -26,7 +27,7 @@ def requirements(extra: str) -> Iterator[str]:
         if name == project["name"]:
             for included in extras.removesuffix("]").split(","):
                 yield from requirements(included)
-        elif not (FREE_THREADED and name == "tritonclient"):
+        elif name != "tritonclient" or WITH_TRITONCLIENT:
             yield requirement
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from pyinterp.cli import main
 
 from .server import ADMIN, serving
 
-if sysconfig.get_config_var("Py_GIL_DISABLED"):
-    pytest.skip("tritonclient has no free-threaded build", allow_module_level=True)
+if sys.version_info >= (3, 15) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    pytest.skip("tritonclient's dependencies have no wheels here", allow_module_level=True)
 
 import ml_dtypes
 import tritonclient.http as triton
