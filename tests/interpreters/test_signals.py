@@ -6,6 +6,7 @@ hears of both. The stress suite does the same with real signals.
 
 import gc
 import itertools
+import subprocess
 import sys
 import threading
 import time
@@ -83,3 +84,24 @@ def test_block_that_has_ended_has_begun_its_close():
             break
         assert "closed" in repr(tenant)
     assert point > 0
+
+
+def test_a_result_that_ctrl_c_left_behind_is_dropped_while_the_main_thread_waits():
+    script = """
+import os, signal, threading, weakref
+from pyinterp._interpreters.signals import shielded
+left, dropped = threading.Event(), threading.Event()
+def make():
+    os.kill(os.getpid(), signal.SIGINT)
+    left.wait()
+    result = set()
+    weakref.finalize(result, dropped.set)
+    return result
+try:
+    shielded(make)()
+except KeyboardInterrupt:
+    left.set()
+    print(dropped.wait(20))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.stdout, done.stderr) == (b"True\n", b"")

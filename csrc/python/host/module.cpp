@@ -55,8 +55,11 @@ PyRef call_without_signals(py::handle function, const py::args& args, const py::
     std::optional<HomeRef> result;
   };
   const auto job = std::make_shared<Job>(function, args, kwargs);
-  stand_in->run_last([job] {
+  stand_in->run_last([share = job]() mutable {
     const Entry in_main(Interpreter::main());
+    // Let go under the GIL. If a signal has ended the wait, the result would otherwise live until
+    // the main thread next runs Python, and it may be a new interpreter.
+    const auto job = std::move(share);
     job->result.emplace(
         PyRef::take(PyObject_Call(job->function.get(), job->args.get(), job->kwargs.get())));
   });
