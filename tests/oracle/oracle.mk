@@ -10,11 +10,10 @@ build/oracles/%/.ready: tests/oracle/requirements.txt
 	python=$$($(ORACLE)) && "$$python" -m pip install --quiet --no-compile -r $<
 	@touch $@
 
-ORACLES := build/oracles/2.13/.ready build/oracles/2.10/.ready
 WITH_ORACLES := PYINTERP_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.13/bin/python' \
   PYINTERP_OLD_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.10/bin/python'
 
-oracles: $(ORACLES)
+oracles: build/oracles/2.13/.ready build/oracles/2.10/.ready
 
 test-torch: build $(VENV)/.has-test oracles ## Compare with PyTorch, which it gets from conda-forge
 	$(WITH_ORACLES) $(PY) -m pytest -n auto $(or $(ARGS),tests/oracle)
