@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Result
+from benchmarks.harness import CannotRunError, Result
 
 HERE = Path(__file__).parent
 # Every library gets one thread, ours too, unless a benchmark asks for more.
@@ -40,9 +40,12 @@ def show(result: Result) -> None:
 
 def run_here(name: str, output: Path) -> None:
     rows = []
-    for result in importlib.import_module(f"benchmarks.{name}").run():
-        show(result)
-        rows.append({"module": name, **dataclasses.asdict(result), "met": result.met})
+    try:
+        for result in importlib.import_module(f"benchmarks.{name}").run():
+            show(result)
+            rows.append({"module": name, **dataclasses.asdict(result), "met": result.met})
+    except CannotRunError as reason:
+        print(f"Skipped: {reason}.")
     output.write_text(json.dumps(rows))
 
 

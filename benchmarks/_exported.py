@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.harness import installed
+from benchmarks.harness import CannotRunError, installed
 
 type Inputs = dict[str, NDArray[Any]]
 type Forward = Callable[[], NDArray[Any]]
@@ -40,33 +40,33 @@ def can_export() -> bool:
     return installed("torch") and installed("transformers")
 
 
-def program_file(name: str) -> Path | None:
-    """Exports it on first use. None if that is needed and PyTorch is not installed."""
-    path = FOLDER / f"{name}.pt2"
-    if not path.exists() and can_export():
-        subprocess.run(
-            [sys.executable, SCRIPT, FOLDER, name], check=True, stdout=subprocess.DEVNULL
-        )
-    return path if path.exists() else None
+def program_file(name: str) -> Path:
+    """Exports it on first use."""
+    return _made_by([SCRIPT, FOLDER, name], FOLDER / f"{name}.pt2")
 
 
-def smollm2_folder(dtype: str = "float32") -> Path | None:
+def smollm2_folder(dtype: str = "float32") -> Path:
     """SmolLM2-135M with its cache."""
     return _folder(SMOLLM2, "smollm2" if dtype == "float32" else "smollm2-bf16", dtype)
 
 
-def minilm_folder() -> Path | None:
+def minilm_folder() -> Path:
     """MiniLM with its pooling."""
     return _folder("sentence-transformers/all-MiniLM-L6-v2", "minilm", "float32")
 
 
-def _folder(model: str, name: str, dtype: str) -> Path | None:
-    """As program_file, for what `pyinterp export` writes."""
+def _folder(model: str, name: str, dtype: str) -> Path:
     path = FOLDER / name
-    if not path.exists() and can_export():
-        command = [sys.executable, "-m", "pyinterp", "export", model, str(path), "--dtype", dtype]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return path if path.exists() else None
+    return _made_by(["-m", "pyinterp", "export", model, path, "--dtype", dtype], path)
+
+
+def _made_by(arguments: list[str | Path], path: Path) -> Path:
+    """`path`. If it is missing, Python is first run with `arguments` to write it."""
+    if not path.exists():
+        if not can_export():
+            raise CannotRunError("exporting the model needs torch and transformers")
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return path
 
 
 @functools.cache

@@ -39,12 +39,8 @@ PASSAGES = [
 
 def run() -> Iterator[Result]:
     minilm, smollm2 = _exported.program_file("minilm"), _exported.smollm2_folder()
-    if minilm is None or smollm2 is None:
-        print("Skipped: exporting the models needs torch and transformers.")
-        return
     for dtype in ("float32", "bfloat16"):
         folder = _exported.smollm2_folder(dtype)
-        assert folder is not None
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
             used = fresh_process.submit(_memory_mb, folder / "model.pt2").result()
         size = (folder / "model.pt2").stat().st_size / 1e6

@@ -12,9 +12,6 @@ TENANTS = 8
 def run() -> Iterator[Result]:
     use_one_core()
     folder = _exported.smollm2_folder()
-    if folder is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     with Stage(folder) as stage:
         yield _memory(stage)
         yield _decoding(stage)

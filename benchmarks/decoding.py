@@ -23,9 +23,6 @@ THEIR_NAMES = {"bf16": "BF16", "int8": "Q8_0"}
 
 def run() -> Iterator[Result]:
     folder = _exported.smollm2_folder()
-    if folder is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     program = pyinterp.load_program(folder / "model.pt2")
     times = {}
     for kind in THEIR_NAMES:

@@ -17,6 +17,10 @@ type Timer = Callable[[], float]
 """Takes one sample and returns its cost, usually in seconds per call."""
 
 
+class CannotRunError(Exception):
+    """This machine lacks what the rest of a benchmark needs. The report says so, and goes on."""
+
+
 @dataclass(frozen=True)
 class Result:
     """One row of the report. With no bound, it is there for scale."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyinterp
 from benchmarks import _exported
 from benchmarks._exported import first_output, text
-from benchmarks.harness import Result, best_of, elapsed
+from benchmarks.harness import CannotRunError, Result, best_of, elapsed
 
 RUNS = 5
 SET_UP = """
@@ -24,11 +24,9 @@ def work(threads, runs):
 
 
 def run() -> Iterator[Result]:
-    path = _exported.program_file("minilm")
-    if path is None or len(os.sched_getaffinity(0)) < 2:
-        print("Skipped: it needs two cores, and torch and transformers to export the model.")
-        return
-    program = pyinterp.load_program(path)
+    if len(os.sched_getaffinity(0)) < 2:
+        raise CannotRunError("it needs two cores")
+    program = pyinterp.load_program(_exported.program_file("minilm"))
     inputs = {name: pyinterp.tensor(array) for name, array in text(128).items()}
     with pyinterp.Interpreter() as first, pyinterp.Interpreter() as second:
         for tenant in (first, second):

@@ -30,9 +30,6 @@ PASS_THROUGH = "import pyinterp; pyinterp.override('aten::gelu')(lambda base, x:
 
 def run() -> Iterator[Result]:
     minilm = _exported.program_file("minilm")
-    if minilm is None:
-        print("Skipped: exporting the models needs torch and transformers.")
-        return
     yield from _memory(minilm)
     yield from _override(pyinterp.load_program(minilm))
     if not _exported.can_export():
@@ -92,7 +89,6 @@ def _override(program: pyinterp.Program) -> Iterator[Result]:
 
 def _race(name: str, inputs: Inputs) -> dict[str, float]:
     path = _exported.program_file(name)
-    assert path is not None
     program = pyinterp.load_program(path)
     peers = {"PyTorch eager": _exported.on_pytorch(name, inputs)}
     if installed("onnxruntime") and installed("onnxscript"):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import pyinterp
 import pyinterp.nn.functional as F
-from benchmarks.harness import Result, best_of, installed, timer
+from benchmarks.harness import CannotRunError, Result, best_of, installed, timer
 from pyinterp.recipes import precision
 
 type Array = NDArray[np.float32]
@@ -23,8 +23,7 @@ K, N, WEIGHTS = 576, 1536, 24  # SmolLM2's shape, and enough of them to pass any
 
 def run() -> Iterator[Result]:
     if not installed("torch"):
-        print("Skipped: oneDNN comes with torch.")
-        return
+        raise CannotRunError("oneDNN comes with torch")
     import torch
 
     torch.set_num_threads(1)

@@ -38,8 +38,6 @@ def single_calls() -> list[Result]:
 
 def on_minilm() -> Iterator[Result]:
     path = _exported.program_file("minilm")
-    if path is None:
-        return
     pyinterp.set_num_threads(1)
     program = pyinterp.load_program(path)
     inputs = {name: pyinterp.tensor(x) for name, x in _exported.text(16).items()}

@@ -30,9 +30,6 @@ CASES: list[tuple[str, str, Inputs, str]] = [
 
 
 def run() -> Iterator[Result]:
-    if _exported.program_file("minilm") is None:
-        print("Skipped: exporting the models needs torch and transformers.")
-        return
     times = {}
     for case, name, inputs, kind in CASES:
         times[case] = best = _race(name, inputs, kind)
@@ -49,9 +46,7 @@ def run() -> Iterator[Result]:
 
 @functools.cache
 def _program(name: str) -> pyinterp.Program:
-    path = _exported.program_file(name)
-    assert path is not None
-    return pyinterp.load_program(path)
+    return pyinterp.load_program(_exported.program_file(name))
 
 
 def _peers(name: str, inputs: Inputs, kind: str) -> dict[str, Forward]:

@@ -94,8 +94,6 @@ async def _measure(systems: list[Clients]) -> None:
 
 def run() -> Iterator[Result]:
     model = _exported.smollm2_folder()
-    if model is None:
-        return
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         adapters = [write_adapter(model, scratch / str(seed), seed) for seed in range(TENANTS)]

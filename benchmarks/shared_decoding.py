@@ -27,9 +27,6 @@ def hook(*_):
 def run() -> Iterator[Result]:
     use_one_core()
     folder = _exported.smollm2_folder()
-    if folder is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     with Stage(folder) as stage:
         start_speakers(stage, [stage.tenant()], [1])  # The first call packs the weights.
         [lone] = stage.speakers(1)

@@ -16,9 +16,6 @@ TEXT = "the weather is nice"  # Six tokens, with the two that mark its ends.
 def run() -> Iterator[Result]:
     use_one_core()
     folder = _exported.minilm_folder()
-    if folder is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     with Stage(folder) as stage, ThreadPoolExecutor(TENANTS) as clients:
 
         def seconds_per_text(tenants: list[pyinterp.Tenant]) -> float:

@@ -17,9 +17,6 @@ THEIR_NAMES = {"bf16": "BF16", "int8": "Q8_0"}
 def run() -> Iterator[Result]:
     use_one_core()
     folder = _exported.smollm2_folder()
-    if folder is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     for precision, theirs in THEIR_NAMES.items():
         with Stage(folder) as stage:
             speakers = stage.speakers(TENANTS, precision=precision)

@@ -14,9 +14,6 @@ LINES = {"shared passes": True, "share=False": False}
 def run() -> Iterator[Result]:
     use_one_core()
     folder = _exported.smollm2_folder()
-    if folder is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     with Stage(folder) as stage:
         timers = {}
         for line, share in LINES.items():

@@ -9,9 +9,6 @@ from benchmarks.harness import Result, best_of, pss_mb, timer
 
 def run() -> Iterator[Result]:
     smollm2 = _exported.smollm2_folder()
-    if smollm2 is None:
-        print("Skipped: exporting the model needs torch and transformers.")
-        return
     program = pyinterp.load_program(smollm2 / "model.pt2")
     norm = {"model.norm.weight": program.weights["model.norm.weight"] * 2}
     added = _mb_for_each(lambda: program.with_weights(norm))
