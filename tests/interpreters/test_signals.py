@@ -90,6 +90,7 @@ def test_a_result_that_ctrl_c_left_behind_is_dropped_while_the_main_thread_waits
     script = """
 import os, signal, threading, weakref
 from pyinterp._interpreters.signals import shielded
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 left, dropped = threading.Event(), threading.Event()
 def make():
     os.kill(os.getpid(), signal.SIGINT)
