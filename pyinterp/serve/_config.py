@@ -111,7 +111,7 @@ _TENANT_RULES: dict[str, Rule] = {
     "precision": _TEXT,
     "share": _SWITCH,
     "replicas": _integer(1, 256),
-    "concurrency": _integer(1, 256),
+    "concurrency": _integer(1, 1024),
     "queue_size": _integer(0, 2**20),
     "timeout": _SECONDS,
     "generate_timeout": _SECONDS,
@@ -143,6 +143,9 @@ def _tenant(name: str, table: object, directory: Path) -> TenantConfig:
         raise UsageError(f"tenants: {error}") from None
     if not isinstance(table, dict):
         raise UsageError(f"{prefix}: expected a table, [{prefix}]; got {table!r}")
+    for key, value in table.items():
+        if key not in _TENANT_RULES and isinstance(value, dict) and "model" in value:
+            raise UsageError(f'{prefix}.{key}: quote a name with a dot: [tenants."{name}.{key}"]')
     _check_keys(table, _TENANT_RULES, f"{prefix}.")
     if "model" not in table:
         raise UsageError(f"{prefix}.model: missing; it names a .py or .pt2 file, or a folder")

@@ -153,6 +153,9 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if len(self._unanswered) == MAX_PIPELINED:
             self._stop_parsing(400, f"more than {MAX_PIPELINED} requests are pipelined")
+        # The parser would take the body for the start of the other protocol.
+        if self.parser.should_upgrade() and self.parser.get_method() == b"POST":
+            self._stop_parsing(400, "the Upgrade header is not supported; send plain HTTP/1.1")
         super().on_headers_complete()
         _cancel(self._idle_timer)
         self._unanswered.append(self.cycle)

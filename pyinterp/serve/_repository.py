@@ -63,6 +63,7 @@ class Repository:
         self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._loading_model = defaultdict[Path, asyncio.Lock](asyncio.Lock)
         self._models = weakref.WeakValueDictionary[Path, Model]()  # kept alive by their tenants
+        self._models_in_loads: list[Path] = []
         self.metrics = Metrics(self._models)
         self._draining: set[asyncio.Task[None]] = set()
 
@@ -155,6 +156,7 @@ class Repository:
         async with self._changing[name]:
             if served := self.loaded.pop(name, None):
                 self._retire(served)
+                self._forget_unused_models()
                 log.info("tenant %r is unloaded", name)
 
     def _reread(self) -> None:
@@ -165,7 +167,23 @@ class Repository:
                 raise UsageError(f"cannot read the config: {error}") from None
 
     async def _load(self, config: TenantConfig) -> None:
-        name, model = config.name, await self._model(config)
+        path = config.model.resolve()
+        self._models_in_loads.append(path)
+        try:
+            await self._start(config, await self._model(config, path))
+        finally:
+            self._models_in_loads.remove(path)
+            self._forget_unused_models()
+
+    def _forget_unused_models(self) -> None:
+        """The next load must read such a file again, though a tenant that drains still holds it."""
+        used = [served.model for served in self.loaded.values()]
+        for path, model in list(self._models.items()):
+            if model not in used and path not in self._models_in_loads:
+                del self._models[path]
+
+    async def _start(self, config: TenantConfig, model: Model) -> None:
+        name = config.name
         tenant = await _loading(name, lambda: Tenant(model, name, **config.keywords()))
         tenant._observer = observer = TenantObserver(self.metrics, name)
         for row in tenant.registrations():
@@ -182,8 +200,7 @@ class Repository:
         if old:
             self._retire(old)
 
-    async def _model(self, config: TenantConfig) -> Model:
-        path = config.model.resolve()
+    async def _model(self, config: TenantConfig, path: Path) -> Model:
         async with self._loading_model[path]:
             if (model := self._models.get(path)) is None:
                 model = await _loading(config.name, lambda: _read_model(config.model))

@@ -34,6 +34,7 @@ TENANT = '[tenants.a]\nmodel = "model.py"\n'
         (TENANT + "timeout = nan", "tenants.a.timeout: expected"),
         (TENANT + "params = 1", "tenants.a.params: expected a table"),
         (TENANT + "share = 'no'", "tenants.a.share: expected true or false"),
+        ('[tenants.llama-3.2]\nmodel = "m.py"', 'a dot: [tenants."llama-3.2"]'),
         (TENANT + "queue-size = 1", "tenants.a.queue-size: unknown key; did you mean queue_size?"),
     ],
 )
