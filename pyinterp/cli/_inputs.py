@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pyinterp import Tensor
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.model import Model
+from pyinterp._tenants.signature import TensorSpec
 from pyinterp._tenants.weights import load_weights
 from pyinterp._tensor.arrays import from_json
 
@@ -34,13 +36,32 @@ def _read_json(path: Path, model: Model) -> dict[str, Tensor]:
     if not isinstance(document, dict):
         raise ValueError(f'{path}: expected an object of named inputs, such as {{"x": [1, 2]}}')
     inputs = {}
-    for name, data in document.items():
-        spec = model.inputs.get(name)
-        try:
-            inputs[name] = from_json(data, spec.dtype if spec else None)
-        except ValueError as error:
-            raise ValueError(f"{path}: input {name!r}: {error}") from None
+    for argument, value in document.items():
+        for name, data in _named_parts(argument, value, model):
+            try:
+                inputs[name] = _tensor(data, model.inputs.get(name))
+            except ValueError as error:
+                raise ValueError(f"{path}: input {name!r}: {error}") from None
     return inputs
+
+
+def _named_parts(name: str, data: Any, model: Model) -> Iterator[tuple[str, Any]]:
+    """Splits `past` into `past[0]` and `past[1]`, if the model's inputs have such names."""
+    has_parts = any(declared.startswith(f"{name}[") for declared in model.inputs)
+    if not has_parts or not isinstance(data, list | dict):
+        yield name, data
+        return
+    for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+        yield from _named_parts(f"{name}[{key!r}]", item, model)
+
+
+def _tensor(data: Any, spec: TensorSpec | None) -> Tensor:
+    if spec is None:
+        return from_json(data)
+    tensor = from_json(data, spec.dtype)
+    # JSON has no way to write the sizes that follow a 0.
+    hidden = [size for size in spec.shape[tensor.dim() :] if isinstance(size, int) and size >= 0]
+    return tensor if tensor.numel() else tensor.reshape([*tensor.shape, *hidden])
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
