@@ -176,8 +176,12 @@ def _read_outputs(scope: Scope, specs: Any) -> tuple[list[tuple[Any, Any]], list
     return returned, state
 
 
+# The tables that describe a graph's numbers, each with a number of its type.
+_ZEROS = {"sym_int_values": 0, "sym_bool_values": False, "sym_float_values": 0.0}
+
+
 def _record(name: str, graph: Any) -> Any:
-    for table in ("tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"):
+    for table in ("tensor_values", *_ZEROS):
         if name in graph[table]:
             return graph[table][name]
     raise ValueError(f"the graph does not describe its value '{name}'")
@@ -192,6 +196,8 @@ def _port(name: str, recorded: Any, value: Any, graph: Any) -> Port:
         port["dtype"] = literals.dtype(record["dtype"])
         port["shape"] = [symbolic.describe(size) for size in record["sizes"]]
         port["example"] = [symbolic.example(size) for size in record["sizes"]]
-    else:
-        port["example"] = symbolic.example(record)
+    elif (example := symbolic.example(record)) is not None:
+        port["example"] = example
+    else:  # It depends on data, so only its type is known.
+        port["example"] = next(zero for table, zero in _ZEROS.items() if recorded in graph[table])
     return port

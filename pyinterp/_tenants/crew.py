@@ -19,25 +19,27 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pyinterp import _host
 from pyinterp._interpreters.signals import SafeFuture
+from pyinterp._tenants import inside
 from pyinterp._tenants.errors import Abandoned, QueueFull, TimedOut, Unavailable, blame
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.jobs import Job, Latch
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.replica import Replica, Seat
+from pyinterp._tenants.set_aside import STUCK_SECONDS, SetAside
 
 if TYPE_CHECKING:
     from pyinterp._tenants.inside import Calls, Row, Scopes
+    from pyinterp._tenants.neighbours import Codes
 
 log = logging.getLogger("pyinterp.tenants")
 
 ABANDONED_SECONDS = 1  # for an abandoned call to end by itself, before it is interrupted
-STUCK_SECONDS = 2  # for an interrupted call to end, before its interpreter is set aside
-MAX_STUCK = 4  # Each may be spinning on a core, so replacing them must stop somewhere.
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Crew:
         self.replicas: list[Replica] = []  # from their creation to their retirement
         self.closed = SafeFuture[None]()
         self._model, self._steps = model, steps
+        self._neighbours: Codes = {}
         self._lock = threading.Lock()  # for the crew's own threads only
         self._own_threads: set[int] = set()
         self._admitted: set[Job] = set()
@@ -81,8 +84,9 @@ class Crew:
         self._mail: SimpleQueue[Job | None] = SimpleQueue()  # a stopped job, or "look again"
         self._next_deadline = math.inf
         self._keepers = self._starting = limits.replicas
-        self._disposals = self._set_aside = 0
-        self._stuck: list[threading.Thread] = []
+        self._serving = limits.replicas  # the keepers, less those that wait for a stuck interpreter
+        self._disposals = 0
+        self._set_aside = SetAside()
         self._start_error: BaseException | None = None
         self._refusing = False  # no more jobs are admitted
         self._dropping = False  # and those that were are failed
@@ -123,15 +127,15 @@ class Crew:
             self._mail.put(None)
 
     def _refusal(self) -> Exception | None:
-        if self._refusing or not self._keepers:
+        if self._refusing or not self._serving:
             return self._unavailable()
-        size, seats = self.limits.queue_size, self._keepers * self.limits.concurrency
+        size, seats = self.limits.queue_size, self._serving * self.limits.concurrency
         if size is not None and len(self._admitted) > seats + size:
             return QueueFull(f"the queue of tenant {self.name!r} is full ({size} requests)")
         return None
 
     def _unavailable(self) -> Unavailable:
-        state = "is closed" if self._refusing else "has no interpreter left; load it again"
+        state = "is closed" if self._refusing else "has no interpreter left"
         return Unavailable(f"tenant {self.name!r} {state}")
 
     def enqueue(self, job: Job) -> None:
@@ -162,7 +166,7 @@ class Crew:
 
     def first_replica(self) -> Replica:
         """If all are being replaced, this waits for one."""
-        while self._keepers and not self._ending:
+        while self._serving and not self._ending:
             for replica in list(self.replicas):
                 if replica.is_up and not replica.retired:
                     return replica
@@ -171,7 +175,7 @@ class Crew:
 
     def status(self) -> Status:
         running = sum(job.stage == "running" for job in list(self._admitted))
-        return Status(self._keepers, len(self._waiting), running, self._set_aside)
+        return Status(self._serving, len(self._waiting), running, self._set_aside.ever)
 
     def _leave_queue(self, job: Job) -> None:
         with suppress(ValueError):
@@ -251,7 +255,7 @@ class Crew:
 
     def _has_closed(self) -> bool:
         """Do what closing needs now, and say whether it is over."""
-        if self._dropping or not self._keepers:
+        if self._dropping or not self._serving:
             for job in list(self._admitted):
                 self._stop(job, self._unavailable())
         if not self._refusing or self._admitted:
@@ -259,6 +263,7 @@ class Crew:
         with self._lock:
             if not self._ending:
                 self._ending = True
+                self._set_aside.end_waits()
                 for replica in self.replicas:
                     replica.retire()
             return not self._keepers and not self._disposals and self._mail.empty()
@@ -269,7 +274,7 @@ class Crew:
         was_up, failure = False, None
         try:
             while self._may_add_replica():
-                replica = Replica(self.name, self.limits.concurrency, self._count)
+                replica = Replica(self.name, self.limits.concurrency, self._count, self._neighbours)
                 try:
                     self._set_up(replica)
                     if not was_up:
@@ -283,14 +288,16 @@ class Crew:
         self._keeper_ended(failure, was_up)
 
     def _may_add_replica(self) -> bool:
-        if self._ending:
-            return False
-        with self._lock:
-            self._stuck = [closer for closer in self._stuck if closer.is_alive()]
-            if len(self._stuck) < MAX_STUCK:
-                return True
-        log.error("tenant %r has too many stuck interpreters to get another", self.name)
-        return False
+        """While too many interpreters are stuck, this waits, and the tenant goes without."""
+        if self._set_aside.is_full() and not self._ending:
+            log.error("tenant %r has too many stuck interpreters to get another", self.name)
+            with self._lock:
+                self._serving -= 1
+            self._mail.put(None)
+            self._set_aside.wait_for_room()
+            with self._lock:
+                self._serving += 1
+        return not self._ending
 
     def _set_up(self, replica: Replica) -> None:
         with self._lock:
@@ -324,6 +331,7 @@ class Crew:
             log.error("tenant %r failed to load:\n%s", self.name, explain(error))
         with self._lock:
             self._keepers -= 1
+            self._serving -= 1
             if not was_up and not self._started.is_open:
                 self._start_error = blame(error or self._unavailable(), "pyinterp")
                 self._started.open()
@@ -346,12 +354,7 @@ class Crew:
     def _close(self, replica: Replica) -> None:
         try:
             replica.wait_for_wanted_jobs()
-            closer = self._spawn("closer", replica.interpreter.close, None)
-            closer.join(STUCK_SECONDS)
-            if closer.is_alive():
-                with self._lock:
-                    self._stuck.append(closer)
-                    self._set_aside += 1
+            if not self._set_aside.close(replica.interpreter, partial(self._spawn, "closer")):
                 log.error("an interpreter of tenant %r will not stop, and is set aside", self.name)
                 if self.observer:
                     self.observer.set_aside()
@@ -373,6 +376,8 @@ class Crew:
 
     def _set_up_and_work(self, seat: Seat) -> None:
         try:
+            if neighbours := self._neighbours.copy():
+                seat.call(inside.use_neighbours, neighbours)
             for step in self._steps:
                 seat.call(*step)
                 seat.replica.events.put(None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import _C
-from .neighbours import Neighbours, open_folders
+from .neighbours import Neighbours, earlier_codes, open_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pyinterp import Program, Tensor, dtype
 
     from .._dispatch.registration import Registration
-    from .neighbours import Source
+    from .neighbours import Codes, Source
     from .signature import TensorSpec
 
     class SharedModel(TypedDict):
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         # The rest describe a model written in Python.
         package: str
         source: Source | None
+        neighbours: Codes
         weights: Any
         pickled: bool  # whether `weights` is the parts of a pickle
 
@@ -45,6 +46,7 @@ class BoundModel:
         self._unproven: dict[str, Registration] = {}
         if source := shared["source"]:
             package, folder = shared["package"], os.path.dirname(source[0])
+            earlier_codes.update(shared["neighbours"])
             # A C++ host may bind one model in an interpreter more than once.
             bound = [each for each in open_folders() if each.package == package]
             self._neighbours = bound[0] if bound else Neighbours(package, folder)

@@ -9,7 +9,7 @@ from .. import _C
 from .._interpreters.inside import resolve
 from . import current
 from .errors import blame, origin_of
-from .neighbours import Neighbours, forget_inherited_folders
+from .neighbours import Neighbours, earlier_codes, forget_inherited_folders, take_new_codes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,12 +18,13 @@ if TYPE_CHECKING:
 
     from ..recipes._adapter import Adapter
     from .current import BoundModel, SharedModel
-    from .neighbours import Source
+    from .neighbours import Codes, Source
 
     type Tensors = dict[str, pyinterp.Tensor]
     type Row = tuple[str, str, str, bool]  # a registration's operator, key, site and fallthrough
     type Calls = dict[Row, int]
     type Scopes = dict[Row, tuple[str, tuple[str, ...], tuple[str, ...]]]  # kind, where, types
+    type News = tuple[Calls, Codes]
 
 _function: Callable[..., Any]
 _output_names: list[str] = []
@@ -33,19 +34,19 @@ _patterns_unchecked = False
 _origins: dict[int, str] = {}  # of each thread's last error
 
 
-def call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Calls]:
-    """Every call comes through here, so that override counts go back with its result."""
+def call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, News]:
+    """Every call comes through here, so that the news goes back with its result."""
     try:
         function = resolve(target) if isinstance(target, str) else target
-        return function(*args, **kwargs), _calls()
+        return function(*args, **kwargs), _news()
     except BaseException as error:
         _origins[get_ident()] = _origin(error)
         raise
 
 
-def last_failure() -> tuple[str, Calls]:
+def last_failure() -> tuple[str, News]:
     """The origin of this thread's last error, which not every exception can carry across."""
-    return _origins.pop(get_ident(), "pyinterp"), _calls()
+    return _origins.pop(get_ident(), "pyinterp"), _news()
 
 
 def _origin(error: BaseException) -> str:
@@ -59,6 +60,11 @@ def _origin(error: BaseException) -> str:
     # With no declared inputs, a wrong shape first shows as a kernel's RuntimeError.
     from_kernel = source == "kernel" and type(error) is RuntimeError
     return "request" if from_kernel and not _declares_inputs else "model"
+
+
+def _news() -> News:
+    """The override counts, and the neighbouring modules that were read since the last news."""
+    return _calls(), take_new_codes()
 
 
 def _calls() -> Calls:
@@ -82,10 +88,19 @@ def scopes() -> Scopes:
 # Set-up, in the order of its steps.
 
 
-def begin(name: str, params: dict[str, Any], shared: SharedModel | None, share: bool) -> None:
+def use_neighbours(codes: Codes) -> None:
+    earlier_codes.update(codes)
+
+
+def begin(name: str, params: Any, shared: SharedModel | None, share: bool) -> None:
+    """`params` is a dict, or the parts of its pickle."""
     global _share
     _share = share
     forget_inherited_folders()
+    if not isinstance(params, dict):
+        from .._interpreters import pickling
+
+        params = pickling.loads(params)
     model = current.BoundModel(shared) if shared else None
     current.become(current.CurrentTenant(name, params, model))
 
@@ -199,10 +214,26 @@ def forward(arguments: dict[str, Any]) -> Tensors:
     # Only a run shows which modules a model in Python has.
     _check_adapter(model)
     _check_patterns(None)
+    if result is None:
+        raise TypeError("forward returned None; it must return tensors or numbers")
+    return _tensors(_named_outputs(result))
+
+
+def _named_outputs(result: Any) -> list[tuple[str, Any]]:
+    """What a model in Python returned, under the names in its OUTPUTS if those fit."""
     found = list(_leaves(result))
-    if not isinstance(result, dict) and len(found) == len(_output_names):
-        return _tensors(zip(_output_names, (value for _, value in found), strict=True))
-    return _tensors((_output_name(path, len(found)), value) for path, value in found)
+    named = [(_output_name(path, len(found)), value) for path, value in found]
+    if len(found) != len(_output_names):
+        found = [(path, value) for path, value in found if value is not None]
+    if isinstance(result, dict) or len(found) != len(_output_names):
+        return named
+    # A field keeps a name that OUTPUTS has too. The other values take the rest in order.
+    fields = [_field_name(path) for path, _ in found]
+    rest = iter(name for name in _output_names if name not in fields)
+    return [
+        (field if field in _output_names else next(rest), value)
+        for field, (_, value) in zip(fields, found, strict=True)
+    ]
 
 
 def _leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -225,9 +256,14 @@ def _leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
 
 def _output_name(path: tuple[Any, ...], count: int) -> str:
     """The names that an exported model's outputs would have."""
-    if path and isinstance(path[0], str):
-        return "_".join(map(str, path))
+    if field := _field_name(path):
+        return field
     return "output" if count == 1 else "_".join(map(str, ("output", *path)))
+
+
+def _field_name(path: tuple[Any, ...]) -> str:
+    """Empty for a value that only has a position."""
+    return "_".join(map(str, path)) if path and isinstance(path[0], str) else ""
 
 
 def _tensors(outputs: Any) -> Tensors:

@@ -77,7 +77,7 @@ class Model:
         self.program, self.folder = program, folder
         self._signature, self._file, self._loaded = signature, file, loaded
         # Now, while the model's modules still have the names by which pickle finds its classes.
-        self._pickled = None if _is_plain(loaded) else pickling.dumps(loaded)
+        self._pickled = None if is_plain(loaded) else pickling.dumps(loaded)
         self._untied_programs: dict[frozenset[str], Program] = {}  # See read_adapter.
 
     @property
@@ -96,6 +96,7 @@ class Model:
             "program": self.program,
             "package": self._file.package if self._file else "",
             "source": self._file.source if self._file else None,
+            "neighbours": self._file.neighbours.codes_read.copy() if self._file else {},
             "weights": self._pickled or self._loaded,
             "pickled": self._pickled is not None,
         }
@@ -220,8 +221,8 @@ def _frozen(loaded: object) -> object:
     return pickling.loads(tuple(map(freeze, pickling.dumps(loaded))))
 
 
-def _is_plain(root: Any) -> bool:
-    """Whether it crosses with no pickle, and so with none of the model's modules."""
+def is_plain(root: Any) -> bool:
+    """Whether it crosses with no pickle, and so with none of the user's modules."""
     pending, seen = [root], set()
     while pending:
         item = pending.pop()

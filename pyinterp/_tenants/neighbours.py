@@ -24,17 +24,30 @@ from _thread import RLock
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any
 
     # A file's path and its marshalled code. It is compiled once, so that every interpreter runs the
     # same text, and none keeps the half megabyte that compiling takes.
     type Source = tuple[str, bytes]
+    type Codes = dict[str, bytes]  # the same for several files, by path
 
 # Our entries on sys.path end with this. It changes no import, and tells them from the user's.
 _MARK = os.sep * 2
 # Held while a folder takes names or gives them up, and never while a user's file runs.
 naming_lock = RLock()
+# The neighbours that the model's `load()` or an earlier interpreter of this tenant imported. This
+# one runs them as they were then, so that an edit on disk does not change a tenant at a time-out.
+earlier_codes: Codes = {}
+_new_codes: Codes = {}  # those that this tenant's interpreter had to read for itself
+
+
+def take_new_codes() -> Codes:
+    taken = {}
+    for path in list(_new_codes):
+        if code := _new_codes.pop(path, None):  # Another thread may have taken it.
+            taken[path] = code
+    return taken
 
 
 def forget_inherited_folders() -> None:
@@ -50,6 +63,12 @@ def _is_ours(entry: object) -> bool:
     return isinstance(entry, str) and entry.endswith(_MARK)
 
 
+def _installed_file(name: str) -> str | None:
+    """The file that `import name` would find on the user's own sys.path."""
+    spec = PathFinder.find_spec(name, _users_path())
+    return spec.origin if spec else None
+
+
 def open_folders() -> list[Neighbours]:
     return [finder for finder in list(sys.meta_path) if isinstance(finder, Neighbours)]
 
@@ -62,6 +81,7 @@ class Neighbours:
 
     def __init__(self, package: str, folder: str, temporary: bool = False) -> None:
         self.package, self.folder = package, folder
+        self.codes_read: Codes = {} if temporary else _new_codes
         self._sources: dict[str, Source] = {}
         self._held: dict[str, bool] = {}
         self._taken: set[str] = set()  # Its modules whose plain names stand for other files.
@@ -71,21 +91,24 @@ class Neighbours:
         with naming_lock:
             sys.path_importer_cache.pop(folder, None)
             sys.path_importer_cache.pop(self._entry, None)
-            self._find_names_in_use()
+            others = [other for other in open_folders() if other._has_plain_names]
+            follows_another = bool(others) and not temporary
+            self._find_names_in_use(others, follows_another)
             module = sys.modules[package] = type(sys)(package)
             module.__path__ = [folder]
             module.__spec__ = ModuleSpec(package, None, is_package=True)
             sys.meta_path.insert(0, self)
             # A child process has no finder, and goes by this. Earlier folders stay ahead.
             earlier = [place for place, entry in enumerate(sys.path) if _is_ours(entry)]
-            sys.path.insert(max(earlier, default=-1) + 1, self._entry)
+            place = len(sys.path) if follows_another else max(earlier, default=-1) + 1
+            sys.path.insert(place, self._entry)
         # The real ones are faster, and serve unless some name is private.
         self.builtins: dict[str, Any] = vars(builtins)
         if temporary or self._taken:
             self.builtins = _Builtins(__import__=self._import)
 
-    def _find_names_in_use(self) -> None:
-        others = [other for other in open_folders() if other._has_plain_names]
+    def _find_names_in_use(self, others: list[Neighbours], follows_another: bool) -> None:
+        """A folder that follows another must not hide an installed module from that one."""
         try:
             names = {entry.partition(".")[0] for entry in os.listdir(self.folder)}
         except OSError:  # Then nothing can be imported from it either.
@@ -94,11 +117,14 @@ class Neighbours:
             if any(other._is_plain(name) for other in others):
                 self._taken.add(name)
             elif name in sys.modules:
-                is_right = name in sys.stdlib_module_names or self._is_its_file(name)
+                file = getattr(sys.modules.get(name), "__file__", None)
+                is_right = name in sys.stdlib_module_names or self._is_its_file(name, file)
                 (self._shared if is_right else self._taken).add(name)
+            elif follows_another and (file := _installed_file(name)):
+                if not self._is_its_file(name, file):
+                    self._taken.add(name)
 
-    def _is_its_file(self, name: str) -> bool:
-        file = getattr(sys.modules.get(name), "__file__", None)
+    def _is_its_file(self, name: str, file: str | None) -> bool:
         spec = PathFinder.find_spec(name, [self.folder])
         if not (file and spec and spec.origin):
             return False
@@ -240,8 +266,7 @@ class Neighbours:
             return False
         if spec.origin is None:
             # A folder with no __init__.py gives way to a real module of its name.
-            elsewhere = PathFinder.find_spec(name, _users_path())
-            return elsewhere is None or elsewhere.origin is None
+            return _installed_file(name) is None
         return True
 
 
@@ -260,7 +285,16 @@ class _Loader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._neighbours.builtins
-        if self._code is None:
-            super().exec_module(module)
-        else:
-            exec(marshal.loads(self._code), vars(module))
+        # It is popped to free it. So `importlib.reload` reads the file, as it is meant to.
+        known = self._code or earlier_codes.pop(self.path, None)
+        exec(marshal.loads(known) if known else self._read_code(), vars(module))
+
+    def _read_code(self) -> CodeType:
+        try:
+            code = self.get_code(self.name)
+        except SyntaxError as error:
+            error.filename = error.filename or self.path  # One for NUL bytes names no file.
+            raise
+        assert code is not None
+        self._neighbours.codes_read.setdefault(self.path, marshal.dumps(code))
+        return code

@@ -16,21 +16,25 @@ from pyinterp._tenants.explaining import add_remedy
 from pyinterp._tenants.signature import Signature
 
 if TYPE_CHECKING:
-    from pyinterp._tenants.inside import Calls, Row, Scopes
+    from pyinterp._tenants.inside import Calls, News, Row, Scopes
     from pyinterp._tenants.jobs import Job
+    from pyinterp._tenants.neighbours import Codes
 
 
 class Replica:
     """It takes jobs until it is retired: by `close`, or because a call in it was interrupted."""
 
-    def __init__(self, name: str, seats: int, count: Callable[[Calls, Scopes], None]) -> None:
+    def __init__(
+        self, name: str, seats: int, count: Callable[[Calls, Scopes], None], neighbours: Codes
+    ) -> None:
+        """It adds the modules that it imports to `neighbours`, for its successors."""
         self.interpreter = Interpreter(name=name)
         self.seats = [Seat(self) for _ in range(seats)]
         self.is_up = self.retired = False
         # For its keeper: None after each step of set-up, or the error that ends the replica.
         self.events: SimpleQueue[BaseException | None] = SimpleQueue()
         self.lock = threading.Lock()
-        self._count = count
+        self._count, self._neighbours = count, neighbours
         self._reported = Counter["Row"]()
 
     def retire(self) -> None:
@@ -39,8 +43,11 @@ class Replica:
         for seat in self.seats:
             seat.bell.put(None)
 
-    def report(self, totals: Calls) -> None:
-        """Take in the interpreter's override counts. Those of two seats may come out of order."""
+    def report(self, news: News) -> None:
+        """Take in the interpreter's news. The counts of two seats may come out of order."""
+        totals, codes = news
+        for path, code in codes.items():
+            self._neighbours.setdefault(path, code)
         if not totals:
             return
         scopes = {}
@@ -126,7 +133,7 @@ class Seat:
                 self.check()
             self._calling = True
         try:
-            result, totals = self.replica.interpreter._call_stoppable(
+            result, news = self.replica.interpreter._call_stoppable(
                 self._stopper, inside.call, _name(target), args, kwargs
             )
         except BaseException as error:
@@ -136,18 +143,18 @@ class Seat:
         finally:
             with self.replica.lock:
                 self._calling = False
-        self.replica.report(totals)
+        self.replica.report(news)
         return result
 
     def _origin_of_failure(self) -> str:
         if self.interrupted:
             return "pyinterp"
         try:
-            origin, totals = self.replica.interpreter.call(inside.last_failure)
+            origin, news = self.replica.interpreter.call(inside.last_failure)
         except Exception:
             self.replica.retire()  # Somebody closed its interpreter.
             return "pyinterp"
-        self.replica.report(totals)
+        self.replica.report(news)
         return str(origin)
 
 

@@ -4,7 +4,6 @@ import gc
 import itertools
 import sys
 import threading
-import time
 from concurrent import interpreters
 from pathlib import Path
 
@@ -12,6 +11,8 @@ import pytest
 
 import pyinterp
 from pyinterp._tenants import tenant as tenant_module
+
+from .waiting import wait_until
 
 X = pyinterp.tensor(1)
 LIFECYCLE = {
@@ -47,13 +48,6 @@ def interrupted_at(count, action):
 
 def in_finalizer(frame):
     return any(each.f_code.co_name == "__del__" for each in (frame, frame.f_back))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def test_set_up_and_close_leave_no_interpreter_or_thread():

@@ -11,6 +11,8 @@ import pytest
 import pyinterp
 from pyinterp import tensor
 
+from .waiting import replace_interpreter
+
 MODEL = """
 import pyinterp
 {imports}
@@ -65,6 +67,48 @@ def test_a_tenant_beside_its_model_shares_its_modules_within_that_tenant(start, 
     model = pyinterp.load_model(folder("a", 2))
     changed = start(model, write("a/f.py", "import layers\nlayers.K = 5"))
     assert (answer(changed), answer(start(model))) == (52, 22)
+
+
+def test_a_tenants_neighbour_hides_no_installed_module_from_the_model(start, write):
+    write("tenant/statistics.py", "K = 100")
+    file = """
+    import pyinterp, statistics
+    pyinterp.override("aten::neg")(lambda base, x: base(x + statistics.K))
+    """
+    model = """
+    load = dict
+    def forward(w, x):
+        import statistics
+        return (x * statistics.median([2])).neg()
+    """
+    assert answer(start(model, write("tenant/f.py", file))) == 120
+
+
+def test_an_edit_reaches_no_interpreter_that_replaces_another(start, folder, write):
+    write("tenant/early.py", "K = 100")
+    write("tenant/late.py", "K = 1000")
+    file = """
+    import early, pyinterp
+    @pyinterp.override("aten::neg")
+    def neg(base, x):
+        import late
+        return base(x + early.K + late.K)
+    """
+    model, file = pyinterp.load_model(folder("a", 2)), write("tenant/f.py", file)
+    write("a/parts/numbers.py", "K = 'not what load() saw'")
+    tenant = start(model, file)
+    assert answer(tenant) == 1122
+    write("tenant/early.py", "K = 30000")
+    write("tenant/late.py", "K = 400000")
+    replace_interpreter(tenant)
+    assert answer(tenant) == 1122
+    assert answer(start(model, file)) == 430022
+
+
+def test_a_neighbour_in_utf_16_is_named(write, tmp_path):
+    (tmp_path / "wide.py").write_text("K = 1", "utf-16")
+    with pytest.raises(SyntaxError, match=r"wide\.py"):
+        pyinterp.load_model(write("model.py", "import wide"))
 
 
 def test_a_folder_of_data_does_not_hide_a_module(start, write):

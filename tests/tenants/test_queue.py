@@ -4,15 +4,17 @@ import concurrent.futures
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 import pytest
 
 from pyinterp import tensor
-from pyinterp._tenants import crew
-from pyinterp._tenants.errors import Abandoned, QueueFull, TimedOut, Unavailable
+from pyinterp._tenants import set_aside
+from pyinterp._tenants.errors import Abandoned, QueueFull, Unavailable
 from pyinterp._tenants.tenant import Tenant
+
+from .waiting import replace_interpreter, time_out, wait_until
 
 GOOD, HELD, LOOPS = tensor(1), tensor(-1), tensor(-2)
 FILE = """
@@ -46,13 +48,6 @@ def gated(start, pipe):
 
 def answer(future):
     return future.result()["output"].item()
-
-
-def time_out(tenant, job):
-    """Brings the deadline of a job forward to now."""
-    job.deadline = time.monotonic()
-    tenant._crew._mail.put(None)
-    assert isinstance(job.exception(), TimedOut)
 
 
 def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_place(gated):
@@ -105,8 +100,8 @@ def test_a_time_out_spares_the_other_requests_in_its_replica(gated):
 
 
 def test_stuck_interpreters_are_replaced_only_so_often(gated, monkeypatch):
-    monkeypatch.setattr(crew, "STUCK_SECONDS", 0.05)
-    monkeypatch.setattr(crew, "MAX_STUCK", 2)
+    monkeypatch.setattr(set_aside, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(set_aside, "MAX_STUCK", 2)
     tenant, *pipes = gated()
     with ExitStack() as stack:
         for value, pipe in zip((-3, -4), pipes, strict=True):
@@ -120,6 +115,34 @@ def test_stuck_interpreters_are_replaced_only_so_often(gated, monkeypatch):
         with pytest.raises(Unavailable, match="no interpreter left"):
             tenant.run(x=GOOD)
         tenant.close()
+
+
+def test_a_tenant_serves_again_once_its_stuck_interpreter_has_ended(gated, monkeypatch):
+    monkeypatch.setattr(set_aside, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(set_aside, "MAX_STUCK", 1)
+    tenant, gate, _ = gated()
+    job = tenant.submit(x=tensor(-3))
+    with gate.open("rb", buffering=0) as reader:
+        reader.read(1)
+        behind = tenant.submit(x=GOOD)
+        time_out(tenant, job)
+        assert isinstance(behind.exception(), Unavailable)
+    wait_until(lambda: tenant._status().replicas == 1)
+    assert answer(tenant.submit(x=GOOD)) == -1
+
+
+def test_a_replacement_has_the_params_that_the_tenant_started_with(start):
+    @dataclass
+    class Settings:
+        by: int
+
+    plain, custom = {"deep": {"by": [2]}}, {"settings": Settings(2)}
+    tenants = [start(params=params) for params in (plain, custom)]
+    plain["deep"]["by"][0] = custom["settings"].by = 50
+    params = "__import__('pyinterp').current_tenant().params"
+    for tenant, path in zip(tenants, ("['deep']['by'][0]", "['settings'].by"), strict=True):
+        replace_interpreter(tenant)
+        assert tenant.interpreter.eval(params + path) == 2
 
 
 def test_an_abandoned_job_stops_at_its_next_call_and_may_clean_up(start):

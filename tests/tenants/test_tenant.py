@@ -5,7 +5,7 @@ import traceback
 
 import numpy as np
 import pytest
-from programs.archives import Graph
+from programs.archives import MODEL, Graph, Size, write
 from text.folders import causal_folder
 
 import pyinterp
@@ -226,3 +226,44 @@ def test_an_override_that_only_passes_a_bad_request_on_is_not_blamed(start):
     with pytest.raises(IndexError) as raised:
         tenant.run(x=tensor([7]))
     assert raised.value.origin == "request"
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        "1, 2",
+        "1, None, 2",
+        "namedtuple('Out', 'second first')(2, 1)",
+        "namedtuple('Out', 'second other')(2, 1)",
+        "make_dataclass('Out', ['second', 'cache', 'first'])(2, None, 1)",
+    ],
+)
+def test_declared_outputs_name_values_in_order_and_never_swap_fields(start, returned):
+    tenant = start(f"""
+    from collections import namedtuple
+    from dataclasses import make_dataclass
+    import pyinterp
+    OUTPUTS = dict.fromkeys(["first", "second"], (pyinterp.int64, []))
+    load = dict
+    def forward(weights): return {returned}
+    """)
+    assert {name: y.item() for name, y in tenant.run().items()} == {"first": 1, "second": 2}
+
+
+def test_a_forward_that_returns_nothing_is_the_models_fault(start):
+    with pytest.raises(TypeError, match="forward returned None") as caught:
+        start("load = dict\ndef forward(weights): pass").run()
+    assert caught.value.origin == "model"
+
+
+def test_a_float_that_depends_on_data_is_declared_as_one(start, tmp_path):
+    graph = Graph()
+    total = graph.call("item", graph.call("sum", graph.input("x", 2)), returns=Size)
+    entries = graph.entries(total)
+    tables = entries[MODEL]["graph_module"]["graph"]
+    unknown = {"as_expr": {"expr_str": "Symbol('zuf0', real=True)", "hint": None}}
+    tables["sym_int_values"], tables["sym_float_values"] = {}, {total: unknown}
+    model = pyinterp.load_model(write(tmp_path / "model.pt2", entries))
+    [(name, value)] = start(model).run(x=tensor([1.5, 2.0])).items()
+    assert (value.item(), value.dtype) == (3.5, pyinterp.float64)
+    assert model.outputs[name].dtype == value.dtype

@@ -1,0 +1,28 @@
+"""Meeting what a tenant's own threads do."""
+
+import time
+
+from pyinterp._tenants.errors import TimedOut
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def time_out(tenant, job):
+    """Brings the deadline of a job forward to now."""
+    job.deadline = time.monotonic()
+    tenant._crew._mail.put(None)
+    assert isinstance(job.exception(), TimedOut)
+
+
+def replace_interpreter(tenant):
+    """By the time-out of a request that never ends."""
+    old = tenant.interpreter
+    job = tenant._submit(lambda seat: seat.call("builtins:exec", "while True: pass", {}))
+    wait_until(lambda: job.seat and job.seat._calling)
+    time_out(tenant, job)
+    wait_until(lambda: tenant.interpreter is not old)
