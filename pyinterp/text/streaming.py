@@ -6,7 +6,7 @@ from .errors import ArgumentError
 from .tokenizer import Tokenizer
 
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-CONTEXT_TOKENS = 4
+MAX_CONTEXT_TOKENS = 16
 MAX_STOPS, MAX_STOP_CHARACTERS = 16, 1000
 
 
@@ -18,10 +18,16 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
         self._decode = tokenizer.decode
-        self._window = list(before[-CONTEXT_TOKENS:])
-        while self._window and INCOMPLETE in self._decode(self._window):
-            del self._window[0]
-        self._start_window(self._window)
+        self._start_window(self._end_of(before))
+
+    def _end_of(self, before: Sequence[int]) -> list[int]:
+        """The fewest of its last tokens that make whole characters. Special tokens make none."""
+        for count in range(1, min(len(before), MAX_CONTEXT_TOKENS) + 1):
+            tokens = list(before[-count:])
+            text = self._decode(tokens)
+            if text and INCOMPLETE not in text:
+                return tokens
+        return []
 
     def add(self, token: int) -> str:
         self._window.append(token)

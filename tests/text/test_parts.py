@@ -53,7 +53,8 @@ def test_any_bytes_stream_to_the_text_that_they_decode_to(tmp_path):
 
 
 def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
-    vocabulary = {"▁a": 0, "▁b": 1, "<0xC3>": 2, "<0xA9>": 3}
+    vocabulary = {"▁a": 0, "▁b": 1, "<0xC3>": 2, "<0xA9>": 3, "<s>": 4}
+    options = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     steps = [
         {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
         {"type": "ByteFallback"},
@@ -62,7 +63,7 @@ def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
     ]
     content = {
         "version": "1.0",
-        "added_tokens": [],
+        "added_tokens": [{"id": 4, "content": "<s>", "special": True, **options}],
         "decoder": {"type": "Sequence", "decoders": steps},
         "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
     }
@@ -70,6 +71,7 @@ def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
     tokenizer = Tokenizer(tmp_path / "tokenizer.json")
     assert streamed(tokenizer, [0], [1, 2, 3, 2, 3, 0]) == [" b", "", "é", "", "é", " a", ""]
     assert streamed(tokenizer, [], [1, 0]) == ["b", " a", ""]
+    assert streamed(tokenizer, [0, 2, 3, 4, 4, 4], [1]) == [" b", ""]
 
 
 def test_a_stop_string_is_found_however_the_text_is_cut():
