@@ -18,7 +18,7 @@ BUFFERS = {"keys": "key_cache", "values": "value_cache", "cumulative_length": "c
 
 def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).eval()
-    max_length = checked_length(max_length, DEFAULT_LENGTH, model)
+    max_length = _cache_length(max_length, model)
     trials = _trials(model)
     cache = _static_cache(model, max_length)
     for index, layer in enumerate(cache.layers):
@@ -52,6 +52,24 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         trials=trials,
         processor=transformers.AutoTokenizer.from_pretrained(source),
     )
+
+
+def _cache_length(wanted: int | None, model: Any) -> int:
+    """Past its first context, LongRoPE turns every key anew, which a cache cannot follow."""
+    length = checked_length(wanted, DEFAULT_LENGTH, model)
+    rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
+    # A model may have one setting for all its layers, or one for each kind of layer.
+    for setting in (rope, *rope.values()):
+        if not isinstance(setting, dict) or setting.get("rope_type") != "longrope":
+            continue
+        limit: int = setting["original_max_position_embeddings"]
+        if wanted is not None and wanted > limit:
+            raise ValueError(
+                f"--max-length is {wanted}, and the model's LongRoPE changes its frequencies "
+                f"after {limit} tokens, which the cache cannot follow"
+            )
+        length = min(length, limit)
+    return length
 
 
 def _static_cache(model: Any, max_length: int) -> Any:

@@ -45,6 +45,7 @@ def _write(
     report(f"Loading {source}")
     torch.manual_seed(0)
     plan = _planner(source)(source, getattr(torch, dtype), max_length)
+    _refuse_subclasses(plan.model)
     report(f"Exporting {type(plan.model).__name__}")
     exported = plan.export()
 
@@ -73,6 +74,15 @@ def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:
     if architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() and not config.is_encoder_decoder:
         return causal.plan
     return others.plan
+
+
+def _refuse_subclasses(model: Any) -> None:
+    for name, weight in model.named_parameters():
+        if type(weight) is not torch.nn.Parameter:
+            raise ValueError(
+                f"its weight {name!r} is a {type(weight).__name__}, as in a quantised checkpoint; "
+                "export the original model, and give a tenant the precision int8"
+            )
 
 
 def _check(folder: Path, trials: list[tuple[Tensors, Tensors]], dtype: str) -> float:

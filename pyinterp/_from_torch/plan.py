@@ -52,6 +52,17 @@ def checked_length(wanted: int | None, default: int, model: Any) -> int:
     limit = limit or getattr(config, "max_target_positions", None)
     if limit is None or limit < 1:  # Models with relative positions have no limit.
         return wanted or default
+    limit -= _first_position(model)
     if wanted is not None and wanted > limit:
         raise ValueError(f"--max-length is {wanted}, and the model has only {limit} positions")
     return wanted or min(default, limit)
+
+
+def _first_position(model: Any) -> int:
+    """RoBERTa and its relatives number their positions from just after the padding's index."""
+    for module in model.modules():
+        padding = getattr(module, "padding_idx", None)
+        table = getattr(module, "position_embeddings", None)
+        if padding is not None and getattr(table, "padding_idx", None) == padding:
+            return int(padding) + 1
+    return 0

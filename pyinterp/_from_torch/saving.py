@@ -17,7 +17,9 @@ def save(exported: Any, path: Path) -> None:
     for module in exported.graph_module.modules():
         for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)
-    with tempfile.TemporaryFile(dir=path.parent) as plain:
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        # By its name: PyTorch's writer aborts if a signal's handler raises in a file's `write`.
+        plain = Path(scratch, "archive.pt2")
         torch.export.save(exported, plain)
         with zipfile.ZipFile(plain) as source, zipfile.ZipFile(path, "w") as target:
             zeros = _entries_of_zeros(exported, source)

@@ -21,7 +21,8 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     if prefix and not all(getattr(module, "include_prompt", True) for module in later):
         raise ValueError("its pooling leaves out the prompt's tokens, which is not supported")
     samples = [padded_tokens(model, 1, 7), padded_tokens(model, 3, 4)]
-    trials = [(inputs, {OUTPUT: whole(dict(inputs))[OUTPUT]}) for inputs in samples]
+    width = whole.truncate_dim  # None keeps all. `encode` applies it after the last module.
+    trials = [(inputs, {OUTPUT: whole(dict(inputs))[OUTPUT][:, :width]}) for inputs in samples]
     model.sentence_head = torch.nn.Sequential(*later)
     original = model.forward
     model.config.use_cache = False  # Some embedding models are decoders.
@@ -30,6 +31,8 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         tokens = original(input_ids=input_ids, attention_mask=attention_mask)[0]
         features = {"token_embeddings": tokens, "attention_mask": attention_mask}
         embedding = model.sentence_head(features)[OUTPUT]
+        if width is not None:
+            embedding = embedding[:, :width]
         return {OUTPUT: embedding if dtype == torch.float32 else embedding.float()}
 
     sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC(max=max_length)}

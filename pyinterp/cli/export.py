@@ -47,8 +47,12 @@ def main(args: argparse.Namespace) -> int:
         (source / "config.json").stat()
 
     progress = Progress()
-    # So that `kill` removes the unfinished folder, as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # So that `kill` or a closed terminal removes the unfinished folder, as Ctrl-C does.
+    previous = {
+        number: signal.signal(number, lambda number, _: sys.exit(128 + number))
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
     try:
         progress.report("Importing PyTorch")
         from pyinterp._from_torch.folders import export_folder
@@ -65,7 +69,8 @@ def main(args: argparse.Namespace) -> int:
             f"{progress.step} failed, and nothing was written. {type(error).__name__}: {reason}"
         ) from None
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
     size = sum(path.stat().st_size for path in folder.rglob("*"))
     print(

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers as hf
+from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
@@ -53,6 +54,20 @@ def check_from_torch(_):
     assert "from_torch takes a module" in refusal(TypeError, pyinterp.load_program, module)
 
 
+def check_what_saving_would_refuse_or_lose(_):
+    class Largest(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("turn", torch.tensor([1 + 2j]).conj())
+
+        def forward(self, x):
+            return (x * self.turn).imag.topk(2)
+
+    module, x = Largest(), torch.randn(5)
+    for ours, theirs in zip(pyinterp.from_torch(module, (x,))(x), module(x), strict=True):
+        close(ours, theirs)
+
+
 def check_torchao(_):
     module, x = nn.Sequential(nn.Linear(32, 8)), torch.randn(2, 32)
     quantize_(module, Int8WeightOnlyConfig())
@@ -63,16 +78,24 @@ def check_torchao(_):
     close(pyinterp.load_program(exported)(x), expected)
 
 
-def export(model, scratch, *options, code=0):
-    source, folder = scratch / "source", scratch / "deep" / "folder"
+def save(model, source):
     model.save_pretrained(source)
     if model.main_input_name == "input_ids":
         words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(40)}, unk_token="w0"))
         words.pre_tokenizer = pre_tokenizers.Whitespace()
         hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(source)
+    return source
+
+
+def export(model, scratch, *options, code=0):
+    return export_saved(save(model, scratch / "source"), scratch, *options, code=code)
+
+
+def export_saved(source, scratch, *options, code=0, says="Checking it against PyTorch"):
+    folder = scratch / "deep" / "folder"
     with contextlib.redirect_stderr(io.StringIO()) as progress:
         assert main(["export", str(source), str(folder), *options]) == code, progress.getvalue()
-    assert "Checking it against PyTorch" in progress.getvalue()
+    assert says in progress.getvalue(), progress.getvalue()
     assert [path.name for path in folder.parent.iterdir()] == ([] if code else ["folder"])
     return folder
 
@@ -92,6 +115,40 @@ def check_a_sliding_window(scratch):
     module = torch.export.load(folder / "model.pt2").module()
     logits = module(input_ids=expected[:, :3], cache_position=torch.arange(3))["logits"]
     assert logits.argmax() == tokens[0]
+
+
+def check_longrope_stays_within_its_first_context(scratch):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    rope = {"rope_type": "longrope", "original_max_position_embeddings": 40, **factors}
+    config = hf.Phi3Config(
+        original_max_position_embeddings=40, rope_parameters=rope, pad_token_id=0, **TEXT
+    )
+    config.initializer_range, config.eos_token_id = 0.5, None
+    model = hf.Phi3ForCausalLM(config).eval()
+    source = save(model, scratch / "source")
+    export_saved(source, scratch, "--max-length", "41", code=2, says="LongRoPE")
+    prompt = list(range(2, 38))
+    expected = model.generate(torch.tensor([prompt]), max_new_tokens=4, do_sample=False)
+    with pyinterp.Tenant(pyinterp.load_model(export_saved(source, scratch))) as tenant:
+        assert [piece.token for piece in tenant.generate(prompt)] == expected[0, 36:].tolist()
+
+
+def check_a_truncated_embedding_of_the_longest_text(scratch):
+    roberta = hf.RobertaModel(hf.RobertaConfig(max_position_embeddings=20, **TEXT))
+    whole = SentenceTransformer(str(save(roberta, scratch / "plain")), truncate_dim=8)
+    whole.tokenizer.pad_token = "w1"
+    whole.save(str(scratch / "source"))
+    folder = export_saved(scratch / "source", scratch)
+    expected = whole.encode(["w5 " * 18], convert_to_tensor=True)
+    with pyinterp.Tenant(pyinterp.load_model(folder)) as tenant:
+        close(tenant.embed(["w5 " * 30]), expected)
+
+
+def check_a_quantised_checkpoint_is_refused_with_the_remedy(scratch):
+    source = save(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), scratch / "plain")
+    settings = hf.TorchAoConfig(Int8WeightOnlyConfig(version=2))
+    model = hf.LlamaForCausalLM.from_pretrained(source, quantization_config=settings)
+    export_saved(save(model, scratch / "source"), scratch, code=2, says="the precision int8")
 
 
 def check_other_models(scratch):
