@@ -276,7 +276,8 @@ void read_modules(Plan& plan) {
     const Module& module =
         intern_module(is_outermost ? nullptr : plan.calls[parent].module,
                       field(entry, "path").to_string(), field(entry, "type").to_string());
-    plan.calls.push_back({&module, parent});
+    const Value* obstacle = find_field(entry, "obstacle");
+    plan.calls.push_back({&module, parent, std::string(obstacle ? obstacle->to_string() : "")});
   }
 }
 

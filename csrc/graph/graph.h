@@ -147,6 +147,8 @@ struct Graph {
 struct ModuleCall {
   const Module* module;
   size_t parent;  ///< An earlier call, or kNone.
+  /// Why the description forbids replacing it, or empty.
+  std::string obstacle;
 };
 
 /// All of a program but the values of its weights.

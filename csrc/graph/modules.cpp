@@ -105,6 +105,7 @@ class Cutter {
   }
 
   std::string obstacle(size_t call, const Extent& extent) const {
+    if (!calls_[call].obstacle.empty()) return calls_[call].obstacle;
     if (extent.count == 0) return "the exported graph has no operator of it that computes a tensor";
     if (work_before_[extent.end] - work_before_[extent.first] == extent.count) return {};
     const Node* stranger = &graph_.nodes[extent.first];

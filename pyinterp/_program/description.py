@@ -64,6 +64,7 @@ if TYPE_CHECKING:
         path: str  # in full, such as "layers.0.mlp", and "" for the model itself
         type: str  # its class, perhaps qualified
         parent: int | None  # an earlier index into `modules`
+        obstacle: NotRequired[str]  # why no override may replace it
 
     class Check(TypedDict):
         condition: Any

@@ -16,6 +16,7 @@ from .conditions import Input, input_checks
 from .containers import unflatten
 from .description import input_name, leaves, output_name, weight_reference
 from .nodes import translate
+from .pass_through import copies_in_dropout, untangle
 from .quantized import dequantizing_late
 from .scope import Scope
 
@@ -84,6 +85,7 @@ def _describe(archive: Archive) -> Description:
     call = module["module_call_graph"][0]["signature"]
     fields = module.get("treespec_namedtuple_fields", {})
     scope = Scope(graph)
+    scope.whole.dropout_copies = copies_in_dropout(model.get("torch_version"))
 
     weights, given = _read_inputs(scope, signature["input_specs"])
     values = [value for _, value in given]
@@ -154,8 +156,10 @@ def _read_outputs(scope: Scope, specs: Any) -> tuple[list[tuple[Any, Any]], list
 
     A decomposed graph writes to nothing, and returns the new values of what the model wrote to.
     """
+    values = translate(scope)
+    values = untangle(scope.nodes, values, scope.whole.passed_through, scope.whole.modules.calls)
     returned, state, writes = [], [], {}
-    for union, value, spec in zip(scope.graph["outputs"], translate(scope), specs, strict=True):
+    for union, value, spec in zip(scope.graph["outputs"], values, specs, strict=True):
         kind, content = literals.only_item(spec)
         if kind == "user_output":
             returned.append((argument(union), value))

@@ -39,7 +39,3 @@ def common_start(first: Stack, second: Stack) -> Stack:
         if ours != theirs:
             return first[:depth]
     return first[: len(second)]
-
-
-def is_within(inner: Stack, outer: Stack) -> bool:
-    return inner[: len(outer)] == outer

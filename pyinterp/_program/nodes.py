@@ -9,7 +9,8 @@ from .arguments import Subgraph, argument
 from .description import leaves
 from .functionalized import call_on_copies
 from .module_stacks import stacks_of
-from .scope import CASTS, Scope
+from .pass_through import passed_through
+from .scope import Scope
 
 if TYPE_CHECKING:
     from .description import Body
@@ -49,8 +50,8 @@ def _add(scope: Scope, node: Any) -> None:
         if target == "torch.ops.aten.as_strided.default":
             args[0] = scope.as_exported(args[0], argument(node["inputs"][0]["arg"]))
         scope.call(target, args, kwargs, results)
-        if scope.nodes[-1]["target"] in CASTS:
-            scope.note_cast(argument(node["inputs"][0]["arg"]), results[0])
+        for name in passed_through(node, scope.graph["tensor_values"], scope.whole.dropout_copies):
+            scope.whole.passed_through.add(scope.values[name])
 
 
 def _add_higher_order(

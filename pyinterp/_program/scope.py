@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .arguments import Name, argument, operator_name
 from .description import Names, map_leaves
-from .module_calls import ModuleCalls, is_within
+from .module_calls import ModuleCalls
 from .module_stacks import layer_of
 from .symbolic import example, function_named
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 MAX_NODES = 200_000
 MAX_DEPTH = 32
-CASTS = {"aten::to.dtype", "aten::to.device", "aten::to.dtype_layout", "aten::type_as"}
 
 
 class Whole:
@@ -25,7 +24,8 @@ class Whole:
     def __init__(self) -> None:
         self.names = Names()
         self.modules = ModuleCalls()
-        self.made_in: dict[bytes, Stack] = {}
+        self.passed_through: set[bytes] = set()  # See pass_through.py for these two.
+        self.dropout_copies = False
         self.node_count = 0
 
 
@@ -41,7 +41,6 @@ class Scope:
         self._in_body: bool = is_body or (outer is not None and outer._in_body)
         self._depth: int = outer._depth + 1 if outer else 0
         self._transposed_weights: dict[Any, Any] = {}
-        self._idle_casts: dict[str, IdleCast] = {}
 
         self.whole.node_count += len(graph["nodes"])
         if self.whole.node_count > MAX_NODES:
@@ -51,7 +50,6 @@ class Scope:
 
     def define(self, name: str) -> bytes:
         self.values[name] = reference = self.whole.names.new(name)
-        self.whole.made_in[reference] = self.stack
         return reference
 
     def define_all(self, names: Any) -> Any:
@@ -100,27 +98,11 @@ class Scope:
             expected *= example(size)
         return self.compute("aten::contiguous", value)
 
-    def note_cast(self, source: str, result: str) -> None:
-        """Called after a node in CASTS. See IdleCast."""
-        node, metas = self.nodes[-1], self.graph["tensor_values"]
-        extras = [*node["args"][1:], *node["kwargs"].values()]
-        may_copy = any(extra is True for extra in extras) or "memory_format" in node["kwargs"]
-        if may_copy or metas[source]["dtype"] != metas[result]["dtype"]:
-            return
-        value = node["args"][0]
-        if not is_within(self.whole.made_in.get(value, ()), self.stack):
-            self._idle_casts[result] = IdleCast(value, self.stack)
-
     def _look_up(self, leaf: Any) -> Any:
         if not isinstance(leaf, Name):
             return leaf
         if leaf not in self.values:
             raise ValueError(f"the value '{leaf}' is used before it is defined")
-        if cast := self._idle_casts.get(leaf):
-            if is_within(self.stack, cast.stack):
-                cast.used_inside = True
-            elif cast.used_inside:
-                return cast.source
         return self.values[leaf]
 
     def _with_layer(self, target: str, args: list[Any], result: Any) -> Stack:
@@ -131,16 +113,3 @@ class Scope:
         if layer is None or (around and not layer[0].startswith(f"{around}.")):
             return self.stack
         return (*self.stack, (result, *layer))
-
-
-class IdleCast:
-    """A module's cast of its input to the dtype that the input already has.
-
-    The cast returns the same tensor, so export takes every later use of that tensor for a use of
-    the cast. The residual around an RMSNorm then reads a value from inside it, and the module would
-    seem to have two outputs. Readers outside the module get the source instead.
-    """
-
-    def __init__(self, source: bytes, stack: Stack) -> None:
-        self.source, self.stack = source, stack
-        self.used_inside = False  # If not, the cast is what the module returns.

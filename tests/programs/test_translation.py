@@ -146,6 +146,75 @@ def test_a_cast_that_does_nothing_gives_a_module_no_second_output(load):
         close(tenant.call(program, randn(3)), -3 * randn(3))
 
 
+IDLE = {
+    "dropout": [0.5, False],
+    "dropout_": [0.0, True],
+    "feature_dropout": [0.5, False],
+    "flatten.using_ints": [],
+    "to.dtype": [{"as_scalar_type": 7}],
+}
+
+
+def exported_by(version, entries):
+    entries[MODEL]["torch_version"] = version
+    return entries
+
+
+def obstructed(program):
+    return [module.path for module in program.modules if module.obstacle]
+
+
+@pytest.mark.parametrize("target", IDLE)
+@pytest.mark.parametrize("readers", [1, 2])
+def test_a_module_that_returns_its_input_is_replaced_only_for_one_reader(load, target, readers):
+    graph = Graph()
+    x = graph.call("neg", graph.input("x", 3))
+    with graph.module("outer"), graph.module("outer.idle"):
+        same = graph.call(target, x, *IDLE[target])
+    graph.call("sym_size.int", same, 0, returns=Size)
+    y = graph.call("add.Tensor", same, same if readers == 2 else 1)
+    program = load(exported_by("2.14.0", graph.entries(y)))
+    assert obstructed(program) == (["outer", "outer.idle"] if readers == 2 else [])
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec("import pyinterp; pyinterp.override_module('*.idle', lambda base, x: x * 0)")
+        if readers == 1:
+            assert tenant.call(program, randn(3)).tolist() == [1, 1, 1]
+        else:
+            with pytest.raises(RuntimeError, match="returns its input unchanged"):
+                tenant.call(program, randn(3))
+
+
+@pytest.mark.parametrize(
+    ("version", "training", "expected"),
+    [("2.14.0", False, ["a", "b"]), ("2.14.0", True, []), ("2.13.0", False, [])],
+)
+def test_readers_count_through_every_dropout_that_export_takes_for_idle(
+    load, version, training, expected
+):
+    graph = Graph()
+    x = graph.call("neg", graph.input("x", 3))
+    for path in "ab":
+        with graph.module(path):
+            x = graph.call("dropout", x, 0.5, training)
+    entries = graph.entries(graph.call("add.Tensor", x, x))
+    assert obstructed(load(exported_by(version, entries))) == expected
+
+
+def test_a_residual_reads_the_input_of_a_block_that_begins_with_idle_nodes(load):
+    graph = Graph()
+    x = graph.call("neg", graph.input("x", 3))
+    with graph.module("block"):
+        with graph.module("block.drop"):
+            same = graph.call("feature_dropout", x, 0.5, False)
+        same = graph.call("flatten.using_ints", same)
+        y = graph.call("tanh", same)
+    program = load(graph.entries(graph.call("add.Tensor", same, y)))
+    assert obstructed(program) == ["block.drop"]
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec("import pyinterp; pyinterp.override_module('block', lambda base, x: x * 2)")
+        close(tenant.call(program, randn(3)), -3 * randn(3))
+
+
 def branching():
     """relu(x) or, if x sums to more than 0, the layer "proj"."""
     graph, branches = Graph(), []
