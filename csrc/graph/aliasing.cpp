@@ -26,6 +26,16 @@ bool sometimes_copies(const Schema& schema) {
   return std::ranges::find(kNames, schema.name) != std::end(kNames);
 }
 
+// In training these write to their running statistics, though their schemas do not say so.
+bool updates_statistic(const Schema& schema, const std::vector<Operand>& args, size_t index) {
+  constexpr std::string_view kNames[] = {"aten::batch_norm", "aten::native_batch_norm",
+                                         "aten::instance_norm"};
+  if (std::ranges::find(kNames, schema.name) == std::end(kNames)) return false;
+  if (!schema.arguments[index].name.starts_with("running_")) return false;
+  const Operand& training = args[5];
+  return !training.is_literal() || training.value != Value(false);
+}
+
 // Calls `fn(operand, shared, written)` for each argument whose memory the node shares or writes.
 template <class Fn>
 void for_each_effect(const Schema& schema, const std::vector<Operand>& args, const Fn& fn) {
@@ -35,7 +45,8 @@ void for_each_effect(const Schema& schema, const std::vector<Operand>& args, con
     const Type& type = schema.arguments[i].type;
     const bool shared =
         (returns_alias && is_annotated(type)) || (i == 0 && sometimes_copies(schema));
-    if (shared || type.is_written()) fn(args[i], shared, type.is_written());
+    const bool written = type.is_written() || updates_statistic(schema, args, i);
+    if (shared || written) fn(args[i], shared, written);
   }
 }
 

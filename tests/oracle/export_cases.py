@@ -145,6 +145,20 @@ class Counter(nn.Module):
         return x + self.steps[0], self.level + before
 
 
+class Training(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.batch = nn.BatchNorm1d(3)
+        self.instance = nn.InstanceNorm1d(3, track_running_stats=True)
+
+    def eval(self):
+        return self
+
+    def forward(self, x):
+        y = self.batch(x) + self.instance(x)
+        return y, self.batch.running_var + self.instance.running_mean
+
+
 class Writes(nn.Module):
     def __init__(self):
         super().__init__()
@@ -226,6 +240,7 @@ CASES = {
     "custom": (Custom, randn(None), ROWS),
     "attention": (Attention, randn(2, 5, 8), None),
     "counter": (Counter, randn(None, 3), ROWS),
+    "training": (Training, randn(2, 3, 5), None),
     "writes": (Writes, randn(5, 3), None),
     "rotation": (Rotation, randn(3, 2), None),
     "branch": (Branch, randn(None, 3), ROWS),

@@ -38,6 +38,8 @@ test_batch_norm = compare(
     f"aten.native_batch_norm(f32(2, 4, 6)[..., ::2], None, None, {RUNNING}, False, 0.1, 1e-5)",
     "aten._native_batch_norm_legit.no_stats(f64(2, 4, 3), None, None, True, 0.1, 1e-5)",
     f"r = {RUNNING}; aten._native_batch_norm_legit(f32(5, 4, 3), {AFFINE}, *r, True, 0.3, 1e-5), r",
+    f"r = {RUNNING}; "
+    f"aten._native_batch_norm_legit_functional(f32(5, 4), {AFFINE}, *r, True, 0.3, 1e-5), r",
     f"aten.instance_norm(f32(2, 4, 9), {AFFINE}, None, None, True, 0.1, 1e-5, False)",
     [
         f"r = {RUNNING}; aten.instance_norm(f32(2, 4, 9), {AFFINE}, *r, {own}, 0.3, 0.1, False), r"

@@ -138,6 +138,7 @@ def cases(request):
 FLOWS = ["branch", "loop", "scan", "map"]
 FEATURES = """
 tied wrappers in_place mutates_input sizes data_dependent custom attention counter writes rotation
+training
 """.split()
 
 

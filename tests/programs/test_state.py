@@ -230,3 +230,20 @@ def test_replaced_state_is_where_instances_start():
 def test_unfit_weights_are_named(weights, error, message):
     with pytest.raises(error, match=message):
         layered().with_weights(weights)
+
+
+@pytest.mark.parametrize("target", ["batch_norm", "instance_norm", "native_batch_norm"])
+@pytest.mark.parametrize("training", [True, False])
+def test_running_statistics_are_state_in_training(target, training):
+    b = Builder()
+    statistics = b.weight("mean", [0.0, 0.0]), b.weight("var", [1.0, 1.0])
+    args = [b.input("x", 3), b.weight("scale", [1.0, 1.0]), None, *statistics, training, 0.5, 1e-5]
+    is_native = target == "native_batch_norm"
+    y = b.call(target, *args, count=3)[0] if is_native else b.call(target, *args, False)
+    program = b.build(y)
+    assert program.state_names == (("mean", "var") if training else ())
+    if training:
+        instance = program.instantiate()
+        for expected in (2, 3):
+            instance(pyinterp.full([1, 2, 3], 4.0))
+            assert instance.state["mean"].tolist() == [expected] * 2

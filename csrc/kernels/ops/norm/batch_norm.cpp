@@ -85,6 +85,16 @@ Normalised native_batch_norm(const Tensor& input, OptionalTensor weight, Optiona
           training ? tensor_of(mean, saved) : blank(), training ? tensor_of(rstd, saved) : blank()};
 }
 
+/// What a batch norm in training decomposes to. It returns the new statistics and writes to none.
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> functional_batch_norm(
+    const Tensor& input, OptionalTensor weight, OptionalTensor bias, const Tensor& running_mean,
+    const Tensor& running_var, bool training, double momentum, double eps) {
+  const Tensor mean = aten::clone(running_mean), variance = aten::clone(running_var);
+  return std::tuple_cat(
+      native_batch_norm(input, weight, bias, mean, variance, training, momentum, eps),
+      std::tuple(mean, variance));
+}
+
 Tensor batch_norm(const Tensor& input, OptionalTensor weight, OptionalTensor bias,
                   OptionalTensor mean, OptionalTensor variance, bool training, double momentum,
                   double eps, bool) {
@@ -203,6 +213,12 @@ PYINTERP_BUILTINS(m) {
               double momentum, double eps) {
              return native_batch_norm(x, weight, bias, {}, {}, training, momentum, eps);
            });
+  m.kernel(schema("_native_batch_norm_legit_functional",
+                  "Tensor running_mean, Tensor running_var, bool training, float momentum, float "
+                  "eps) -> (Tensor, Tensor, Tensor, Tensor running_mean_out, Tensor "
+                  "running_var_out)")
+               .c_str(),
+           functional_batch_norm);
   m.kernel(schema("_native_batch_norm_legit_no_training",
                   "Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, "
                   "Tensor, Tensor)")
