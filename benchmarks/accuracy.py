@@ -34,6 +34,21 @@ PASSAGES = [
     "removed, the energy that is released can drive other reactions, such as the contraction of a "
     "muscle. Most ATP is made in the mitochondria, which use oxygen to break down sugar. A person "
     "recycles about their own weight of it every day.",
+    "The council voted on Monday to close the old swimming pool at the end of March, despite a "
+    "petition with more than four thousand names. Officials said that the roof alone would cost "
+    "two million to repair. Opponents accused them of letting the building decay on purpose, and "
+    "promised to take the decision to court.",
+    "She had not meant to stay so long. The last ferry was already pulling away when she reached "
+    "the harbour, and the only light came from a bar at the far end of the quay. Inside, two men "
+    "were arguing about a dog. She asked whether anyone had a room, and the older one laughed and "
+    "pointed at the ceiling.",
+    "Hello all, a quick note to say that Thursday's review has moved to 3 pm, since the client "
+    "can't make the morning. I've attached the latest slides. Could you check the figures on page "
+    "six before then? No rush on the rest. Best wishes, and enjoy the long weekend.",
+    "To install the program, download the archive and unpack it in your home directory. Then open "
+    "a terminal and run the setup script. It will ask where to keep its data, and whether to start "
+    "when you log in. If the script reports a missing library, install that with your package "
+    "manager and try again.",
 ]
 
 
@@ -82,17 +97,20 @@ def _divergence(folder: Path) -> Iterator[Result]:
     tokenizer = Tokenizer(folder / "tokenizer.json", None)
     program = pyinterp.load_program(folder / "model.pt2")
 
-    def log_probabilities(kind: str | None) -> NDArray[np.float64]:
-        rows = []
-        for passage in PASSAGES:
-            decoder = Decoder(program, kind)
-            rows += [decoder.append([token]) for token in tokenizer.encode(passage, "text")]
+    def log_probabilities(passage: str, kind: str | None) -> NDArray[np.float64]:
+        decoder = Decoder(program, kind)
+        rows = [decoder.append([token]) for token in tokenizer.encode(passage, "text")]
         logits = np.array(rows, np.float64)
         logits -= logits.max(1, keepdims=True)
         return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
 
-    full = log_probabilities(None)
+    in_float32 = {passage: log_probabilities(passage, None) for passage in PASSAGES}
     for kind in ("int8", "bf16"):
-        divergences = (np.exp(full) * (full - log_probabilities(kind))).sum(1)
-        case = f"SmolLM2 {kind}: mean KL divergence from float32, {len(full)} tokens"
-        yield Result(case, float(divergences.mean()), "nats", 0.01)
+        by_passage = [
+            (np.exp(full) * (full - log_probabilities(passage, kind))).sum(1)
+            for passage, full in in_float32.items()
+        ]
+        divergences = np.concatenate(by_passage)
+        case = f"SmolLM2 {kind}: mean KL divergence from float32, {len(divergences)} tokens"
+        note = f"{max(each.mean() for each in by_passage):.2g} in the worst passage"
+        yield Result(case, float(divergences.mean()), "nats", 0.01, note=note)
