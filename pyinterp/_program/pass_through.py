@@ -100,8 +100,8 @@ def untangle(
         node["args"] = _as_read_from(around, node["args"], aliases)
         node["kwargs"] = _as_read_from(around, node["kwargs"], aliases)
         for result in _names(node["results"]):
-            if alias := aliases.get(result):
-                alias.source = _as_read_from(around, alias.source, aliases)
+            if result in aliases:
+                aliases[result].source = _as_read_from(around, aliases[result].source, aliases)
     return list(_as_read_from((), outputs, aliases))
 
 
