@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from .arguments import Name, argument
 from .module_calls import common_start
 
 if TYPE_CHECKING:
@@ -14,16 +15,22 @@ if TYPE_CHECKING:
 COMMA = re.compile(r",(?! )")
 # Export's own passes give the nodes that they insert this in place of a stack.
 NO_STACK = "_empty_nn_module_stack_from_metadata_hook"
-# For each operator that is all that a layer of torch.nn does: its class, and where its weight is.
+# For each function that is all that a layer of torch.nn does, the layer's class.
 LAYERS = {
-    "aten::linear": ("Linear", 1),
-    "aten::addmm": ("Linear", 2),
-    "aten::mm": ("Linear", 1),
-    "aten::embedding": ("Embedding", 0),
-    "aten::layer_norm": ("LayerNorm", 2),
-    "aten::conv1d": ("Conv1d", 1),
-    "aten::conv2d": ("Conv2d", 1),
-    "aten::conv3d": ("Conv3d", 1),
+    "linear": "Linear",
+    "embedding": "Embedding",
+    "layer_norm": "LayerNorm",
+    **{f"conv{rank}d": f"Conv{rank}d" for rank in (1, 2, 3)},
+    **{f"conv_transpose{rank}d": f"ConvTranspose{rank}d" for rank in (1, 2, 3)},
+}
+# Where the operators of those functions take the weight, as exported and decomposed.
+WEIGHT_POSITIONS = dict.fromkeys(LAYERS, 1) | {
+    "embedding": 0,
+    "layer_norm": 2,
+    "native_layer_norm": 2,
+    "convolution": 1,
+    "permute": 0,
+    "t": 0,
 }
 
 
@@ -59,16 +66,39 @@ def _parse(text: str) -> Stack:
     return tuple(stack)
 
 
-def layer_of(target: str, args: list[Any], transposed: dict[Any, Any]) -> tuple[str, str] | None:
-    """The path and class of the layer that a node of control flow is, going by its weight's name.
+def with_layers(nodes: list[Any], stacks: list[Stack], values: dict[str, Any]) -> list[Stack]:
+    """Adds the layers of a body of control flow, going by the names of their weights.
 
-    Export records no modules inside control flow. `transposed` gives the weight of each value that
-    is the transpose of one, which is how a decomposed Linear reads it.
+    Export records no modules there. It does label each node with the call of a function that made
+    it, such as "linear_2;builtin_function_or_method.linear", and a decomposition keeps the label.
     """
-    kind, position = LAYERS.get(target, ("", len(args)))
-    weight = args[position] if position < len(args) else None
-    if target in ("aten::addmm", "aten::mm") and isinstance(weight, bytes):
-        weight = transposed.get(weight)
+    labels = [
+        node.get("metadata", {}).get("torch_fn") or f"{index}.{_stem(node)}"
+        for index, node in enumerate(nodes)
+    ]
+    layers = {}
+    for node, label, stack in zip(nodes, labels, stacks, strict=True):
+        kind, path = LAYERS.get(label.rpartition(".")[2]), _owner_of_weight(node, values)
+        around = stack[-1][1] if stack else ""
+        if kind and path and (not around or path.startswith(f"{around}.")):
+            layers[label] = (object(), path, kind)  # Labels start again in each body.
+    return [
+        (*stack, layers[label]) if label in layers else stack
+        for label, stack in zip(labels, stacks, strict=True)
+    ]
+
+
+def _stem(node: Any) -> str:
+    target: str = node["target"]
+    return target.removeprefix("torch.ops.aten.").partition(".")[0]
+
+
+def _owner_of_weight(node: Any, values: dict[str, Any]) -> str | None:
+    position = WEIGHT_POSITIONS.get(_stem(node))
+    if position is None or position >= len(node["inputs"]):
+        return None
+    name = argument(node["inputs"][position]["arg"])
+    weight = values.get(name) if isinstance(name, Name) else None
     if isinstance(weight, bytes) and weight.startswith(b"@") and weight.endswith(b".weight"):
-        return weight[1:].decode().removesuffix(".weight"), kind
+        return weight[1:].decode().removesuffix(".weight")
     return None

@@ -8,7 +8,7 @@ from . import literals
 from .arguments import Subgraph, argument
 from .description import leaves
 from .functionalized import call_on_copies
-from .module_stacks import stacks_of
+from .module_stacks import stacks_of, with_layers
 from .pass_through import passed_through
 from .scope import Scope
 
@@ -22,7 +22,10 @@ HIGHER_ORDER = "torch.ops.higher_order."
 def translate(scope: Scope) -> list[Any]:
     """Adds the nodes of the scope's graph, and returns its outputs."""
     nodes, around = scope.graph["nodes"], scope.stack
-    for node, stack in zip(nodes, stacks_of(nodes, around), strict=True):
+    stacks = stacks_of(nodes, around)
+    if scope.in_body:
+        stacks = with_layers(nodes, stacks, scope.values)
+    for node, stack in zip(nodes, stacks, strict=True):
         scope.stack = stack
         _add(scope, node)
     scope.stack = around

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from .arguments import Name, argument, operator_name
 from .description import Names, map_leaves
 from .module_calls import ModuleCalls
-from .module_stacks import layer_of
 from .symbolic import example, function_named
 
 if TYPE_CHECKING:
@@ -38,9 +37,8 @@ class Scope:
         self.nodes: list[Node] = outer.nodes if outer and not is_body else []
         self.autocast: Any = outer.autocast if outer else None
         self.stack: Stack = outer.stack if outer else ()  # around the node that is being read
-        self._in_body: bool = is_body or (outer is not None and outer._in_body)
+        self.in_body: bool = is_body or (outer is not None and outer.in_body)
         self._depth: int = outer._depth + 1 if outer else 0
-        self._transposed_weights: dict[Any, Any] = {}
 
         self.whole.node_count += len(graph["nodes"])
         if self.whole.node_count > MAX_NODES:
@@ -59,16 +57,13 @@ class Scope:
         return map_leaves(self._look_up, argument(union))
 
     def emit(self, target: str, args: list[Any], kwargs: dict[str, Any], results: Any) -> Node:
-        stack = self.stack
-        if self._in_body:
-            stack = self._with_layer(target, args, results)
         node: Node = {
             "target": target,
             "args": args,
             "kwargs": kwargs,
             "results": results,
             "autocast": self.autocast,
-            "module": self.whole.modules.index(stack),
+            "module": self.whole.modules.index(self.stack),
         }
         self.nodes.append(node)
         return node
@@ -104,12 +99,3 @@ class Scope:
         if leaf not in self.values:
             raise ValueError(f"the value '{leaf}' is used before it is defined")
         return self.values[leaf]
-
-    def _with_layer(self, target: str, args: list[Any], result: Any) -> Stack:
-        if target == "aten::t" or (target == "aten::permute" and args[1:] == [[1, 0]]):
-            self._transposed_weights[result] = args[0]
-        layer = layer_of(target, args, self._transposed_weights)
-        around = self.stack[-1][1] if self.stack else ""
-        if layer is None or (around and not layer[0].startswith(f"{around}.")):
-            return self.stack
-        return (*self.stack, (result, *layer))

@@ -194,6 +194,22 @@ class Branch(Flow):
         return taken, torch.cond(x.abs().sum() < 0, inner, lambda x: x.sin(), (x,))
 
 
+class Layers(Flow):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(3)
+        self.conv = nn.Conv1d(2, 2, 1)
+        self.up = nn.ConvTranspose1d(2, 2, 1)
+        self.strided = nn.Linear(3, 3)
+
+    def forward(self, x):
+        def layers(x):
+            y = self.up(self.conv(self.norm(self.layer(x))))
+            return self.strided(y.transpose(0, 1)).sum(0)
+
+        return torch.cond(x.abs().sum() > 0, layers, lambda x: x.sum(1), (x,))
+
+
 class Loop(Flow):
     def forward(self, x):
         start = torch.zeros((), dtype=torch.int64)
@@ -244,6 +260,7 @@ CASES = {
     "writes": (Writes, randn(5, 3), None),
     "rotation": (Rotation, randn(3, 2), None),
     "branch": (Branch, randn(None, 3), ROWS),
+    "layers": (Layers, randn(4, 2, 3), None),
     "loop": (Loop, randn(2, 3), None),
     "scan": (Scan, randn(None, 3), ROWS),
     "map": (Map, randn(4, 3), None),

@@ -179,6 +179,28 @@ def test_an_override_finds_its_module_inside_control_flow(cases, name, form):
         assert tenant.eval("hook.calls") == {"branch": 1, "loop": 3, "scan": 7, "map": 4}[name]
 
 
+@both_forms
+def test_a_layer_inside_control_flow_has_all_of_its_nodes(cases, form):
+    inputs, expected = sample(cases / "layers.npz")
+    program = pyinterp.load_program(cases / f"layers.{form}")
+    layers = [module for module in program.modules if module.path]
+    assert [(each.path, each.type, len(each.inputs), len(each.outputs)) for each in layers] == [
+        ("layer", "Linear", 1, 1),
+        ("norm", "LayerNorm", 1, 1),
+        ("conv", "Conv1d", 1, 1),
+        ("up", "ConvTranspose1d", 1, 1),
+        ("strided", "Linear", 1, 1),
+    ]
+    with pyinterp.Interpreter() as tenant:
+        tenant.exec(
+            "import pyinterp\n"
+            "shapes = []\n"
+            "pyinterp.override_module('?*', lambda base, x: shapes.append(x.shape) or base(x))\n"
+        )
+        check(tenant.call(program, *inputs.values()), expected)
+        assert tenant.eval("shapes") == [(4, 2, 3)] * 4 + [(2, 4, 3)]
+
+
 @pytest.mark.parametrize("file", ["guarded.pt2", "named.pt2"])
 def test_every_condition_of_the_export_is_checked(cases, file):
     program = pyinterp.load_program(cases / file)
