@@ -36,11 +36,12 @@ _KNOWN_OPTIONS = """
 _PLAIN_INITS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 _FACTOR = re.compile(r"(.+)\.(lora_A\.weight|lora_B\.weight|lora_B\.bias)")
 
-_PRODUCTS = {"aten::addmm", "aten::mm", "aten::bmm"}
-# What a decomposition puts around a layer's product. None of it scales the result.
+_PRODUCTS = {"aten::addmm", "aten::mm", "aten::bmm", "aten::matmul"}
+# What a layer or a decomposition puts around the product. None of it scales the result.
 _AROUND_PRODUCTS = {
     *"view _unsafe_view reshape permute t expand clone squeeze unsqueeze alias".split(),
-    *"add sym_size _assert_scalar _assert_tensor_metadata".split(),
+    *"numpy_T mT transpose contiguous".split(),
+    *"add add_ sym_size _assert_scalar _assert_tensor_metadata".split(),
 }
 
 
@@ -126,7 +127,8 @@ def _read_config(folder: Path) -> dict[str, Any]:
     for option, value in config.items():
         if option not in _KNOWN_OPTIONS and value not in (None, False, [], {}):
             raise ValueError(f"{path}: {option} is not supported, and it is set to {value!r:.80}")
-    if (init := config.get("init_lora_weights", True)) not in _PLAIN_INITS:
+    init = config.get("init_lora_weights", True)
+    if (init.lower() if isinstance(init, str) else init) not in _PLAIN_INITS:
         raise ValueError(
             f"{path}: init_lora_weights={init!r} is not supported, because it changes the model's "
             "own weights. PEFT's save_pretrained can convert such an adapter to a plain one, with "

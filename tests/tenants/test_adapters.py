@@ -108,6 +108,23 @@ def test_the_recipe_does_the_same_and_is_undone_whole(start, model, adapter):
     assert answer(tenant) == PLAIN
 
 
+@pytest.mark.parametrize("transpose", [["numpy_T"], ["mT"], ["transpose.int", 0, 1]])
+def test_a_layer_that_multiplies_with_matmul_is_adapted(start, adapter, tmp_path, transpose):
+    graph = Graph()
+    x, weight = graph.input("x", 1, 2), graph.weight("first.weight", np.ones((3, 2), np.float32))
+    with graph.module("first", "FalconLinear"):
+        y = graph.call("matmul", x, graph.call(transpose[0], weight, *transpose[1:]))
+        y = graph.call("add.Tensor", y, graph.weight("first.bias", np.ones(3, np.float32)))
+    model = pyinterp.load_model(graph.save(tmp_path, graph.call("sum", y)))
+    assert answer(start(model, adapter=adapter())) == 9 + ADAPTED - PLAIN
+
+
+def test_the_name_of_an_initialisation_is_read_in_any_case(start, adapter):
+    assert answer(start(MODEL, adapter=adapter(init_lora_weights="Gaussian"))) == ADAPTED
+    with pytest.raises(ValueError, match="init_lora_weights='OLoRA' is not supported"):
+        start(MODEL, adapter=adapter(init_lora_weights="OLoRA"))
+
+
 EYE = np.eye(2, dtype=np.float32)
 SAVED_HEAD = {"lm_head.weight": EYE * 10}
 
