@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+from programs.archives import MODEL as MODEL_ENTRY
+from programs.archives import Graph, encode, write
 
 MODEL = """
 import pyinterp
@@ -110,6 +113,41 @@ def test_a_replaced_module_is_where_the_difference_begins(cli, layer, result):
     file += f"pyinterp.override_module({layer!r}, lambda base, x: {result})"
     out = cli(f"{RUN} --tenant a=a.py --layers", model=STEPS.format("x"), a=file).out
     assert f"a: first leaves the base in {layer} (Block)\n" in out
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_a_write_to_state_is_not_a_modules_result(cli, decomposed):
+    graph = Graph()
+    x, level = graph.input("x", 2), graph.buffer("block.level", np.ones(2, np.float32))
+    with graph.module("block", "Block"):
+        y = graph.call("add.Tensor", graph.call("neg", x), level)
+        halved = graph.call("mul.Tensor", level, 0.5)
+        if not decomposed:
+            graph.call("copy_", level, halved)
+    entries = graph.entries(y)
+    if decomposed:
+        module = entries[MODEL_ENTRY]["graph_module"]
+        module["graph"]["outputs"].insert(0, encode(halved))
+        mutation = {"buffer_mutation": {"buffer_name": "block.level"}}
+        module["signature"]["output_specs"].insert(0, mutation)
+    write("model.pt2", entries)
+    result = cli("run model.pt2 --input x.json --tenant a=keep_sign.py --layers")
+    assert "a: first leaves the base in block (Block)\n" in result.out
+    assert result.rows["block"][0] == "6.00e+00"
+
+
+@pytest.mark.parametrize(("value", "kind"), [("inf", "infinity"), ("nan", "NaN")])
+def test_a_value_that_an_override_makes_without_an_operator_is_placed(cli, value, kind):
+    file = f"""
+import pyinterp
+@pyinterp.override_module("layers.1")
+def spoil(base, x):
+    y = base(x)
+    memoryview(y)[0] = float("{value}")
+    return y
+"""
+    out = cli(f"{RUN} --tenant a=a.py --layers", model=STEPS.format("x"), a=file).out
+    assert f"a: first {kind} in layers.1, from its override" in out
 
 
 def test_complex_values_differ_by_their_imaginary_parts_too(cli):
