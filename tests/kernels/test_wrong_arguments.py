@@ -17,6 +17,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from oracle.recording import packets, recorded_calls, watching
 
 import pyinterp
@@ -266,3 +267,9 @@ def test_no_arguments_crash_or_hang_an_operator(tmp_path):
 if __name__ == "__main__":
     with open(sys.argv[4], "r+b") as file:
         print(try_all(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], mmap.mmap(file.fileno(), 0)))
+
+
+@pytest.mark.parametrize("order", [2, -2])
+def test_a_norm_that_needs_singular_values_names_the_remedy(order):
+    with pytest.raises(NotImplementedError, match=r"run_decompositions\(\).*host_torch\(\)"):
+        pyinterp.ops.aten.linalg_norm(pyinterp.eye(2), order)

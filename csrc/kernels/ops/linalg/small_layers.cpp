@@ -66,7 +66,9 @@ Tensor linalg_norm(const Tensor& self, std::optional<Scalar> ord, std::optional<
   if (!ord || rank == 1) return aten::linalg_vector_norm(self, order, dim, keepdim, dtype);
 
   PYINTERP_CHECK_AS(NotImplemented, std::abs(order) != 2, "a matrix norm of order ", order,
-                    " needs singular values");
+                    " needs singular values, which this kernel does not compute. Save the program "
+                    "after run_decompositions(), and lend it PyTorch's with pyinterp.host_torch() "
+                    "or --host-torch");
   PYINTERP_CHECK(std::abs(order) == 1 || std::isinf(order), "no matrix norm has order ", order);
   int64_t summed = dim ? wrap_dim((*dim)[0], self.dim()) : 0,
           compared = dim ? wrap_dim((*dim)[1], self.dim()) : 1;
