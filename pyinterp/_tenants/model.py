@@ -37,7 +37,8 @@ class ModelFile:
             self.package = _package_name(file)
             self.neighbours = Neighbours(self.package, os.path.dirname(file), temporary=True)
         self.neighbours.add(MODEL_MODULE, self.source)
-        weakref.finalize(self, _free_modules, self.neighbours).atexit = False
+        self.close = weakref.finalize(self, _free_modules, self.neighbours)
+        self.close.atexit = False
 
 
 def _package_name(file: str) -> str:

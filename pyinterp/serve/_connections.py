@@ -154,12 +154,16 @@ class Connection(HttpToolsProtocol):
         if len(self._unanswered) == MAX_PIPELINED:
             self._stop_parsing(400, f"more than {MAX_PIPELINED} requests are pipelined")
         # The parser would take the body for the start of the other protocol.
-        if self.parser.should_upgrade() and self.parser.get_method() == b"POST":
+        if self.parser.should_upgrade() and self._has_body():
             self._stop_parsing(400, "the Upgrade header is not supported; send plain HTTP/1.1")
         super().on_headers_complete()
         _cancel(self._idle_timer)
         self._unanswered.append(self.cycle)
         self._in_body = True
+
+    def _has_body(self) -> bool:
+        headers = dict(self.headers)
+        return b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 0
 
     def on_chunk_header(self) -> None:
         self._chunks += 1

@@ -63,9 +63,9 @@ class Repository:
         self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._loading_model = defaultdict[Path, asyncio.Lock](asyncio.Lock)
         self._models = weakref.WeakValueDictionary[Path, Model]()  # kept alive by their tenants
-        self._models_in_loads: list[Path] = []
+        self._models_in_loads: list[Model] = []
         self.metrics = Metrics(self._models)
-        self._draining: set[asyncio.Task[None]] = set()
+        self._draining: dict[asyncio.Task[None], Model] = {}
 
     async def __aenter__(self) -> Self:
         process_budget()  # This checks its variable, which only a restart can mend.
@@ -156,7 +156,6 @@ class Repository:
         async with self._changing[name]:
             if served := self.loaded.pop(name, None):
                 self._retire(served)
-                self._forget_unused_models()
                 log.info("tenant %r is unloaded", name)
 
     def _reread(self) -> None:
@@ -167,20 +166,12 @@ class Repository:
                 raise UsageError(f"cannot read the config: {error}") from None
 
     async def _load(self, config: TenantConfig) -> None:
-        path = config.model.resolve()
-        self._models_in_loads.append(path)
+        model = await self._model(config)
+        self._models_in_loads.append(model)
         try:
-            await self._start(config, await self._model(config, path))
+            await self._start(config, model)
         finally:
-            self._models_in_loads.remove(path)
-            self._forget_unused_models()
-
-    def _forget_unused_models(self) -> None:
-        """The next load must read such a file again, though a tenant that drains still holds it."""
-        used = [served.model for served in self.loaded.values()]
-        for path, model in list(self._models.items()):
-            if model not in used and path not in self._models_in_loads:
-                del self._models[path]
+            self._models_in_loads.remove(model)
 
     async def _start(self, config: TenantConfig, model: Model) -> None:
         name = config.name
@@ -200,17 +191,32 @@ class Repository:
         if old:
             self._retire(old)
 
-    async def _model(self, config: TenantConfig, path: Path) -> Model:
+    async def _model(self, config: TenantConfig) -> Model:
+        path = config.model.resolve()
         async with self._loading_model[path]:
+            await self._forget_if_unused(path)
             if (model := self._models.get(path)) is None:
                 model = await _loading(config.name, lambda: _read_model(config.model))
                 self._models[path] = model
             return model
 
+    async def _forget_if_unused(self, path: Path) -> None:
+        """A tenant that drains, or the error of one that failed, may keep an old model alive."""
+        model = self._models.get(path)
+        in_use = [*self._models_in_loads, *(served.model for served in self.loaded.values())]
+        if model is None or model in in_use:
+            return
+        del self._models[path]
+        if model._file is not None:
+            # The file is about to run again, under the same name and with the same operators.
+            if drains := [task for task, its_model in self._draining.items() if its_model is model]:
+                await asyncio.wait(drains)
+            model._file.close()
+
     def _retire(self, served: Served) -> None:
         task = asyncio.create_task(finished(served.tenant._begin_close(drain=True)))
-        self._draining.add(task)
-        task.add_done_callback(self._draining.discard)
+        self._draining[task] = served.model
+        task.add_done_callback(self._draining.pop)
 
 
 def _read_model(path: Path) -> Model:

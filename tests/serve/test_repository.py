@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from .server import ADMIN, query, serving, signing, tenant_source, write_config
+from .server import ADMIN, query, read_reply, serving, signing, tenant_source, write_config
 
 
 @pytest.fixture(scope="module")
@@ -144,23 +144,29 @@ def test_changes_are_off_without_a_token():
             assert reply.status == 403 and "PYINTERP_ADMIN_TOKEN" in reply.json["error"]
 
 
-def test_a_model_that_no_loaded_tenant_uses_is_read_again(tmp_path):
+def test_a_model_that_no_loaded_tenant_uses_is_read_again_under_its_name(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    source = f"""load = dict
+    source = f"""def load():
+    with open({str(tmp_path / "names")!r}, "a") as names: print(__name__, file=names)
 def forward(weights, x): return x + (int(open({str(pipe)!r}).read()) if x.sum() < 0 else %d)"""
     (model := tmp_path / "edited.py").write_text(source % 1)
     with serving(model, "--tenant", "a") as server, ThreadPoolExecutor(1) as pool:
         draining = pool.submit(server.result, "a", -1, 0)
-        with pipe.open("w") as writer:
-            assert server.change("unload", "a").status == 200
-            model.write_text(source % 20)
-            assert server.change("load", "a").status == 200
-            assert server.result("a", 0, 0) == [20, 20]
-            writer.write("5")
-        assert draining.result() == [4, 5]
+        with server.connect() as admin:
+            with pipe.open("w") as writer:
+                assert server.change("unload", "a").status == 200
+                model.write_text(source % 20)
+                admin.request("POST", "/v2/repository/models/a/load", headers=ADMIN)
+                assert server.get("/v2/health/live").status == 200  # It has the load by now.
+                writer.write("5")
+            assert read_reply(admin).status == 200
+        assert (draining.result(), server.result("a", 0, 0)) == ([4, 5], [20, 20])
+    first, second = (tmp_path / "names").read_text().split()
+    assert first == second
 
 
 def test_a_request_to_upgrade_is_told_so_and_not_that_its_body_is_bad(server):
     upgrade = {"Connection": "Upgrade", "Upgrade": "h2c"}
     reply = server.post("/v2/models/steady/infer", query(0, 0), upgrade)
     assert reply.status == 400 and "Upgrade header" in reply.json["error"]
+    assert server.post("/v2/repository/index", None, upgrade).status == 200
