@@ -1,5 +1,6 @@
 """Makes a Program from a PyTorch module, with no file in between."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from pyinterp._program import Program, load_program
@@ -18,28 +19,39 @@ def from_torch(
     import torch
 
     exported = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-    for spec in exported.call_spec:
-        _name_namedtuples(spec)
-    # Saving would drop the flag that marks a view as conjugated or negated, and keep its elements.
-    for weights in (exported.state_dict, exported.constants):
-        for name, weight in weights.items():
-            if isinstance(weight, torch.Tensor) and (weight.is_conj() or weight.is_neg()):
-                weights[name] = weight.resolve_conj().resolve_neg()
+    _resolve_flags(exported.state_dict)
+    _resolve_flags(exported.constants)
     exported.example_inputs = None  # They would be pickled, and nothing reads them.
-    return load_program(exported)
+    with ExitStack() as names:
+        for spec in exported.call_spec:
+            _name_tuples(spec, names)
+        return load_program(exported)
 
 
-def _name_namedtuples(spec: Any) -> None:
-    """PyTorch serialises a namedtuple only if its class has been given a name."""
+def _resolve_flags(weights: dict[str, Any]) -> None:
+    """Saving would drop the flag that marks a view as conjugated or negated."""
+    import torch
+
+    for name, weight in weights.items():
+        if isinstance(weight, torch.Tensor) and (weight.is_conj() or weight.is_neg()):
+            resolved = weight.detach().resolve_conj().resolve_neg()
+            is_parameter = isinstance(weight, torch.nn.Parameter)
+            weights[name] = torch.nn.Parameter(resolved) if is_parameter else resolved
+
+
+def _name_tuples(spec: Any, names: ExitStack) -> None:
+    """PyTorch serialises a special kind of tuple only if its class has been given a name."""
     from torch.utils import _pytree
 
+    known = _pytree.SUPPORTED_SERIALIZED_TYPES
     kind = spec.context
     is_namedtuple = isinstance(kind, type) and issubclass(kind, tuple)
-    if is_namedtuple and kind not in _pytree.SUPPORTED_SERIALIZED_TYPES:
+    if is_namedtuple and kind not in known:
         # Classes that a function makes each time it runs all have one qualified name.
         _pytree._register_namedtuple(kind, serialized_type_name=f"{kind.__qualname__}@{id(kind)}")
     if getattr(spec.type, "__module__", None) == "torch.return_types":  # such as topk's result
-        known = _pytree.SUPPORTED_SERIALIZED_TYPES
+        # Only for now, or the user's own files would lose its fields.
+        names.callback(known.__setitem__, spec.type, known[spec.type])
         known[spec.type] = known[spec.type]._replace(serialized_type_name="builtins.tuple")
     for child in spec.children():
-        _name_namedtuples(child)
+        _name_tuples(child, names)

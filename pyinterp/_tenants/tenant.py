@@ -228,7 +228,7 @@ class Tenant:
 
 
 def _snapshot(params: Mapping[str, Any]) -> object:
-    """A copy of `params`, or their pickle, so that no later change reaches a replacement."""
+    """A copy or a pickle of `params`, which a replacement gets too. Tensors stay shared."""
     copy = dict(params)
     if not copy:
         return copy

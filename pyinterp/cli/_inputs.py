@@ -59,9 +59,12 @@ def _tensor(data: Any, spec: TensorSpec | None) -> Tensor:
     if spec is None:
         return from_json(data)
     tensor = from_json(data, spec.dtype)
-    # JSON has no way to write the sizes that follow a 0.
-    hidden = [size for size in spec.shape[tensor.dim() :] if isinstance(size, int) and size >= 0]
-    return tensor if tensor.numel() else tensor.reshape([*tensor.shape, *hidden])
+    if tensor.numel() or tensor.dim() >= len(spec.shape):
+        return tensor
+    # JSON cannot write the sizes inside an empty list. Those that may vary are taken to be 0.
+    written = tensor.shape[:-1]
+    rest = [max(size, 0) if isinstance(size, int) else 0 for size in spec.shape[len(written) :]]
+    return tensor.reshape([*written, *rest]) if 0 in rest else tensor
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -270,11 +270,11 @@ def forward(weights, x):
 def test_json_gives_a_nested_argument_whole_and_an_empty_cache(cli):
     nested = """
 import pyinterp
-INPUTS = dict.fromkeys(["past[0]", "past[1]", "new['x']"], (pyinterp.float32, [-1, 2]))
+INPUTS = dict.fromkeys(["past[0]", "past[1]", "new['x']"], (pyinterp.float32, [1, -1, 2]))
 load = dict
-def forward(weights, past, new): return {"y": pyinterp.cat([*past, new["x"]])}
+def forward(weights, past, new): return {"y": pyinterp.cat([*past, new["x"]], 1)}
 """
-    Path("in.json").write_text('{"past": [[], [[1, 2]]], "new": {"x": [[3, 4]]}}')
+    Path("in.json").write_text('{"past": [[], [[[1, 2]]]], "new": {"x": [[[3, 4]]]}}')
     result = cli("run nested.py --tenant a --input in.json --output out", nested=nested)
     assert (result.code, result.err) == (0, "")
-    assert saved("a") == [[1, 2], [3, 4]]
+    assert saved("a") == [[[1, 2], [3, 4]]]

@@ -59,13 +59,15 @@ def check_what_saving_would_refuse_or_lose(_):
         def __init__(self):
             super().__init__()
             self.register_buffer("turn", torch.tensor([1 + 2j]).conj())
+            self.again = nn.Parameter(torch.tensor([3 - 1j]).conj())
 
         def forward(self, x):
-            return (x * self.turn).imag.topk(2)
+            return (x * self.turn * self.again).imag.topk(2)
 
     module, x = Largest(), torch.randn(5)
     for ours, theirs in zip(pyinterp.from_torch(module, (x,))(x), module(x), strict=True):
         close(ours, theirs)
+    refusal(NotImplementedError, torch.export.save, torch.export.export(module, (x,)), io.BytesIO())
 
 
 def check_torchao(_):
