@@ -51,7 +51,9 @@ def _tokens(model: TextModel, text: Any, truncate: bool) -> list[int]:
     if isinstance(text, str):
         if not truncate:
             check_characters(model, len(text), "texts")
-        tokens = tokenizer.encode(model.manifest.prefix + text[: model.max_characters], "texts")
+        most = model.max_characters
+        kept = text[-most:] if model.truncation_side == "left" else text[:most]
+        tokens = tokenizer.encode(model.manifest.prefix + kept, "texts")
         check_tokens(len(tokens), model.max_length, "texts")
     else:
         tokens = checked_ids(text, tokenizer.size, model.max_length, "texts")

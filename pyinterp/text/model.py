@@ -42,13 +42,19 @@ class TextModel:
             return frozenset(["generate", "chat"] if self._template_source else ["generate"])
         return frozenset(["embed"] if self.manifest.task == EMBEDDING else [])
 
+    @cached_property
+    def truncation_side(self) -> str:
+        side = self._settings("tokenizer_config.json").get("truncation_side")
+        return "left" if side == "left" else "right"
+
     def tokenizer(self, truncate_at: int | None = None) -> Tokenizer:
         with self._loading:
             if truncate_at not in self._tokenizers:
                 path = self.folder / "tokenizer.json"
                 if not path.exists():
                     raise SetupError(f"{self.folder} has no tokenizer.json")
-                self._tokenizers[truncate_at] = Tokenizer(path, truncate_at)
+                side = self.truncation_side if truncate_at else "right"
+                self._tokenizers[truncate_at] = Tokenizer(path, truncate_at, side)
             return self._tokenizers[truncate_at]
 
     @cached_property

@@ -71,6 +71,7 @@ class Request:
             )
         self.sampler = Sampler(temperature, top_p, top_k, seed)
         self.stops = StopStrings(stop)
+        self.stops.watch_special_tokens(model.tokenizer())
         self.tokens = prompt_tokens(model, prompt)
         self.max_new_tokens = _fitting_length(model, len(self.tokens), max_new_tokens)
         self.cache_bytes_per_token = model.cache_bytes_per_token
@@ -125,7 +126,7 @@ class Steps:
         text = "" if ended else request.detokenizer.add(token)
         if is_last:
             text += request.detokenizer.rest()
-        text = request.stops.add(text)
+        text = request.stops.add(text, token)
         if is_last or request.stops.found:
             text += request.stops.held
             self.finish_reason = "stop" if ended or request.stops.found else "length"

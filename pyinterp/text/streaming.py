@@ -8,6 +8,7 @@ from .tokenizer import Tokenizer
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 MAX_CONTEXT_TOKENS = 16
 MAX_STOPS, MAX_STOP_CHARACTERS = 16, 1000
+FIRST_MARK = 0x100000  # of Unicode's last plane, which is for private use
 
 
 class Detokenizer:
@@ -60,20 +61,39 @@ class StopStrings:
                 f"each stop string must be text of 1 to {MAX_STOP_CHARACTERS} characters", "stop"
             )
         self._stops = tuple(stops)
-        self.held = ""
+        self._marks: dict[int, str] = {}  # by token
+        self._held = ""
         self.found = False
 
-    def add(self, new: str) -> str:
+    def watch_special_tokens(self, tokenizer: Tokenizer) -> None:
+        """They have no text, so each one that a stop string spells gets a character as its mark."""
+        marked = []
+        for stop in self._stops:
+            for token, spelling in tokenizer.special_tokens_in(stop, "stop").items():
+                mark = self._marks.setdefault(token, chr(FIRST_MARK + len(self._marks)))
+                stop = stop.replace(spelling, mark)
+            marked.append(stop)
+        self._stops = tuple({*self._stops, *marked})
+
+    def add(self, new: str, token: int = -1) -> str:
         if not self._stops:
             return new
-        text = self.held + new
+        text = self._held + new + self._marks.get(token, "")
         starts = [text.index(stop) for stop in self._stops if stop in text]
         if starts:
-            self.found, self.held = True, ""
-            return text[: min(starts)]
+            self.found, self._held = True, ""
+            return self._unmarked(text[: min(starts)])
         safe = min(_start_of_prefix(text, stop) for stop in self._stops)
-        self.held = text[safe:]
-        return text[:safe]
+        self._held = text[safe:]
+        return self._unmarked(text[:safe])
+
+    @property
+    def held(self) -> str:
+        """The text that could still become a stop string."""
+        return self._unmarked(self._held)
+
+    def _unmarked(self, text: str) -> str:
+        return text.translate(dict.fromkeys(map(ord, self._marks.values())))
 
 
 def _start_of_prefix(text: str, stop: str) -> int:

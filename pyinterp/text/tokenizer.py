@@ -8,8 +8,8 @@ from .errors import ArgumentError, SetupError
 
 
 class Tokenizer:
-    def __init__(self, path: Path, truncate_at: int | None = None) -> None:
-        """The padding and truncation that the file itself asks for are ignored."""
+    def __init__(self, path: Path, truncate_at: int | None = None, side: str = "right") -> None:
+        """It cuts a long text on `side`. The file's own padding and truncation are ignored."""
         try:
             import tokenizers
         except ImportError as error:
@@ -21,13 +21,15 @@ class Tokenizer:
             raise SetupError(f"{path} is not a tokenizer: {error}") from None
         if hasattr(tokenizer, "compile"):
             tokenizer.padding = None
-            tokenizer.truncation = truncate_at and tokenizers.Truncation(max_length=truncate_at)
+            tokenizer.truncation = truncate_at and tokenizers.Truncation(
+                truncate_at, direction=side
+            )
             tokenizer = tokenizer.compile()
         else:  # Before tokenizers 1.0, which is what transformers installs.
             tokenizer.no_padding()
             tokenizer.no_truncation()
             if truncate_at:
-                tokenizer.enable_truncation(truncate_at)
+                tokenizer.enable_truncation(truncate_at, direction=side)
         self._tokenizer = tokenizer
         self.size: int = tokenizer.get_vocab_size()
 
@@ -43,6 +45,18 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(tokens, skip_special_tokens=True)
         return text
+
+    def special_tokens_in(self, text: str, parameter: str) -> dict[int, str]:
+        """Those that `decode` leaves out, with their spellings."""
+        silent = [
+            token
+            for token in set(self.encode(text, parameter, add_special_tokens=False))
+            if not self.decode([token])
+        ]
+        spellings = {
+            token: self._tokenizer.decode([token], skip_special_tokens=False) for token in silent
+        }
+        return {token: spelling for token, spelling in spellings.items() if spelling}
 
 
 def missing_extra(error: ImportError) -> SetupError:

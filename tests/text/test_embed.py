@@ -31,6 +31,13 @@ def test_a_long_text_is_cut_or_refused(start, folder):
             tenant.embed(text, truncate=False)
 
 
+def test_a_tokenizer_that_cuts_on_the_left_keeps_the_end(start, folder):
+    (folder / "tokenizer_config.json").write_text('{"truncation_side": "left"}')
+    tenant = start(folder)
+    for text in ("z" + "ab" * 32, "z" * 10_000_000 + "ab" * 32):
+        close(tenant.embed(text), expected_embedding(b"ab" * 32))
+
+
 def test_the_prefix_of_the_model_comes_first(start, folder):
     manifest = '{"format": 1, "task": "embedding", "max_length": 64, "prefix": "query: "}'
     (folder / "pyinterp.json").write_text(manifest, encoding="utf-8-sig")

@@ -105,6 +105,16 @@ def test_stop_strings_are_left_out(saying, stop, text, count):
     assert (text_of(stream), stream.new_tokens, stream.finish_reason) == (text, count, "stop")
 
 
+@pytest.mark.parametrize(
+    ("stop", "text"), [("<end>", "a"), ("<end>c", "ab"), ("b<end>", "a"), ("<end>z", "abcd")]
+)
+def test_a_stop_string_may_spell_a_special_token(start, tmp_path, stop, text):
+    folder = causal_folder(tmp_path / "model", script=[*b">a", END, *b"b", END, *b"cd"])
+    (folder / "generation_config.json").write_text('{"eos_token_id": 0}')
+    (folder / "tokenizer_config.json").write_text("{}")
+    assert text_of(start(folder).generate(">", max_new_tokens=7, stop=stop)) == text
+
+
 def test_a_seed_fixes_the_text_whatever_the_tenant_overrides(start, letters, plain):
     def sample(tenant, seed):
         options = {"temperature": 3, "top_p": 0.95, "top_k": 20, "seed": seed}
