@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 
 
 def ties(program: Program) -> list[list[str]]:
+    """The names that the export tied."""
+    return tied_names(program._part("weights"))
+
+
+def tied_names(weights: Mapping[str, Tensor]) -> list[list[str]]:
     """The names of each tensor that has several."""
     by_view: dict[object, list[str]] = {}
-    for name, tensor in program._part("weights").items():
+    for name, tensor in weights.items():
         by_view.setdefault(_view(tensor), []).append(name)
     return [names for names in by_view.values() if len(names) > 1]
 
@@ -34,7 +39,9 @@ def replaced_weights(program: Program) -> dict[str, Tensor]:
 
 
 def _view(tensor: Tensor) -> object:
-    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
+    # Asking for its `data_ptr` would rebuild a packed weight, and so double the model's memory.
+    _, storage = tensor._storage_bytes()
+    return storage, tensor.storage_offset(), tensor.dtype, tuple(tensor.shape), tensor.stride()
 
 
 def untied(program: Program, names: Collection[str]) -> Program:

@@ -13,7 +13,7 @@ import pyinterp
 from pyinterp import Program, Tensor
 from pyinterp._program.description import leaves, weight_reference
 from pyinterp._program.folder import read_json
-from pyinterp._program.ties import replaced_weights, ties, untied
+from pyinterp._program.ties import replaced_weights, tied_names, ties, untied
 from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.own_weights import fitted, named_weights
 from pyinterp._tenants.renaming import model_names
@@ -80,6 +80,12 @@ def read_adapter(
     for theirs, tensor in saved.items():
         name = names[theirs]
         adapter["weights"][name] = fitted(tensor, known[name], f"{what}: {theirs!r}")
+    # Unlike a module that PEFT copied, an adapted layer still has the model's own parameter.
+    for path in factors:
+        if f"base_model.model.{path}.base_layer.weight" in tensors:
+            name = names[f"{path}.weight"]
+            for other in _tied_to(name, known):
+                adapter["weights"].setdefault(other, adapter["weights"][name])
     if program and saved:
         kept = {} if untied_programs is None else untied_programs
         try:
@@ -87,6 +93,10 @@ def read_adapter(
         except ValueError as error:
             raise UsageError(f"{what}: its saved weights cannot be applied: {error}") from None
     return adapter
+
+
+def _tied_to(name: str, weights: Mapping[str, Tensor]) -> list[str]:
+    return next((group for group in tied_names(weights) if name in group), [])
 
 
 def _with_saved_weights(

@@ -13,6 +13,7 @@ import pytest
 
 import pyinterp
 import pyinterp.nn.functional as F
+from pyinterp._program.ties import tied_names
 from pyinterp.recipes import precision
 
 aten = pyinterp.ops.aten
@@ -104,6 +105,15 @@ def test_the_elements_come_back_for_whatever_reads_them(read):
     F.conv2d(image, weight)
     assert read(weight).equal(original)
     assert F.conv2d(image, weight).equal(F.conv2d(image, original))
+
+
+def test_an_adapter_finds_tied_weights_without_bringing_their_elements_back():
+    weight = as_loaded(normal(SIDE, SIDE))
+    F.linear(normal(1, SIDE), weight)
+    weights = {"embed": weight, "head": weight.detach(), "row": weight[1]}
+    before = resident_weights()
+    assert tied_names(weights) == [["embed", "head"]]
+    assert resident_weights() - before < 0.2
 
 
 def test_another_precision_is_made_from_a_weight_that_is_held_once():

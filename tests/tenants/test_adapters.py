@@ -179,6 +179,12 @@ def test_a_saved_weight_goes_on_top_of_own_weights_and_leaves_its_tie(
     assert logit(start(model, adapter=adapter({"embed.weight": EYE * 3}))) == 3
 
 
+def test_the_saved_weight_of_an_adapted_layer_keeps_its_tie(start, language_model, adapter):
+    factors = {"lm_head.lora_A.weight": EYE[:1] * 0, "lm_head.lora_B.weight": EYE[:, :1] * 0}
+    folder = adapter(factors | {"lm_head.base_layer.weight": EYE * 10})
+    assert logit(start(language_model(), adapter=folder)) == 100
+
+
 def test_tenants_that_untie_the_same_weight_run_one_graph(start, language_model, adapter):
     model = language_model()
     tenants = [start(model, adapter=adapter({"lm_head.weight": EYE * k})) for k in (2, 3)]
