@@ -201,10 +201,11 @@ add("detection", PICTURE, "DepthAnythingForDepthEstimation", reassemble_hidden_s
     backbone_config={"model_type": "dinov2", "out_indices": [1, 2], "reshape_hidden_states": False,
     **TWO_LAYERS}, neck_hidden_sizes=[8, 16], reassemble_factors=[2, 1],
     fusion_hidden_size=16)  # fmt: skip
+# With its usual small weights, the scores that order its queries differ only by rounding.
 add("detection", PICTURE, "RTDetrForObjectDetection", num_queries=5, encoder_hidden_dim=32,
     backbone_config=RESNET | {"model_type": "rt_detr_resnet"}, encoder_in_channels=[16, 32],
     feat_strides=[4, 8], decoder_in_channels=[32, 32], num_feature_levels=2, encode_proj_layers=[1],
-    )  # fmt: skip
+    initializer_range=0.2)  # fmt: skip
 add("detection", PICTURE, "UperNetForSemanticSegmentation", backbone_config=RESNET,
     use_auxiliary_head=False)  # fmt: skip
 PYRAMID = STAGES | {
