@@ -72,10 +72,13 @@ def _serve_alone(tenant: TenantConfig, model: pyinterp.Model, listener: socket.s
     tenant = dataclasses.replace(tenant, share=False)
     repository = Repository(Config({tenant.name: tenant}))
     repository._models[tenant.model.resolve()] = model
+    repository._models_in_loads.append(model)
 
     async def serve() -> None:
         async with repository:
-            repository.find(tenant.name).tenant.interpreter.call(pyinterp.set_num_threads, 1)
+            served = repository.find(tenant.name)
+            assert served.model is model, "each child has loaded a model of its own"
+            served.tenant.interpreter.call(pyinterp.set_num_threads, 1)
             app = create_app(repository, None, "")
             await _server.http_server(app, repository.config).serve([listener])
 

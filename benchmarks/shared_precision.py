@@ -25,7 +25,7 @@ def run() -> Iterator[Result]:
             }
             for flash in (False, True) if _llama_cpp.available() else ():
                 timers[flash] = _peer(stage, _llama_cpp.gguf_file(folder, theirs), flash)
-            best = best_of(timers, rounds=5)
+            best = best_of(timers, rounds=12)
         ours, case = best.pop("ours"), f"{TENANTS} tenants with adapters, {precision}"
         if not best:
             yield Result(case, 1 / ours, "tokens/s")
