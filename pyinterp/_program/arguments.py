@@ -58,6 +58,11 @@ def argument(union: Any) -> Any:
     raise NotImplementedError(f"arguments of the kind '{kind}' are not supported")
 
 
+def operator_stem(target: str) -> str:
+    """From "torch.ops.aten.add.Tensor" to "add". No target outside ATen has an ATen stem."""
+    return target.removeprefix("torch.ops.aten.").partition(".")[0]
+
+
 def operator_name(target: str) -> str:
     """From "torch.ops.aten.add.Tensor" to "aten::add.Tensor"."""
     parts = target.removeprefix("torch.ops.").split(".")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from .arguments import Name, argument
+from .arguments import Name, argument, operator_stem
 from .module_calls import common_start
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def with_layers(nodes: list[Any], stacks: list[Stack], values: dict[str, Any]) -
     it, such as "linear_2;builtin_function_or_method.linear", and a decomposition keeps the label.
     """
     labels = [
-        node.get("metadata", {}).get("torch_fn") or f"{index}.{_stem(node)}"
+        node.get("metadata", {}).get("torch_fn") or f"{index}.{operator_stem(node['target'])}"
         for index, node in enumerate(nodes)
     ]
     layers = {}
@@ -88,13 +88,8 @@ def with_layers(nodes: list[Any], stacks: list[Stack], values: dict[str, Any]) -
     ]
 
 
-def _stem(node: Any) -> str:
-    target: str = node["target"]
-    return target.removeprefix("torch.ops.aten.").partition(".")[0]
-
-
 def _owner_of_weight(node: Any, values: dict[str, Any]) -> str | None:
-    position = WEIGHT_POSITIONS.get(_stem(node))
+    position = WEIGHT_POSITIONS.get(operator_stem(node["target"]))
     if position is None or position >= len(node["inputs"]):
         return None
     name = argument(node["inputs"][position]["arg"])

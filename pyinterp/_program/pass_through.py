@@ -16,7 +16,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .arguments import argument
+from .arguments import argument, operator_stem
 from .description import leaves, map_leaves
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def copies_in_dropout(torch_version: object) -> bool:
 
 def passed_through(node: Any, metas: Any, dropout_copies: bool) -> list[str]:
     """The names of those results of a node in the file that are its first argument, or in it."""
-    name = node["target"].removeprefix("torch.ops.aten.").partition(".")[0]
+    name = operator_stem(node["target"])
     if name.removesuffix("_") in DROPOUTS:
         _, probability, training = (argument(item["arg"]) for item in node["inputs"])
         is_idle = not training or probability == 0

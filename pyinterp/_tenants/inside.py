@@ -229,7 +229,7 @@ def _named_outputs(result: Any) -> list[tuple[str, Any]]:
         return named
     # A field keeps a name that OUTPUTS has too. The other values take the rest in order.
     fields = [_field_name(path) for path, _ in found]
-    rest = iter(name for name in _output_names if name not in fields)
+    rest = (name for name in _output_names if name not in fields)
     return [
         (field if field in _output_names else next(rest), value)
         for field, (_, value) in zip(fields, found, strict=True)

@@ -264,12 +264,12 @@ def test_no_arguments_crash_or_hang_an_operator(tmp_path):
     assert mistakes > 500
 
 
-if __name__ == "__main__":
-    with open(sys.argv[4], "r+b") as file:
-        print(try_all(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], mmap.mmap(file.fileno(), 0)))
-
-
 @pytest.mark.parametrize("order", [2, -2])
 def test_a_norm_that_needs_singular_values_names_the_remedy(order):
     with pytest.raises(NotImplementedError, match=r"run_decompositions\(\).*host_torch\(\)"):
         pyinterp.ops.aten.linalg_norm(pyinterp.eye(2), order)
+
+
+if __name__ == "__main__":
+    with open(sys.argv[4], "r+b") as file:
+        print(try_all(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], mmap.mmap(file.fileno(), 0)))

@@ -54,10 +54,10 @@ def query(*values):
 
 
 def wait_until(condition, seconds=60):
-    """For state that the server changes in the background, and offers no way to wait for."""
+    """For state that changes in the background, with no other way to wait for it."""
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "the server never reached the expected state"
+        assert time.monotonic() < deadline, "the expected state never came"
         time.sleep(0.01)
 
 

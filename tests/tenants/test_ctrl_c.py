@@ -8,11 +8,10 @@ from concurrent import interpreters
 from pathlib import Path
 
 import pytest
+from serve.server import wait_until
 
 import pyinterp
 from pyinterp._tenants import tenant as tenant_module
-
-from .waiting import wait_until
 
 X = pyinterp.tensor(1)
 LIFECYCLE = {

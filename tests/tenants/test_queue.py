@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
+from serve.server import wait_until
 
 from pyinterp import tensor
 from pyinterp._tenants import set_aside
 from pyinterp._tenants.errors import Abandoned, QueueFull, Unavailable
 from pyinterp._tenants.tenant import Tenant
 
-from .waiting import replace_interpreter, time_out, wait_until
+from .waiting import replace_interpreter, time_out
 
 GOOD, HELD, LOOPS = tensor(1), tensor(-1), tensor(-2)
 FILE = """

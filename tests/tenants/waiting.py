@@ -2,14 +2,9 @@
 
 import time
 
+from serve.server import wait_until
+
 from pyinterp._tenants.errors import TimedOut
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def time_out(tenant, job):
