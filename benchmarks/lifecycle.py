@@ -95,7 +95,7 @@ def ctrl_c_seconds() -> float:
 
 
 def main_thread_call() -> Result:
-    """The main thread's calls go through a stand-in, which costs two thread switches."""
+    """The main thread's calls go through a proxy thread, which costs two thread switches."""
     with pyinterp.Interpreter() as tenant:
         names = {"call": tenant.call, "nothing": _calls.nothing, "x": pyinterp.ones(1)}
         timers = {

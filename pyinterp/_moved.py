@@ -11,7 +11,6 @@ MOVED = {
     "pyinterp._conversion": "pyinterp._tensor.conversion",
     "pyinterp._copying": "pyinterp._tensor.copying",
     "pyinterp._dtype_info": "pyinterp._torch_api.dtype_info",
-    "pyinterp._errors": "pyinterp._interpreters.errors",
     "pyinterp._exposure": "pyinterp._tensor.aten_names",
     "pyinterp._extras": "pyinterp._torch_api.python_functions",
     "pyinterp._keys": "pyinterp._dispatch.keys",

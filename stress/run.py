@@ -18,7 +18,7 @@ SCENARIOS = [
     "tenant",
     "interrupts",
     "kernels",
-    "places",
+    "module_scopes",
     "sharing",
     "serve",
     "mixed",

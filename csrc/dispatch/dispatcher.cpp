@@ -71,8 +71,8 @@ void check_argument_count(const Operator& op, size_t count) {
                     op.name(), ": takes ", expected, " arguments, got ", count);
 }
 
-Value call_beneath(const Registration& registration, const Operator& op, DispatchKeySet keys,
-                   Args args) {
+Value call_base(const Registration& registration, const Operator& op, DispatchKeySet keys,
+                Args args) {
   ThreadState& thread = calling_thread();
   const ReadGuard guard(thread);
   const DispatchKey key = keys.highest();
@@ -137,7 +137,8 @@ Observation Op::observation() const {
   const DispatchKeySet keys = (cpu | thread.keys.included) - thread.keys.excluded;
   if (show_dispatch_trace || keys != (cpu | usual.included) - usual.excluded) return {};
   const ReadGuard guard(thread);
-  Observation observation = thread.context->table(entry()).at(thread.place.module).plain_call;
+  Observation observation =
+      thread.context->table(entry()).at(thread.module_scope.module).plain_call;
   if (thread.in_hook) observation.has_hooks = false;
   return observation;
 }
@@ -159,7 +160,7 @@ Value Op::run_after_hooks(Args args, Value result) const {
   ThreadState& thread = calling_thread();
   const CallingScope scope(thread);
   const ReadGuard guard(thread);
-  const Table& table = thread.context->table(entry()).at(thread.place.module);
+  const Table& table = thread.context->table(entry()).at(thread.module_scope.module);
   if (!table.op) throw_undefined(*thread.context, name_);
   check_argument_count(*table.op, args.size());
   pyinterp::run_after_hooks(thread, table, args, result);

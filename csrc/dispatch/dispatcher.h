@@ -91,11 +91,11 @@ inline const Table& table_for(const ThreadState& thread, const Operator& op) {
   if (!table || table->op.get() != &op) table = op.entry().base.load();
   if (table->op.get() != &op) [[unlikely]]
     throw_undefined(*thread.context, op.name());
-  return table->at(thread.place.module);
+  return table->at(thread.module_scope.module);
 }
 
 /// Runs what the highest of `keys` would run if `registration` and all above it were gone.
-Value call_beneath(const Registration& registration, const Operator& op, DispatchKeySet keys,
-                   Args args);
+Value call_base(const Registration& registration, const Operator& op, DispatchKeySet keys,
+                Args args);
 
 }  // namespace pyinterp

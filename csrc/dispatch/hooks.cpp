@@ -73,13 +73,13 @@ std::optional<Site> find_module_override(ThreadState& thread, const Module& modu
   return overrides.back()->site;
 }
 
-std::vector<Value> call_module(ThreadState& thread, const Place& place, Args inputs, size_t outputs,
-                               const ModuleBody& original) {
+std::vector<Value> call_module(ThreadState& thread, const ModuleScope& scope, Args inputs,
+                               size_t outputs, const ModuleBody& original) {
   const CallingScope calling(thread);
   const ReadGuard guard(thread);
-  const PlaceScope inside(thread, place);
+  const ModuleScopeGuard inside(thread, scope);
   const Span span(thread, "module override");
-  return run_overrides(module_overrides(thread, *place.module), inputs, outputs, original);
+  return run_overrides(module_overrides(thread, *scope.module), inputs, outputs, original);
 }
 
 }  // namespace pyinterp

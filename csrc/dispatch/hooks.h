@@ -22,7 +22,7 @@ void run_after_hooks(ThreadState& thread, const Table& table, Args args, Value& 
 /// Computes a module's outputs from its inputs. It may be called any number of times.
 using ModuleBody = std::function<std::vector<Value>(Args inputs)>;
 
-/// Runs in place of a whole module.
+/// Runs in scope of a whole module.
 class ModuleOverride {
  public:
   virtual ~ModuleOverride() = default;
@@ -37,10 +37,10 @@ bool has_module_overrides(const ThreadState& thread);
 /// from `within`. It takes a lock only the first time that it is asked about a module.
 std::optional<Site> find_module_override(ThreadState& thread, const Module& module);
 
-/// Runs the caller's overrides of the module at `place`, with `original` under the oldest, and
-/// gives `outputs` values. `place` is the caller's place meanwhile.
-std::vector<Value> call_module(ThreadState& thread, const Place& place, Args inputs, size_t outputs,
-                               const ModuleBody& original);
+/// Runs the caller's overrides of the module at `scope`, with `original` under the oldest, and
+/// gives `outputs` values. `scope` is the caller's module scope meanwhile.
+std::vector<Value> call_module(ThreadState& thread, const ModuleScope& scope, Args inputs,
+                               size_t outputs, const ModuleBody& original);
 
 /// The caller's overrides of exactly this module, oldest first. The caller holds a ReadGuard.
 std::span<const std::shared_ptr<const Registration>> module_overrides(ThreadState& thread,

@@ -27,7 +27,7 @@ std::string what_is_missing(const Table& table, DispatchKey key, Args args) {
 Value report_missing(const Operator& op, DispatchKeySet keys, Args args) {
   const ThreadState& thread = calling_thread();
   Context& context = *thread.context;
-  const Table& table = context.table(op.entry()).at(thread.place.module);
+  const Table& table = context.table(op.entry()).at(thread.module_scope.module);
   std::string message = concat(what_is_missing(table, keys.highest(), args), " in ", context);
   std::string others;
   for (const Table::Candidate& candidate : table.candidates) {

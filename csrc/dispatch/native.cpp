@@ -134,7 +134,7 @@ Value call_underneath_boxed(Args args) {
                  "scope=\"interpreter\", on the thread that it was called on");
   check_argument_count(call->op, args.size());
   try {
-    return call_beneath(call->registration, call->op, call->keys, args);
+    return call_base(call->registration, call->op, call->keys, args);
   } catch (const Error& error) {
     call->blame.note_failure(error, args);
     throw;

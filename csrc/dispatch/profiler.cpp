@@ -46,7 +46,7 @@ void record_span(Context& context, const char* name, const Module* module, int64
 
 void Span::begin(const char* name) {
   name_ = name;
-  module_ = thread_.place.module;
+  module_ = thread_.module_scope.module;
   timed_before_ = thread_.timed;
   start_ = profile_clock();
 }

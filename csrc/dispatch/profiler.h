@@ -24,7 +24,7 @@ inline bool is_profiled(const ThreadState& thread) {
 void record_span(Context& context, const char* name, const Module* module, int64_t start,
                  int64_t end, int shared_by);
 
-/// Times a scope, at the caller's present place. While no profile is on, it costs one test.
+/// Times a scope, at the caller's present module. While no profile is on, it costs one test.
 class Span {
  public:
   /// `name` is a literal, or comes from `intern_span_name`.

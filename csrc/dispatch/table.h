@@ -1,7 +1,7 @@
 // Registrations, and the immutable table that precedence makes of them.
 #pragma once
 
-#include "dispatch/place.h"
+#include "dispatch/module_scope.h"
 #include "pyinterp/library.h"
 
 namespace pyinterp {

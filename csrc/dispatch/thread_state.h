@@ -24,7 +24,7 @@ struct alignas(64) ThreadState {
   std::atomic<bool> watched{false};
   /// Whether an `after` hook is running.
   bool in_hook = false;
-  Place place;
+  ModuleScope module_scope;
   RandomState* random;
   /// A call from Python that finds the stack below this address raises RecursionError.
   uintptr_t stack_floor = 0;
@@ -75,17 +75,20 @@ class CallingScope {
   ThreadState* before_;
 };
 
-/// Puts the caller's place back at the end of a scope, inside which `thread.place` may be assigned.
-class PlaceScope {
+/// Puts the caller's module scope back at the end of a scope, inside which `thread.module_scope`
+/// may be assigned.
+class ModuleScopeGuard {
  public:
-  explicit PlaceScope(ThreadState& thread) : thread_(thread), before_(thread.place) {}
-  PlaceScope(ThreadState& thread, const Place& place) : PlaceScope(thread) { thread.place = place; }
-  PlaceScope(const PlaceScope&) = delete;
-  ~PlaceScope() { thread_.place = before_; }
+  explicit ModuleScopeGuard(ThreadState& thread) : thread_(thread), before_(thread.module_scope) {}
+  ModuleScopeGuard(ThreadState& thread, const ModuleScope& scope) : ModuleScopeGuard(thread) {
+    thread.module_scope = scope;
+  }
+  ModuleScopeGuard(const ModuleScopeGuard&) = delete;
+  ~ModuleScopeGuard() { thread_.module_scope = before_; }
 
  private:
   ThreadState& thread_;
-  Place before_;
+  ModuleScope before_;
 };
 
 /// Leaves the newest of this thread's open `with` blocks (autocast, modes, overrides and the rest)

@@ -3,8 +3,8 @@
 
 #include "dispatch/registry_state.h"
 #include "graph/aliasing.h"
+#include "graph/matmul.h"
 #include "graph/modules.h"
-#include "graph/product.h"
 #include "graph/weights.h"
 
 namespace pyinterp::graph {
@@ -336,19 +336,19 @@ void complete(const Plan& plan, Graph& graph, const Module* outer) {
   }
   plan_frees(graph);
   graph.cuts = find_cuts(graph, plan.calls, outer);
-  plan_shortcuts(graph);
-  place_shortcuts(graph);
+  plan_fusions(graph);
+  scope_fusions(graph);
 }
 
-void count_products(Plan& plan) {
+void count_matmuls(Plan& plan) {
   for (const Node& node : plan.graph.nodes) {
     const auto found = std::ranges::find_if(
-        node.shortcuts, [](const Shortcut& shortcut) { return shortcut.product != nullptr; });
-    if (found == node.shortcuts.end()) continue;
-    const Tensor weight = plan.graph.exported_weight(*found->product->weight);
+        node.fusions, [](const Fusion& fusion) { return fusion.matmul != nullptr; });
+    if (found == node.fusions.end()) continue;
+    const Tensor weight = plan.graph.exported_weight(*found->matmul->weight);
     if (!weight.defined()) continue;
-    ++plan.products;
-    plan.product_bytes += weight.numel() * item_size(weight.dtype());
+    ++plan.matmuls;
+    plan.matmul_bytes += weight.numel() * item_size(weight.dtype());
   }
 }
 
@@ -369,7 +369,7 @@ std::shared_ptr<const Plan> build_plan(const Value& description) {
   builder.add_nodes_and_result(plan->description);
   find_state(*plan, indices);
   complete(*plan, plan->graph, nullptr);
-  count_products(*plan);
+  count_matmuls(*plan);
   return plan;
 }
 

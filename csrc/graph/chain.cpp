@@ -30,9 +30,9 @@ const Operand* take_residual(Chain& chain) {
 
 const Operand* take_gate(Chain& chain) {
   for (size_t position : {0, 1}) {
-    const Node* product = chain.follow({"aten::mul.Tensor"}, position);
-    if (!product) continue;
-    const Operand& other = product->args[1 - position];
+    const Node* matmul = chain.follow({"aten::mul.Tensor"}, position);
+    if (!matmul) continue;
+    const Operand& other = matmul->args[1 - position];
     if (other.is_slot() && chain.take()) return &other;
   }
   return nullptr;
@@ -57,7 +57,7 @@ bool take_spelled_gelu(Chain& chain) {
   };
   const auto by_last = [&](const Node& node) { return node.args[1].is_slot(trial.value()); };
   const auto alone = [](const Node&) { return true; };
-  // Each value in between must have one reader, since the shortcut never makes it.
+  // Each value in between must have one reader, since the fusion never makes it.
   const auto step = [&](std::string_view name, size_t slot, auto accepts) {
     return take_call(trial, name, slot, accepts) && chain.uses().readers[trial.value()] == 1;
   };
@@ -129,11 +129,11 @@ bool Chain::take() {
   return true;
 }
 
-Shortcut Chain::shortcut(std::function<Tensor(const Frame&)> run) const {
+Fusion Chain::fusion(std::function<Tensor(const Frame&)> run) const {
   return {.end = end_, .slot = value_, .skipped = skipped_, .run = std::move(run)};
 }
 
-bool Tail::extend(Chain& chain) {
+bool EpilogueNodes::extend(Chain& chain) {
   if (gate || activation != Activation::None) return false;
   if (!residual) {
     residual = take_residual(chain);
@@ -145,7 +145,7 @@ bool Tail::extend(Chain& chain) {
   return gate != nullptr;
 }
 
-std::optional<nn::Epilogue> Tail::evaluate(const Frame& frame) const {
+std::optional<nn::Epilogue> EpilogueNodes::evaluate(const Frame& frame) const {
   nn::Epilogue epilogue{.activation = activation};
   const Operand* operand = gate ? gate : residual;
   if (!operand) return epilogue;

@@ -30,8 +30,8 @@ class Chain {
 
   size_t value() const { return value_; }
   const Uses& uses() const { return *uses_; }
-  /// A shortcut for the nodes taken so far.
-  Shortcut shortcut(std::function<Tensor(const Frame&)> run) const;
+  /// A fusion for the nodes taken so far.
+  Fusion fusion(std::function<Tensor(const Frame&)> run) const;
 
  private:
   size_t next() const;
@@ -43,8 +43,8 @@ class Chain {
   std::vector<const Op*> skipped_;
 };
 
-/// The additions and activations that a product can apply as it stores its result.
-struct Tail {
+/// The additions and activations that a matmul can apply as it stores its result.
+struct EpilogueNodes {
   const Operand* residual = nullptr;
   nn::Activation activation = nn::Activation::None;
   /// The other factor of a gated MLP. It never comes with a residual or an activation.
@@ -63,14 +63,14 @@ const Value& value_of(const Operand& operand, const Frame& frame);
 std::optional<double> number_in(const Operand& operand);
 inline bool is_number(const Operand& operand, double x) { return number_in(operand) == x; }
 
-// The patterns. Each returns the shortcuts that start at the chain's position, shortest first.
-std::vector<Shortcut> match_linear(Chain chain);
-std::vector<Shortcut> match_convolution(Chain chain, bool channels_last);
+// The patterns. Each returns the fusions that start at the chain's position, shortest first.
+std::vector<Fusion> match_linear(Chain chain);
+std::vector<Fusion> match_convolution(Chain chain, bool channels_last);
 
-/// A shortcut, and the node at which it starts.
+/// A fusion, and the node at which it starts.
 struct Match {
   size_t first = 0;
-  Shortcut shortcut;
+  Fusion fusion;
 };
 // These match backwards from the node `last`.
 std::optional<Match> match_attention(const Graph& graph, const Uses& uses, const Node& last);

@@ -1,8 +1,8 @@
-// Attention as run_decompositions() spells it: two batched products around a softmax.
+// Attention as run_decompositions() spells it: two batched matmuls around a softmax.
 #include <algorithm>
 #include <cmath>
 
-#include "graph/cover.h"
+#include "graph/pattern_match.h"
 #include "kernels/ops/attention/attention.h"
 
 namespace pyinterp::graph {
@@ -68,10 +68,10 @@ struct Attention {
 // Walks back from the last view, collecting the nodes that the pattern covers.
 class Matcher {
  public:
-  explicit Matcher(Cover& cover) : cover_(cover) {}
+  explicit Matcher(PatternMatch& pattern) : pattern_(pattern) {}
 
   bool match(const Node& last) {
-    const Node* output = cover_.take(last.args[0], "aten::bmm");
+    const Node* output = pattern_.take(last.args[0], "aten::bmm");
     if (!output) return false;
     attention.reshapes.push_back({&last, kResult, false});
     const Operand* weights = unflatten(output->args[0], kScores);
@@ -79,25 +79,25 @@ class Matcher {
     const Operand* scores = weights && attention.value ? before_softmax(*weights) : nullptr;
     if (!scores) return false;
 
-    if (const Node* add = cover_.take(*scores, "aten::add.Tensor")) {
+    if (const Node* add = pattern_.take(*scores, "aten::add.Tensor")) {
       if (!is_number(add->args[2], 1)) return false;
       scores = &add->args[0];
       attention.mask = &add->args[1];
     }
-    const Node* view = cover_.take(unscale(*scores), "aten::view");
-    const Node* product = view ? cover_.take(view->args[0], "aten::bmm") : nullptr;
-    if (!product) return false;
+    const Node* view = pattern_.take(unscale(*scores), "aten::view");
+    const Node* matmul = view ? pattern_.take(view->args[0], "aten::bmm") : nullptr;
+    if (!matmul) return false;
     attention.reshapes.push_back({view, kScores, false});
-    const Operand *q = unflatten(product->args[0], kQuery), *k = unflatten(product->args[1], kKey);
+    const Operand *q = unflatten(matmul->args[0], kQuery), *k = unflatten(matmul->args[1], kKey);
     if (!q || !k) return false;
     attention.query = &unscale(*q);
     attention.key = &unscale(*k);
 
     // The transpose of the keys may lie among the covered nodes.
-    const Node* permute = cover_.producer(*attention.key, "aten::permute");
-    if (permute && permute > cover_.first()) {
+    const Node* permute = pattern_.producer(*attention.key, "aten::permute");
+    if (permute && permute > pattern_.first()) {
       if (permute->args[1].value != Value(IntSpan(Dims{0, 1, 3, 2}))) return false;
-      attention.key = &cover_.take(*attention.key, "aten::permute")->args[0];
+      attention.key = &pattern_.take(*attention.key, "aten::permute")->args[0];
       attention.key_is_transposed = false;
     }
     return true;
@@ -107,38 +107,38 @@ class Matcher {
 
  private:
   const Operand& unclone(const Operand& operand) {
-    const Node* clone = cover_.take(operand, "aten::clone");
+    const Node* clone = pattern_.take(operand, "aten::clone");
     return clone ? clone->args[0] : operand;
   }
 
   // matmul prepares each side with expand, clone if it must, and view.
   const Operand* unflatten(const Operand& operand, Role role) {
-    const Node* view = cover_.take(operand, "aten::view");
-    const Node* expand = view ? cover_.take(unclone(view->args[0]), "aten::expand") : nullptr;
+    const Node* view = pattern_.take(operand, "aten::view");
+    const Node* expand = view ? pattern_.take(unclone(view->args[0]), "aten::expand") : nullptr;
     if (!expand) return nullptr;
     attention.reshapes.push_back({view, role, true});
     attention.reshapes.push_back({expand, role, false});
     return &expand->args[0];
   }
 
-  // Only a factor next to the products is taken: an earlier one is no part of the stretch.
+  // Only a factor next to the matmuls is taken: an earlier one is no part of the stretch.
   const Operand& unscale(const Operand& operand) {
     for (std::string_view name : {"aten::mul.Scalar", "aten::mul.Tensor", "aten::div.Tensor"}) {
-      const Node* node = cover_.producer(operand, name);
+      const Node* node = pattern_.producer(operand, name);
       const std::optional<double> factor = node ? number_in(node->args[1]) : std::nullopt;
-      if (!factor || cover_.first() - node > kReach) continue;
+      if (!factor || pattern_.first() - node > kReach) continue;
       attention.scale *= name == "aten::div.Tensor" ? 1 / *factor : *factor;
-      return cover_.take(operand, name)->args[0];
+      return pattern_.take(operand, name)->args[0];
     }
     return operand;
   }
 
   const Operand* before_softmax(const Operand& weights) {
     const Operand& plain = unclone(weights);
-    const Node* where = cover_.take(plain, "aten::where.self");
-    const Node* softmax = cover_.take(where ? where->args[2] : plain, "aten::_softmax", 1, -1);
+    const Node* where = pattern_.take(plain, "aten::where.self");
+    const Node* softmax = pattern_.take(where ? where->args[2] : plain, "aten::_softmax", 1, -1);
     if (!softmax || !is_number(softmax->args[2], 0) || !softmax->args[0].is_slot()) return nullptr;
-    cover_.vouch_for_float32(*softmax);
+    pattern_.vouch_for_float32(*softmax);
     if (!where) return &softmax->args[0];
     attention.safe = take_zeros_for_empty_rows(*where, *softmax);
     return attention.safe ? &softmax->args[0] : nullptr;
@@ -146,34 +146,34 @@ class Matcher {
 
   // where(not any(not (scores == -inf)), 0, softmax)
   bool take_zeros_for_empty_rows(const Node& where, const Node& softmax) {
-    const Node* zeros = cover_.take(where.args[1], "aten::full_like", 1, 0);
+    const Node* zeros = pattern_.take(where.args[1], "aten::full_like", 1, 0);
     if (!zeros || !zeros->args[0].is_slot(softmax.results.slot)) return false;
     if (!zeros->args[2].value.is_none()) return false;
-    const Node* empty = cover_.take(where.args[0], "aten::logical_not");
-    const Node* any = empty ? cover_.take(empty->args[0], "aten::any.dim", 1, -1) : nullptr;
+    const Node* empty = pattern_.take(where.args[0], "aten::logical_not");
+    const Node* any = empty ? pattern_.take(empty->args[0], "aten::any.dim", 1, -1) : nullptr;
     if (!any || !is_number(any->args[2], 1)) return false;
-    const Node* allowed = cover_.take(any->args[0], "aten::logical_not");
+    const Node* allowed = pattern_.take(any->args[0], "aten::logical_not");
     const Node* hidden =
-        allowed ? cover_.take(allowed->args[0], "aten::eq.Scalar", 1, -INFINITY) : nullptr;
+        allowed ? pattern_.take(allowed->args[0], "aten::eq.Scalar", 1, -INFINITY) : nullptr;
     return hidden && hidden->args[0].is_slot(softmax.args[0].slot);
   }
 
   static constexpr ptrdiff_t kReach = 4;
-  Cover& cover_;
+  PatternMatch& pattern_;
 };
 
 }  // namespace
 
 std::optional<Match> match_attention(const Graph& graph, const Uses& uses, const Node& last) {
   if (!last.is("aten::view")) return std::nullopt;
-  Cover cover(graph, uses, last);
-  Matcher matcher(cover);
+  PatternMatch pattern(graph, uses, last);
+  Matcher matcher(pattern);
   if (!matcher.match(last)) return std::nullopt;
   const Attention& found = matcher.attention;
-  if (!cover.reads_from_outside({found.query, found.key, found.value, found.mask})) {
+  if (!pattern.reads_from_outside({found.query, found.key, found.value, found.mask})) {
     return std::nullopt;
   }
-  return cover.finish(found);
+  return pattern.finish(found);
 }
 
 }  // namespace pyinterp::graph

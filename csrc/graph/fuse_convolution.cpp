@@ -29,7 +29,7 @@ struct Convolution {
   const Node* convolution;
   bool channels_last;
   const Node* norm = nullptr;
-  Tail tail = {};
+  EpilogueNodes epilogue_nodes = {};
 
   Tensor operator()(const Frame& frame, nn::Precision precision) const {
     const std::vector<Operand>& args = convolution->args;
@@ -37,7 +37,7 @@ struct Convolution {
     const Value& weight = value_of(args[1], frame);
     const auto bias = optional_tensor(args[2], frame);
     const std::optional<nn::BatchNorm> batch_norm = evaluate_norm(norm, frame);
-    const std::optional<nn::Epilogue> epilogue = tail.evaluate(frame);
+    const std::optional<nn::Epilogue> epilogue = epilogue_nodes.evaluate(frame);
     if (!input.is_tensor() || !weight.is_tensor() || !bias || !batch_norm || !epilogue) return {};
     if (input.to_tensor().dim() != 4 || weight.to_tensor().dim() != 4) return {};
     return nn::fused_convolution(input.to_tensor(), weight.to_tensor(), *bias,
@@ -59,27 +59,28 @@ const Node* take_batch_norm(Chain& chain) {
   return !training && chain.take() ? node : nullptr;
 }
 
-Shortcut shortcut_for(const Convolution& convolution, const Chain& chain) {
-  Shortcut shortcut = chain.shortcut(nullptr);
-  shortcut.run_at_precision = convolution;
-  shortcut.channels_last = convolution.channels_last;
-  return shortcut;
+Fusion fusion_for(const Convolution& convolution, const Chain& chain) {
+  Fusion fusion = chain.fusion(nullptr);
+  fusion.run_at_precision = convolution;
+  fusion.channels_last = convolution.channels_last;
+  return fusion;
 }
 
 }  // namespace
 
-std::vector<Shortcut> match_convolution(Chain chain, bool channels_last) {
+std::vector<Fusion> match_convolution(Chain chain, bool channels_last) {
   const Node* node = chain.peek({"aten::conv2d", "aten::convolution"});
   if (!node || !has_literals_from(*node, 3)) return {};
   const bool transposed = node->is("aten::convolution") && node->args[6].value.to_bool();
   if (transposed || !chain.take()) return {};
 
   Convolution convolution{node, channels_last};
-  std::vector<Shortcut> shortcuts{shortcut_for(convolution, chain)};
+  std::vector<Fusion> fusions{fusion_for(convolution, chain)};
   convolution.norm = take_batch_norm(chain);
-  if (convolution.norm) shortcuts.push_back(shortcut_for(convolution, chain));
-  while (convolution.tail.extend(chain)) shortcuts.push_back(shortcut_for(convolution, chain));
-  return shortcuts;
+  if (convolution.norm) fusions.push_back(fusion_for(convolution, chain));
+  while (convolution.epilogue_nodes.extend(chain))
+    fusions.push_back(fusion_for(convolution, chain));
+  return fusions;
 }
 
 }  // namespace pyinterp::graph

@@ -1,5 +1,5 @@
 // What decoders spell out: RMS norm, rotary embedding, and attention over repeated heads.
-#include "graph/cover.h"
+#include "graph/pattern_match.h"
 #include "kernels/ops/attention/decoder.h"
 
 namespace pyinterp::graph {
@@ -27,11 +27,12 @@ struct RmsNorm {
 };
 
 /// `x * rsqrt(mean(x ** 2, -1, keepdim=True) + eps)`, which ends at `product`.
-bool take_normalisation(Cover& cover, const Node& product, RmsNorm& norm) {
-  const Node* rsqrt = cover.take(product.args[1], "aten::rsqrt");
-  const Node* add = rsqrt ? cover.take(rsqrt->args[0], "aten::add.Tensor", 2, 1) : nullptr;
-  const Node* mean = add ? cover.take(add->args[0], "aten::mean.dim", 2, 1) : nullptr;
-  const Node* square = mean ? cover.take(mean->args[0], "aten::pow.Tensor_Scalar", 1, 2) : nullptr;
+bool take_normalisation(PatternMatch& pattern, const Node& product, RmsNorm& norm) {
+  const Node* rsqrt = pattern.take(product.args[1], "aten::rsqrt");
+  const Node* add = rsqrt ? pattern.take(rsqrt->args[0], "aten::add.Tensor", 2, 1) : nullptr;
+  const Node* mean = add ? pattern.take(add->args[0], "aten::mean.dim", 2, 1) : nullptr;
+  const Node* square =
+      mean ? pattern.take(mean->args[0], "aten::pow.Tensor_Scalar", 1, 2) : nullptr;
   if (!square || !same_slot(square->args[0], product.args[0])) return false;
   const bool over_last = mean->args[1].value == Value(IntSpan(Dims{-1}));
   const bool keeps_dtype = mean->args[3].is_literal() && mean->args[3].value.is_none();
@@ -39,23 +40,23 @@ bool take_normalisation(Cover& cover, const Node& product, RmsNorm& norm) {
   if (!over_last || !keeps_dtype || !eps) return false;
   norm.x = &product.args[0];
   norm.eps = *eps;
-  cover.vouch_for_float32(product);
+  pattern.vouch_for_float32(product);
   return true;
 }
 
 /// The same, then a cast if there is one, then a product with the weight on side `weight_side`.
-bool take_weighted_normalisation(Cover& cover, const Node& last, size_t weight_side,
+bool take_weighted_normalisation(PatternMatch& pattern, const Node& last, size_t weight_side,
                                  RmsNorm& norm) {
   const Operand* normalised = &last.args[1 - weight_side];
-  if (const Node* cast = cover.take(*normalised, "aten::to.dtype")) {
+  if (const Node* cast = pattern.take(*normalised, "aten::to.dtype")) {
     const bool keeps_format = cast->args[4].is_literal() && cast->args[4].value.is_none();
     if (cast->args[1].value.tag() != Value::Tag::DType || !keeps_format) return false;
     norm.dtype = cast->args[1].value.to_dtype();
     normalised = &cast->args[0];
   }
   norm.weight = &last.args[weight_side];
-  const Node* product = cover.take(*normalised, "aten::mul.Tensor");
-  return product && take_normalisation(cover, *product, norm);
+  const Node* product = pattern.take(*normalised, "aten::mul.Tensor");
+  return product && take_normalisation(pattern, *product, norm);
 }
 
 struct Rotary {
@@ -73,18 +74,19 @@ struct Rotary {
 bool is_last_of_four(const Operand& dim) { return is_number(dim, 3) || is_number(dim, -1); }
 
 /// A slice of the last dimension of `x`, with a step of 1.
-const Node* take_slice(Cover& cover, const Operand& operand, const Operand& x) {
-  const Node* slice = cover.take(operand, "aten::slice.Tensor", 4, 1);
+const Node* take_slice(PatternMatch& pattern, const Operand& operand, const Operand& x) {
+  const Node* slice = pattern.take(operand, "aten::slice.Tensor", 4, 1);
   return slice && same_slot(slice->args[0], x) && is_last_of_four(slice->args[1]) ? slice : nullptr;
 }
 
 /// `cat([-x[..., half:], x[..., :half]], -1)`. Gives `half`.
-std::optional<int64_t> take_rotated_halves(Cover& cover, const Operand& operand, const Operand& x) {
-  const Node* cat = cover.take(operand, "aten::cat");
+std::optional<int64_t> take_rotated_halves(PatternMatch& pattern, const Operand& operand,
+                                           const Operand& x) {
+  const Node* cat = pattern.take(operand, "aten::cat");
   if (!cat || cat->args[0].items.size() != 2 || !is_last_of_four(cat->args[1])) return std::nullopt;
-  const Node* negation = cover.take(cat->args[0].items[0], "aten::neg");
-  const Node* upper = negation ? take_slice(cover, negation->args[0], x) : nullptr;
-  const Node* lower = take_slice(cover, cat->args[0].items[1], x);
+  const Node* negation = pattern.take(cat->args[0].items[0], "aten::neg");
+  const Node* upper = negation ? take_slice(pattern, negation->args[0], x) : nullptr;
+  const Node* lower = take_slice(pattern, cat->args[0].items[1], x);
   if (!upper || !lower || !is_number(lower->args[2], 0)) return std::nullopt;
   const Value& half = lower->args[3].value;
   const bool to_the_end = upper->args[3].value == Value(INT64_MAX);
@@ -116,10 +118,10 @@ struct Heads {
   }
 };
 
-std::optional<Heads> take_heads(Cover& cover, const Operand& operand) {
-  const Node* merge = cover.take(operand, "aten::reshape");
-  const Node* expand = merge ? cover.take(merge->args[0], "aten::expand") : nullptr;
-  const Node* unsqueeze = expand ? cover.take(expand->args[0], "aten::unsqueeze", 1, 2) : nullptr;
+std::optional<Heads> take_heads(PatternMatch& pattern, const Operand& operand) {
+  const Node* merge = pattern.take(operand, "aten::reshape");
+  const Node* expand = merge ? pattern.take(merge->args[0], "aten::expand") : nullptr;
+  const Node* unsqueeze = expand ? pattern.take(expand->args[0], "aten::unsqueeze", 1, 2) : nullptr;
   if (!unsqueeze) return std::nullopt;
   return Heads{&unsqueeze->args[0], expand, merge};
 }
@@ -146,28 +148,28 @@ struct CachedAttention {
 std::optional<Match> match_rms_norm(const Graph& graph, const Uses& uses, const Node& last) {
   if (!last.is("aten::mul.Tensor")) return std::nullopt;
   RmsNorm plain;
-  if (Cover cover(graph, uses, last); take_normalisation(cover, last, plain)) {
-    return cover.finish(plain);
+  if (PatternMatch pattern(graph, uses, last); take_normalisation(pattern, last, plain)) {
+    return pattern.finish(plain);
   }
   for (size_t weight_side : {0, 1}) {
     RmsNorm norm;
-    Cover cover(graph, uses, last);
-    if (!take_weighted_normalisation(cover, last, weight_side, norm)) continue;
-    if (cover.reads_from_outside({norm.weight})) return cover.finish(norm);
+    PatternMatch pattern(graph, uses, last);
+    if (!take_weighted_normalisation(pattern, last, weight_side, norm)) continue;
+    if (pattern.reads_from_outside({norm.weight})) return pattern.finish(norm);
   }
   return std::nullopt;
 }
 
 std::optional<Match> match_rotary(const Graph& graph, const Uses& uses, const Node& last) {
   if (!last.is("aten::add.Tensor") || !is_number(last.args[2], 1)) return std::nullopt;
-  Cover cover(graph, uses, last);
-  const Node* straight = cover.take(last.args[0], "aten::mul.Tensor");
-  const Node* turned = cover.take(last.args[1], "aten::mul.Tensor");
+  PatternMatch pattern(graph, uses, last);
+  const Node* straight = pattern.take(last.args[0], "aten::mul.Tensor");
+  const Node* turned = pattern.take(last.args[1], "aten::mul.Tensor");
   if (!straight || !turned) return std::nullopt;
   const Operand &x = straight->args[0], &cos = straight->args[1], &sin = turned->args[1];
-  const std::optional<int64_t> half = take_rotated_halves(cover, turned->args[0], x);
-  if (!half || !cover.reads_from_outside({&cos, &sin})) return std::nullopt;
-  return cover.finish(Rotary{&x, &cos, &sin, *half});
+  const std::optional<int64_t> half = take_rotated_halves(pattern, turned->args[0], x);
+  if (!half || !pattern.reads_from_outside({&cos, &sin})) return std::nullopt;
+  return pattern.finish(Rotary{&x, &cos, &sin, *half});
 }
 
 std::optional<Match> match_cached_attention(const Graph& graph, const Uses& uses,
@@ -176,13 +178,13 @@ std::optional<Match> match_cached_attention(const Graph& graph, const Uses& uses
   const bool options_are_fixed = std::all_of(last.args.begin() + 4, last.args.end(),
                                              [](const Operand& arg) { return arg.is_literal(); });
   if (!options_are_fixed || !is_number(last.args[4], 0)) return std::nullopt;
-  Cover cover(graph, uses, last);
-  const std::optional<Heads> keys = take_heads(cover, last.args[1]);
-  const std::optional<Heads> values = take_heads(cover, last.args[2]);
+  PatternMatch pattern(graph, uses, last);
+  const std::optional<Heads> keys = take_heads(pattern, last.args[1]);
+  const std::optional<Heads> values = take_heads(pattern, last.args[2]);
   // Without repeated heads, the operator is as quick by itself.
   if (!keys || !values) return std::nullopt;
-  if (!cover.reads_from_outside({&last.args[0], &last.args[3]})) return std::nullopt;
-  return cover.finish(CachedAttention{&last, *keys, *values});
+  if (!pattern.reads_from_outside({&last.args[0], &last.args[3]})) return std::nullopt;
+  return pattern.finish(CachedAttention{&last, *keys, *values});
 }
 
 }  // namespace pyinterp::graph

@@ -1,12 +1,12 @@
-// A matrix product with its bias, then a residual addition and an activation.
-#include "graph/product.h"
+// A matmul with its bias, then a residual addition and an activation.
+#include "graph/matmul.h"
 #include "graph/weights.h"
 #include "kernels/ops/shape/view_strides.h"
 
 namespace pyinterp::graph {
 namespace {
 
-// Decomposition turns linear into a transpose of the weight and a product.
+// Decomposition turns linear into a transpose of the weight and a matmul.
 const Node* take_transpose(Chain& chain) {
   const Node* node = chain.peek({"aten::t", "aten::permute"});
   if (!node || !node->args[0].is_slot()) return nullptr;
@@ -18,40 +18,40 @@ const Node* take_transpose(Chain& chain) {
   return chain.take() ? node : nullptr;
 }
 
-std::optional<Product> take_product(Chain& chain) {
-  Product product;
+std::optional<Matmul> take_matmul(Chain& chain) {
+  Matmul matmul;
   if (const Node* linear = chain.peek({"aten::linear"})) {
     if (!chain.take()) return std::nullopt;
-    product.node = linear;
-    product.input = &linear->args[0];
-    product.weight = &linear->args[1];
-    product.bias = &linear->args[2];
-    return product;
+    matmul.node = linear;
+    matmul.input = &linear->args[0];
+    matmul.weight = &linear->args[1];
+    matmul.bias = &linear->args[2];
+    return matmul;
   }
 
-  product.transpose = take_transpose(chain);
+  matmul.transpose = take_transpose(chain);
   const Node* node = chain.peek({"aten::addmm", "aten::mm"});
   if (!node) return std::nullopt;
   size_t input_position = 0;
   if (node->is("aten::addmm")) {
     const bool unscaled = is_number(node->args[3], 1) && is_number(node->args[4], 1);
     if (!unscaled) return std::nullopt;
-    product.bias = &node->args[0];
+    matmul.bias = &node->args[0];
     input_position = 1;
   }
   const size_t weight_position = input_position + 1;
-  product.node = node;
-  product.takes_matrix = true;
-  product.input = &node->args[input_position];
-  if (product.transpose) {
+  matmul.node = node;
+  matmul.takes_matrix = true;
+  matmul.input = &node->args[input_position];
+  if (matmul.transpose) {
     if (!chain.follow({"aten::addmm", "aten::mm"}, weight_position)) return std::nullopt;
-    product.weight = &product.transpose->args[0];
+    matmul.weight = &matmul.transpose->args[0];
   } else {
-    product.weight = &node->args[weight_position];
-    product.order = nn::WeightOrder::Addmm;
+    matmul.weight = &node->args[weight_position];
+    matmul.order = nn::WeightOrder::Addmm;
   }
   if (!chain.take()) return std::nullopt;
-  return product;
+  return matmul;
 }
 
 // Dropout in evaluation does nothing, and decomposes to a clone.
@@ -65,13 +65,13 @@ bool take_no_op(Chain& chain) {
   return valid && last == Value(false) && chain.take();
 }
 
-Shortcut shortcut_for(const Product& product, const Chain& chain) {
-  Shortcut shortcut = chain.shortcut(nullptr);
-  shortcut.product = std::make_shared<Product>(product);
-  return shortcut;
+Fusion fusion_for(const Matmul& matmul, const Chain& chain) {
+  Fusion fusion = chain.fusion(nullptr);
+  fusion.matmul = std::make_shared<Matmul>(matmul);
+  return fusion;
 }
 
-// A view that only regroups the product's rows can be made of the input instead.
+// A view that only regroups the matmul's rows can be made of the input instead.
 Tensor regroup_rows(const Node& view, const Tensor& x, int64_t columns, const Frame& frame) {
   if (x.dim() == 0 || x.numel() == 0 || x.subclass()) return {};
   const Type& type = view.target->builtin->schema().arguments[1].type;
@@ -85,14 +85,14 @@ Tensor regroup_rows(const Node& view, const Tensor& x, int64_t columns, const Fr
 
 }  // namespace
 
-std::optional<ReadyProduct> Product::prepare(const Frame& frame, nn::Precision precision) const {
+std::optional<ReadyMatmul> Matmul::prepare(const Frame& frame, nn::Precision precision) const {
   const Value& x = value_of(*input, frame);
   const Value& w = value_of(*weight, frame);
-  const std::optional<nn::Epilogue> epilogue = tail.evaluate(frame);
+  const std::optional<nn::Epilogue> epilogue = epilogue_nodes.evaluate(frame);
   if (!x.is_tensor() || !w.is_tensor() || !epilogue) return std::nullopt;
   if (w.to_tensor().dim() != 2 || (takes_matrix && x.to_tensor().dim() != 2)) return std::nullopt;
 
-  ReadyProduct ready{{x.to_tensor(), {}, *epilogue}, &w.to_tensor(), order, precision};
+  ReadyMatmul ready{{x.to_tensor(), {}, *epilogue}, &w.to_tensor(), order, precision};
   if (bias) {
     const Value& b = value_of(*bias, frame);
     const bool is_omitted = b.is_none() && !takes_matrix;
@@ -108,7 +108,7 @@ std::optional<ReadyProduct> Product::prepare(const Frame& frame, nn::Precision p
   return ready;
 }
 
-bool ReadyProduct::stacks_with(const ReadyProduct& other) const {
+bool ReadyMatmul::stacks_with(const ReadyMatmul& other) const {
   if (order != other.order || precision != other.precision) return false;
   const Tensor& a = *weight;
   const Tensor& b = *other.weight;
@@ -116,16 +116,16 @@ bool ReadyProduct::stacks_with(const ReadyProduct& other) const {
   return &a.storage() == &b.storage() && is_same_view(a, b);
 }
 
-std::vector<Shortcut> match_linear(Chain chain) {
-  std::optional<Product> product = take_product(chain);
-  if (!product) return {};
-  std::vector<Shortcut> shortcuts{shortcut_for(*product, chain)};
-  product->is_bare = false;
-  if (const Node* view = chain.follow({"aten::view"}); view && chain.take()) product->view = view;
+std::vector<Fusion> match_linear(Chain chain) {
+  std::optional<Matmul> matmul = take_matmul(chain);
+  if (!matmul) return {};
+  std::vector<Fusion> fusions{fusion_for(*matmul, chain)};
+  matmul->is_bare = false;
+  if (const Node* view = chain.follow({"aten::view"}); view && chain.take()) matmul->view = view;
   while (take_no_op(chain)) {
   }
-  while (product->tail.extend(chain)) shortcuts.push_back(shortcut_for(*product, chain));
-  return shortcuts;
+  while (matmul->epilogue_nodes.extend(chain)) fusions.push_back(fusion_for(*matmul, chain));
+  return fusions;
 }
 
 }  // namespace pyinterp::graph

@@ -1,6 +1,6 @@
-// Products whose weight the graph keeps as int8 and converts just before.
+// Matmuls whose weight the graph keeps as int8 and converts just before.
 //
-//   PT2E:     product(dequantize(x), dequantize(w)), where either may be reshaped on the way
+//   PT2E:     matmul(dequantize(x), dequantize(w)), where either may be reshaped on the way
 //   torchao:  mm(x, to(w, float32))
 #include "graph/fuse_quantized.h"
 
@@ -51,8 +51,8 @@ bool holds_only_zeros(const Operand& operand, const Frame& frame) {
   return std::ranges::count(std::span(zeros.data<int64_t>(), zeros.numel()), 0) == zeros.numel();
 }
 
-struct QuantizedProduct {
-  const Node* product = nullptr;
+struct QuantizedMatmul {
+  const Node* matmul = nullptr;
   /// The node that converts the weight, and whether a permute follows it.
   const Node* weight = nullptr;
   bool transposed = false;
@@ -61,8 +61,8 @@ struct QuantizedProduct {
   const Node *dequantize = nullptr, *view = nullptr;
   const Operand* bias = nullptr;
 
-  bool convolves() const { return product->is("aten::conv2d") || product->is("aten::convolution"); }
-  bool takes_matrix() const { return product->is("aten::mm") || product->is("aten::addmm"); }
+  bool convolves() const { return matmul->is("aten::conv2d") || matmul->is("aten::convolution"); }
+  bool takes_matrix() const { return matmul->is("aten::mm") || matmul->is("aten::addmm"); }
   /// Whether the weight's first dimension is that of the output channels.
   bool channels_first() const { return !takes_matrix() || transposed; }
 
@@ -80,7 +80,7 @@ struct QuantizedProduct {
       return nn::int8_linear(
           x, *w, channels_first() ? nn::WeightOrder::Linear : nn::WeightOrder::Addmm, b);
     }
-    const std::vector<Operand>& args = product->args;
+    const std::vector<Operand>& args = matmul->args;
     if (x.dim() != 4) return {};
     return nn::int8_convolution(x, *w, b, args[3].value.to_ints(), args[4].value.to_ints(),
                                 args[5].value.to_ints(), args.back().value.to_int());
@@ -133,10 +133,10 @@ struct QuantizedProduct {
   }
 };
 
-const Node* take_any(Cover& cover, const Operand& operand,
+const Node* take_any(PatternMatch& pattern, const Operand& operand,
                      std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
-    if (const Node* node = cover.take(operand, name)) return node;
+    if (const Node* node = pattern.take(operand, name)) return node;
   }
   return nullptr;
 }
@@ -150,29 +150,29 @@ bool only_converts_to_float32(const Node& node) {
          std::all_of(node.args.begin() + 2, node.args.end(), is_default);
 }
 
-bool take_weight(Cover& cover, const Operand& operand, QuantizedProduct& found) {
-  const Node* permute = found.takes_matrix() ? cover.take(operand, "aten::permute") : nullptr;
+bool take_weight(PatternMatch& pattern, const Operand& operand, QuantizedMatmul& found) {
+  const Node* permute = found.takes_matrix() ? pattern.take(operand, "aten::permute") : nullptr;
   if (permute && permute->args[1].value != Value(IntSpan(Dims{1, 0}))) return false;
   found.transposed = permute != nullptr;
   const Operand& converted = permute ? permute->args[0] : operand;
-  found.weight = take_any(cover, converted, {kPerChannel, kPerTensor});
+  found.weight = take_any(pattern, converted, {kPerChannel, kPerTensor});
   if (found.weight) return true;
-  found.weight = take_any(cover, converted, {"aten::to.dtype", "aten::_to_copy"});
+  found.weight = take_any(pattern, converted, {"aten::to.dtype", "aten::_to_copy"});
   return found.weight && only_converts_to_float32(*found.weight);
 }
 
-bool take_input(Cover& cover, QuantizedProduct& found) {
-  found.view = cover.take(*found.input, "aten::view");
+bool take_input(PatternMatch& pattern, QuantizedMatmul& found) {
+  found.view = pattern.take(*found.input, "aten::view");
   const Operand& source = found.view ? found.view->args[0] : *found.input;
-  found.dequantize = take_any(cover, source, {kPerTensor, kPerTensorChosen});
+  found.dequantize = take_any(pattern, source, {kPerTensor, kPerTensorChosen});
   return found.dequantize != nullptr;
 }
 
 }  // namespace
 
-std::optional<Match> match_quantized_product(const Graph& graph, const Uses& uses,
-                                             const Node& last) {
-  QuantizedProduct found{.product = &last};
+std::optional<Match> match_quantized_matmul(const Graph& graph, const Uses& uses,
+                                            const Node& last) {
+  QuantizedMatmul found{.matmul = &last};
   const std::vector<Operand>& args = last.args;
   const Operand* weight = nullptr;
   if (last.is("aten::addmm")) {
@@ -193,14 +193,15 @@ std::optional<Match> match_quantized_product(const Graph& graph, const Uses& use
     if (last.is("aten::convolution") && args[6].value.to_bool()) return std::nullopt;
   }
 
-  Cover cover(graph, uses, last);
-  if (!take_weight(cover, *weight, found)) return std::nullopt;
-  Cover with_input = cover;
-  if (QuantizedProduct both = found;
+  PatternMatch pattern(graph, uses, last);
+  if (!take_weight(pattern, *weight, found)) return std::nullopt;
+  PatternMatch with_input = pattern;
+  if (QuantizedMatmul both = found;
       take_input(with_input, both) && with_input.reads_from_outside({found.bias})) {
     if (std::optional<Match> match = with_input.finish(both)) return match;
   }
-  return cover.reads_from_outside({found.input, found.bias}) ? cover.finish(found) : std::nullopt;
+  return pattern.reads_from_outside({found.input, found.bias}) ? pattern.finish(found)
+                                                               : std::nullopt;
 }
 
 }  // namespace pyinterp::graph

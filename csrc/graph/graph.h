@@ -1,9 +1,9 @@
 // The inside of a Program.
 #pragma once
 
-#include "dispatch/place.h"
+#include "dispatch/module_scope.h"
+#include "graph/fusion.h"
 #include "graph/operand.h"
-#include "graph/shortcut.h"
 #include "pyinterp/operator.h"
 
 namespace pyinterp::graph {
@@ -55,7 +55,7 @@ struct Node {
   /// The slots that nothing reads after this node.
   std::vector<size_t> dead;
   /// Faster ways to run this node and some that follow it, the longest first.
-  std::vector<Shortcut> shortcuts;
+  std::vector<Fusion> fusions;
 
   bool is(std::string_view name) const { return target && target->builtin && target->name == name; }
 
@@ -124,7 +124,7 @@ struct Graph {
   std::vector<WeightSlot> weights;
   /// In order of their first nodes, and each before those inside it.
   std::vector<Cut> cuts;
-  /// The operators that must be unobserved for any shortcut to leave its result channels-last.
+  /// The operators that must be unobserved for any fusion to leave its result channels-last.
   std::vector<const Op*> channels_last_needs;
 
   /// Null unless `slot` holds a weight or state.
@@ -164,9 +164,9 @@ struct Plan {
   /// The indices of those that are state, in order.
   std::vector<size_t> state;
   Graph graph;
-  /// How many products `graph` has that runs can share, and the size of their weights.
-  size_t products = 0;
-  int64_t product_bytes = 0;
+  /// How many matmuls `graph` has that runs can share, and the size of their weights.
+  size_t matmuls = 0;
+  int64_t matmul_bytes = 0;
 
   /// For metrics: how many passes have served each number of requests.
   mutable std::array<std::atomic<int64_t>, 256> passes_by_size{};

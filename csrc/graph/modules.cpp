@@ -93,7 +93,7 @@ class Cutter {
     if (!cut.obstacle.empty()) return cut;
     cut.first = extent.first;
     cut.end = extent.end;
-    // A module often begins by asserting its input's dtype, and so does its shortcut.
+    // A module often begins by asserting its input's dtype, and so does its fusion.
     while (cut.first > 0) {
       const Node& before = graph_.nodes[cut.first - 1];
       if (!is_size_node(before) || !before.results.is_literal() || !belongs_to(before, call)) break;

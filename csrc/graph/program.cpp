@@ -25,7 +25,7 @@ class Call {
   Call(const Program& program, const Weights& weights, Args positional, Args keywords)
       : scope_(calling_thread()),
         plan_(program.plan()),
-        run_(scope_.thread, plan_.graph, weights, scope_.thread.place,
+        run_(scope_.thread, plan_.graph, weights, scope_.thread.module_scope,
              first_frame(program, weights, positional, keywords)) {}
 
   Value finish(bool shared) {

@@ -56,7 +56,7 @@ bool may_reach_handler(const Target& target, const ThreadState& thread, Observer
   });
 }
 
-// Whether an output may owe its strides to a shortcut, which the caller must not notice.
+// Whether an output may owe its strides to a fusion, which the caller must not notice.
 bool is_scrambled(const Tensor& tensor) {
   return !tensor.is_contiguous() && tensor.device() == Device::CPU && !tensor.subclass();
 }
@@ -71,11 +71,11 @@ Frame new_frame(const Graph& graph, const Weights& weights) {
   return frame;
 }
 
-Run::Run(ThreadState& thread, const Graph& graph, const Weights& weights, const Place& outer,
+Run::Run(ThreadState& thread, const Graph& graph, const Weights& weights, const ModuleScope& outer,
          Frame frame)
     : graph_(graph),
       weights_(weights),
-      places_{outer, &weights},
+      scopes_{outer, &weights},
       frame_(std::move(frame)),
       end_(graph.nodes.size()) {
   if (has_module_overrides(thread)) find_overridden_modules(thread);
@@ -84,26 +84,26 @@ Run::Run(ThreadState& thread, const Graph& graph, const Weights& weights, const 
 void Run::finish(ThreadState& thread) {
   do {
     advance(thread);
-  } while (product_);
+  } while (matmul_);
 }
 
 void Run::advance(ThreadState& thread) {
-  const PlaceScope restore(thread);
-  if (product_) end_product(thread);
+  const ModuleScopeGuard restore(thread);
+  if (matmul_) end_matmul(thread);
   while (next_ < end_) {
     check_interrupt();
     const Node& node = graph_.nodes[next_];
     if (!overridden_.empty() && overridden_.back()->first == next_) {
       replace_module(thread, *overridden_.back());
-    } else if (shortcuts_tried_ < node.shortcuts.size()) {
-      try_shortcut(thread, node.shortcuts[shortcuts_tried_++]);
+    } else if (fusions_tried_ < node.fusions.size()) {
+      try_fusion(thread, node.fusions[fusions_tried_++]);
     } else {
       run_node(thread, next_);
       move_to(next_ + 1);
     }
-    if (!product_) continue;
-    if (product_->weight->storage().frozen()) return;
-    end_product(thread);
+    if (!matmul_) continue;
+    if (matmul_->weight->storage().frozen()) return;
+    end_matmul(thread);
   }
 }
 
@@ -111,14 +111,14 @@ void Run::move_to(size_t node) {
   for (; next_ < node; ++next_) {
     for (size_t slot : graph_.nodes[next_].dead) frame_[slot] = {};
   }
-  shortcuts_tried_ = 0;
+  fusions_tried_ = 0;
 }
 
 // Modules
 
 void Run::find_overridden_modules(ThreadState& thread) {
   for (const Cut& cut : graph_.cuts) {
-    const Module& module = *places_.of(cut.module).module;
+    const Module& module = *scopes_.of(cut.module).module;
     const std::optional<Site> site = find_module_override(thread, module);
     if (!site) continue;
     if (!cut.obstacle.empty()) {
@@ -137,7 +137,7 @@ void Run::find_overridden_modules(ThreadState& thread) {
 Run::Run(const Run& outer, const Cut& cut, Args inputs)
     : graph_(outer.graph_),
       weights_(outer.weights_),
-      places_(outer.places_),
+      scopes_(outer.scopes_),
       next_(cut.first),
       end_(cut.end),
       allows_channels_last_(false) {
@@ -159,19 +159,19 @@ void Run::replace_module(ThreadState& thread, const Cut& cut) {
   };
   std::vector<Value> inputs;
   for (size_t slot : cut.inputs) inputs.push_back(frame_[slot].borrowed());
-  const Place place = places_.of(cut.module);
+  const ModuleScope scope = scopes_.of(cut.module);
   std::vector<Value> outputs;
   {
     const TimedHandler timed(handler_time_);
-    outputs = call_module(thread, place, inputs, cut.outputs.size(), original);
+    outputs = call_module(thread, scope, inputs, cut.outputs.size(), original);
   }
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (cut.outputs[i].is_tensor && !outputs[i].is_tensor()) {
-      const Site site = find_module_override(thread, *place.module).value_or(Site{});
+      const Site site = find_module_override(thread, *scope.module).value_or(Site{});
       Error error(ErrorKind::Type,
                   concat("the module override at ", site, " (", *thread.context,
-                         ") must give a tensor as output ", i, " of '", place.module->path,
+                         ") must give a tensor as output ", i, " of '", scope.module->path,
                          "', not ", name_of(outputs[i].tag())));
       error.blame(ErrorOrigin::Override);
       throw error;
@@ -184,29 +184,29 @@ void Run::replace_module(ThreadState& thread, const Cut& cut) {
   move_to(cut.end);
 }
 
-// Shortcuts
+// Fusions
 
-// Does nothing that shows unless the shortcut applies. One with a product stops before it.
-void Run::try_shortcut(ThreadState& thread, const Shortcut& shortcut) {
+// Does nothing that shows unless the fusion applies. One with a matmul stops before it.
+void Run::try_fusion(ThreadState& thread, const Fusion& fusion) {
   const size_t boundary = overridden_.empty() ? end_ : overridden_.back()->first;
-  if (shortcut.end > boundary) return;
-  if (shortcut.channels_last && !allows_channels_last(thread)) return;
-  const std::optional<Permission> permission = ask_permission(shortcut, thread, places_, observer_);
-  if (!permission) return;
-  for (size_t index : shortcut.arithmetic) run_arithmetic(graph_.nodes[index]);
+  if (fusion.end > boundary) return;
+  if (fusion.channels_last && !allows_channels_last(thread)) return;
+  const std::optional<Guard> guard = check_guard(fusion, thread, scopes_, observer_);
+  if (!guard) return;
+  for (size_t index : fusion.arithmetic) run_arithmetic(graph_.nodes[index]);
 
-  if (shortcut.product) {
-    product_ = shortcut.product->prepare(frame_, permission->precision);
-    shortcut_ = &shortcut;
-    runs_hooks_ = permission->runs_hooks;
+  if (fusion.matmul) {
+    matmul_ = fusion.matmul->prepare(frame_, guard->precision);
+    fusion_ = &fusion;
+    runs_hooks_ = guard->runs_hooks;
     return;
   }
-  thread.place = places_.of(shortcut.module);
-  Span span(thread, shortcut.name);
-  Tensor result = shortcut.run ? shortcut.run(frame_)
-                               : shortcut.run_at_precision(frame_, permission->precision);
+  thread.module_scope = scopes_.of(fusion.module);
+  Span span(thread, fusion.name);
+  Tensor result =
+      fusion.run ? fusion.run(frame_) : fusion.run_at_precision(frame_, guard->precision);
   if (result.defined()) {
-    end_shortcut(shortcut, std::move(result));
+    end_fusion(fusion, std::move(result));
   } else {
     span.cancel();
   }
@@ -223,40 +223,40 @@ bool Run::allows_channels_last(const ThreadState& thread) {
 
 void Run::multiply(ThreadState& thread) {
   if (supplied_) return;
-  const PlaceScope place(thread, shortcut_place());
-  const Span span(thread, shortcut_->name);
-  const nn::LinearCall& call = product_->call;
-  supply(nn::fused_linear(call.input, *product_->weight, product_->order, call.bias, call.epilogue,
-                          product_->precision));
+  const ModuleScopeGuard scope(thread, fusion_scope());
+  const Span span(thread, fusion_->name);
+  const nn::LinearCall& call = matmul_->call;
+  supply(nn::fused_linear(call.input, *matmul_->weight, matmul_->order, call.bias, call.epilogue,
+                          matmul_->precision));
 }
 
-void Run::end_product(ThreadState& thread) {
+void Run::end_matmul(ThreadState& thread) {
   multiply(thread);
   Tensor result = std::move(*supplied_);
   supplied_.reset();
-  product_.reset();
-  if (!result.defined()) return;  // The kernel declined, so the next shortcut or the node is next.
-  end_shortcut(*shortcut_, runs_hooks_ ? run_hooks(thread, std::move(result)) : std::move(result));
+  matmul_.reset();
+  if (!result.defined()) return;  // The kernel declined, so the next fusion or the node is next.
+  end_fusion(*fusion_, runs_hooks_ ? run_hooks(thread, std::move(result)) : std::move(result));
 }
 
 Value Run::run_hooks(ThreadState& thread, Tensor result) {
-  const Product& product = *shortcut_->product;
-  // The hooks get the operator's arguments, one of which the shortcut did without.
-  if (product.transpose) run_node(thread, product.transpose - graph_.nodes.data());
-  const Target& target = *product.node->target;
-  evaluate_arguments(*target.builtin, product.node->args);
-  thread.place = shortcut_place();
+  const Matmul& matmul = *fusion_->matmul;
+  // The hooks get the operator's arguments, one of which the fusion did without.
+  if (matmul.transpose) run_node(thread, matmul.transpose - graph_.nodes.data());
+  const Target& target = *matmul.node->target;
+  evaluate_arguments(*target.builtin, matmul.node->args);
+  thread.module_scope = fusion_scope();
   const TimedHandler timed(handler_time_);
   Value hooked = target.reach[0].op->run_after_hooks(args_, std::move(result));
   args_.clear();
   return hooked;
 }
 
-void Run::end_shortcut(const Shortcut& shortcut, Value result) {
-  frame_[shortcut.slot] = std::move(result);
-  used_channels_last_ |= shortcut.channels_last;
-  fused_node_count() += static_cast<int64_t>(shortcut.end - next_);
-  move_to(shortcut.end);
+void Run::end_fusion(const Fusion& fusion, Value result) {
+  frame_[fusion.slot] = std::move(result);
+  used_channels_last_ |= fusion.channels_last;
+  fused_node_count() += static_cast<int64_t>(fusion.end - next_);
+  move_to(fusion.end);
 }
 
 // Single nodes
@@ -264,7 +264,7 @@ void Run::end_shortcut(const Shortcut& shortcut, Value result) {
 void Run::run_node(ThreadState& thread, size_t index) {
   const Node& node = graph_.nodes[index];
   if (!node.target) return run_arithmetic(node);
-  thread.place = places_.of(node.module);
+  thread.module_scope = scopes_.of(node.module);
   std::optional<AutocastScope> autocast;
   if (node.autocast) autocast.emplace(*node.autocast);
 
@@ -292,7 +292,7 @@ void Run::run_arithmetic(const Node& node) {
 Value Run::run_body(ThreadState& thread, const Graph& body, Args arguments) {
   Frame frame = new_frame(body, weights_);
   for (size_t i = 0; i < arguments.size(); ++i) frame[i] = arguments[i].borrowed();
-  Run inner(thread, body, weights_, places_.outer, std::move(frame));
+  Run inner(thread, body, weights_, scopes_.outer, std::move(frame));
   inner.time_handlers(handler_time_);
   inner.finish(thread);
   return inner.result();
@@ -329,18 +329,18 @@ bool Run::is_written_afterwards(size_t index) {
   return written_[index];
 }
 
-void Run::store(const Node& node, const Operand& place, Value value) {
-  if (place.is_slot()) frame_[place.slot] = std::move(value);
-  if (place.kind != Operand::Kind::Sequence) return;
+void Run::store(const Node& node, const Operand& target, Value value) {
+  if (target.is_slot()) frame_[target.slot] = std::move(value);
+  if (target.kind != Operand::Kind::Sequence) return;
   std::vector<Value> numbers;
   if (value.tag() == Value::Tag::IntList) {
     numbers.assign(value.to_ints().begin(), value.to_ints().end());
   }
   const Args items = value.has_items() ? value.items() : Args(numbers);
-  PYINTERP_CHECK(items.size() == place.items.size(), "the program expects ", place.items.size(),
+  PYINTERP_CHECK(items.size() == target.items.size(), "the program expects ", target.items.size(),
                  " results from ", node.target ? node.target->name : "arithmetic", ", but got ",
                  value.has_items() ? concat(items.size()) : concat(name_of(value.tag())));
-  for (size_t i = 0; i < items.size(); ++i) store(node, place.items[i], items[i]);
+  for (size_t i = 0; i < items.size(); ++i) store(node, target.items[i], items[i]);
 }
 
 Value Run::output(const Operand& operand) const {

@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "graph/permission.h"
-#include "graph/product.h"
+#include "graph/guard.h"
+#include "graph/matmul.h"
 #include "graph/weights.h"
 
 namespace pyinterp::graph {
@@ -19,28 +19,29 @@ struct HandlerTime {
 /// A frame for `graph` that holds its weights, borrowed, and nothing else yet.
 Frame new_frame(const Graph& graph, const Weights& weights);
 
-/// A run is plain data, so it can stop before a product and go on later, on any thread that acts
+/// A run is plain data, so it can stop before a matmul and go on later, on any thread that acts
 /// for its caller. Each method takes that thread's state.
 class Run {
  public:
-  /// Throws if the caller overrides a module that cannot be cut out. `outer` is the caller's place.
-  Run(ThreadState& thread, const Graph& graph, const Weights& weights, const Place& outer,
+  /// Throws if the caller overrides a module that cannot be cut out. `outer` is the caller's module
+  /// scope.
+  Run(ThreadState& thread, const Graph& graph, const Weights& weights, const ModuleScope& outer,
       Frame frame);
 
   /// Runs all the nodes that remain.
   void finish(ThreadState& thread);
 
-  /// Runs nodes until the next product with a frozen weight is ready, or else to the end.
+  /// Runs nodes until the next matmul with a frozen weight is ready, or else to the end.
   void advance(ThreadState& thread);
-  /// The product at which it has stopped, or null.
-  const ReadyProduct* product() const { return product_ ? &*product_ : nullptr; }
-  /// Computes that product for this run alone, unless it has the result. So does `advance`.
+  /// The matmul at which it has stopped, or null.
+  const ReadyMatmul* matmul() const { return matmul_ ? &*matmul_ : nullptr; }
+  /// Computes that matmul for this run alone, unless it has the result. So does `advance`.
   void multiply(ThreadState& thread);
-  /// Takes that product's result from whoever computed it.
+  /// Takes that matmul's result from whoever computed it.
   void supply(Tensor result) { supplied_ = std::move(result); }
-  /// The shortcut to which that product belongs, and the caller's place for it.
-  const Shortcut& shortcut() const { return *shortcut_; }
-  Place shortcut_place() const { return places_.of(shortcut_->module); }
+  /// The fusion to which that matmul belongs, and the caller's module scope for it.
+  const Fusion& fusion() const { return *fusion_; }
+  ModuleScope fusion_scope() const { return scopes_.of(fusion_->module); }
 
   /// The index of its next node.
   size_t position() const { return next_; }
@@ -57,11 +58,11 @@ class Run {
   void find_overridden_modules(ThreadState& thread);
   void replace_module(ThreadState& thread, const Cut& cut);
 
-  void try_shortcut(ThreadState& thread, const Shortcut& shortcut);
+  void try_fusion(ThreadState& thread, const Fusion& fusion);
   bool allows_channels_last(const ThreadState& thread);
-  void end_product(ThreadState& thread);
+  void end_matmul(ThreadState& thread);
   Value run_hooks(ThreadState& thread, Tensor result);
-  void end_shortcut(const Shortcut& shortcut, Value result);
+  void end_fusion(const Fusion& fusion, Value result);
 
   void run_node(ThreadState& thread, size_t index);
   void run_arithmetic(const Node& node);
@@ -70,7 +71,7 @@ class Run {
   void evaluate_arguments(const Operator& op, const std::vector<Operand>& operands);
   bool cannot_alias(const Node& node) const;
   bool is_written_afterwards(size_t index);
-  void store(const Node& node, const Operand& place, Value value);
+  void store(const Node& node, const Operand& target, Value value);
 
   /// Frees what the nodes before `node` were the last to read, and makes it the next.
   void move_to(size_t node);
@@ -78,19 +79,19 @@ class Run {
 
   const Graph& graph_;
   const Weights& weights_;
-  const Places places_;
+  const NodeScopes scopes_;
   Observer observer_;
   Frame frame_;
   size_t next_ = 0;
   size_t end_;
-  /// How many of the next node's shortcuts have been tried.
-  size_t shortcuts_tried_ = 0;
+  /// How many of the next node's fusions have been tried.
+  size_t fusions_tried_ = 0;
   /// The modules ahead that the caller overrides, the nearest last.
   std::vector<const Cut*> overridden_;
 
-  // While it is stopped at a product.
-  const Shortcut* shortcut_ = nullptr;
-  std::optional<ReadyProduct> product_;
+  // While it is stopped at a matmul.
+  const Fusion* fusion_ = nullptr;
+  std::optional<ReadyMatmul> matmul_;
   bool runs_hooks_ = false;
   std::optional<Tensor> supplied_;
 

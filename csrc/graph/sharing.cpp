@@ -64,11 +64,11 @@ class SharedCall {
     const ReleaseGil unlocked;
     const UsingCore core;
     run_.advance(thread_);
-    if (run_.product() && suits_a_pass(*run_.product())) {
+    if (run_.matmul() && suits_a_pass(*run_.matmul())) {
       ticket_.emplace(scheduler_, plan_, thread_.context->id);
       if (ticket_->record) return true;
-      for (size_t done = 0; run_.product() && done < joining_window(plan_); ++done) {
-        if (ticket_->others() > 0 && suits_a_pass(*run_.product())) return true;
+      for (size_t done = 0; run_.matmul() && done < joining_window(plan_); ++done) {
+        if (ticket_->others() > 0 && suits_a_pass(*run_.matmul())) return true;
         run_.advance(thread_);
       }
     }

@@ -9,7 +9,7 @@
 namespace pyinterp::graph {
 
 /// Finishes `run` without the GIL, with the result that Run::finish would give. It shares its
-/// products with the other runs of `plan` that are in this function meanwhile.
+/// matmuls with the other runs of `plan` that are in this function meanwhile.
 void finish_shared(ThreadState& thread, const Plan& plan, Run& run);
 
 }  // namespace pyinterp::graph

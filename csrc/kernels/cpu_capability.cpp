@@ -6,7 +6,7 @@
 #include <cpuid.h>
 #endif
 
-#include "kernels/product_loops.h"
+#include "kernels/matmul_loops.h"
 #include "pyinterp/dispatch_stub.h"
 
 namespace pyinterp {

@@ -15,7 +15,7 @@ struct InnerCalls {
 constexpr std::string_view kFlash = "aten::_scaled_dot_product_flash_attention_for_cpu";
 
 // Every operator that a fused path can replace or feed, with its direct calls on the CPU. Listing
-// too many only costs an overriding tenant some speed. tests/programs/test_shortcuts.py compares
+// too many only costs an overriding tenant some speed. tests/programs/test_fusions.py compares
 // each fused path with a run in which nothing is fused, and so shows that none is missed.
 constexpr InnerCalls kInnerCalls[] = {
     {"aten::_native_batch_norm_legit_no_training"},

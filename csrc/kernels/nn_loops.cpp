@@ -1,6 +1,6 @@
 #include "kernels/nn_loops.h"
 
-#include "kernels/product_loops.h"
+#include "kernels/matmul_loops.h"
 #include "pyinterp/storage.h"
 
 namespace pyinterp::nn {

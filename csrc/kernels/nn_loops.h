@@ -81,7 +81,7 @@ struct Gemm {
   const RowSource* a_source = nullptr;  ///< Replaces `a`, from its row `first_row` on.
   int64_t first_row = 0;
   RightMatrix b = {};
-  const void* packed_b = nullptr;  ///< What pack_stub made of `b`. See product_loops.h.
+  const void* packed_b = nullptr;  ///< What pack_stub made of `b`. See matmul_loops.h.
   void* c = nullptr;
   int64_t c_stride = 0;
   double alpha = 1;

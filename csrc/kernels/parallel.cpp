@@ -42,7 +42,7 @@ bool spin_until(Done done) {
 }
 
 /// One call of parallel_for. It lives on its caller's stack, which waits for the helpers to leave.
-struct Job {
+struct ParallelLoop {
   int64_t pieces;
   void (*run)(const void*, int64_t);
   const void* body;
@@ -74,14 +74,14 @@ struct Job {
 
 class Pool {
  public:
-  void run(Job& job) {
-    offer(job);
-    while (job.run_one()) {
+  void run(ParallelLoop& loop) {
+    offer(loop);
+    while (loop.run_one()) {
     }
     std::unique_lock lock(mutex_);
-    std::erase(jobs_, &job);
+    std::erase(loops_, &loop);
     lock.unlock();
-    const auto alone = [&] { return job.helpers == 0; };
+    const auto alone = [&] { return loop.helpers == 0; };
     if (spin_until(alone)) return;
     lock.lock();
     helper_left_.wait(lock, alone);
@@ -90,15 +90,15 @@ class Pool {
   std::atomic<int64_t> helped_pieces{0};
 
  private:
-  void offer(Job& job) {
+  void offer(ParallelLoop& loop) {
     std::unique_lock lock(mutex_);
-    jobs_.push_back(&job);
-    const int missing = std::min(job.most_helpers - idle_, usable_cores() - 1 - threads_);
+    loops_.push_back(&loop);
+    const int missing = std::min(loop.most_helpers - idle_, usable_cores() - 1 - threads_);
     for (int i = 0; i < missing; ++i) start_helper();
     const int awake = idle_ - asleep_;
     lock.unlock();
     ++offers_;
-    for (int i = awake; i < job.most_helpers; ++i) offered_.notify_one();
+    for (int i = awake; i < loop.most_helpers; ++i) offered_.notify_one();
   }
 
   void start_helper() {
@@ -122,9 +122,9 @@ class Pool {
     std::unique_lock lock(mutex_);
     uint64_t seen = offers_;
     while (true) {
-      const auto job = std::ranges::find_if(jobs_, &Job::wants_help);
-      if (job != jobs_.end() && free_cores() > 0) {
-        help(**job, lock);
+      const auto loop = std::ranges::find_if(loops_, &ParallelLoop::wants_help);
+      if (loop != loops_.end() && free_cores() > 0) {
+        help(**loop, lock);
       } else {
         wait_for_offer(seen, lock);
         seen = offers_;
@@ -132,19 +132,19 @@ class Pool {
     }
   }
 
-  void help(Job& job, std::unique_lock<std::mutex>& lock) {
+  void help(ParallelLoop& loop, std::unique_lock<std::mutex>& lock) {
     --idle_;
-    ++job.helpers;
+    ++loop.helpers;
     ++cores_in_use;
     lock.unlock();
-    std::fesetenv(&job.environment);
+    std::fesetenv(&loop.environment);
     int64_t done = 0;
-    while (free_cores() >= 0 && job.run_one()) ++done;
+    while (free_cores() >= 0 && loop.run_one()) ++done;
     helped_pieces += done;
     --cores_in_use;
     lock.lock();
     ++idle_;
-    --job.helpers;  // The job may be gone from here on.
+    --loop.helpers;  // The loop may be gone from here on.
     helper_left_.notify_all();
   }
 
@@ -155,7 +155,7 @@ class Pool {
     lock.lock();
     // An offer that is listed but not yet counted found this thread awake, and will not wake it.
     if (offered()) return;
-    if (free_cores() > 0 && std::ranges::any_of(jobs_, &Job::wants_help)) return;
+    if (free_cores() > 0 && std::ranges::any_of(loops_, &ParallelLoop::wants_help)) return;
     ++asleep_;
     offered_.wait(lock);
     --asleep_;
@@ -163,9 +163,9 @@ class Pool {
 
   std::mutex mutex_;
   std::condition_variable offered_, helper_left_;
-  std::vector<Job*> jobs_;
+  std::vector<ParallelLoop*> loops_;
   int threads_ = 0;
-  int idle_ = 0;  ///< Those on no job: spinning, or asleep.
+  int idle_ = 0;  ///< Those on no loop: spinning, or asleep.
   int asleep_ = 0;
   /// Spinning helpers watch this, and so stay off the mutex.
   alignas(64) std::atomic<uint64_t> offers_{0};
@@ -224,10 +224,10 @@ void detail::run_pieces(int64_t pieces, int64_t work, void (*run)(const void*, i
     for (int64_t piece = 0; piece < pieces; ++piece) run(body, piece);
     return;
   }
-  Job job{pieces, run, body, static_cast<int>(threads) - 1};
-  std::fegetenv(&job.environment);
-  pool->run(job);
-  if (job.error) std::rethrow_exception(job.error);
+  ParallelLoop loop{pieces, run, body, static_cast<int>(threads) - 1};
+  std::fegetenv(&loop.environment);
+  pool->run(loop);
+  if (loop.error) std::rethrow_exception(loop.error);
 }
 
 }  // namespace pyinterp

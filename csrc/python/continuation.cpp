@@ -63,7 +63,7 @@ PyRef resume(const Continuation& self, DispatchKeySet keys, const CallArguments&
   }
   try {
     if (self.above) {
-      return to_python(state, &call, call_beneath(self.above->standing, op, keys, bound.values()));
+      return to_python(state, &call, call_base(self.above->standing, op, keys, bound.values()));
     }
     return to_python(state, &call,
                      call_exact(call.thread(), *self.exact, op, keys, bound.values()));

@@ -4,7 +4,7 @@
 #include "python/handler.h"
 #include "runtime/call.h"
 #include "runtime/cpython.h"
-#include "runtime/stand_in.h"
+#include "runtime/proxy_thread.h"
 #include "runtime/stopper.h"
 #include "runtime/tracemalloc.h"
 
@@ -60,8 +60,8 @@ struct Call {
 };
 
 // The main thread's way to make a call. If a signal handler raises, the call is interrupted.
-Value run_on_stand_in(Call call) {
-  struct Job {
+Value run_on_proxy(Call call) {
+  struct ProxiedCall {
     std::shared_ptr<Interpreter> callee;
     std::shared_ptr<Stopper> stopper;
     Call call;
@@ -71,10 +71,10 @@ Value run_on_stand_in(Call call) {
       call.stopper ? call.stopper->shared_from_this() : std::make_shared<Stopper>();
   call.stopper = stopper.get();
   Interpreter& callee = call.callee;
-  const auto job =
-      std::make_shared<Job>(Job{callee.shared_from_this(), stopper, std::move(call), Value()});
+  const auto job = std::make_shared<ProxiedCall>(
+      ProxiedCall{callee.shared_from_this(), stopper, std::move(call), Value()});
   try {
-    StandIn::run_for(callee, [job] { job->result = job->call.run(); });
+    ProxyThread::run_for(callee, [job] { job->result = job->call.run(); });
   } catch (const PythonError&) {
     // Only a signal handler's exception is one of these. The call's own is a RemoteError.
     stopper->stop();
@@ -114,9 +114,9 @@ PyRef call_in(PyObject*, PyArgs args) {
             .target = send(target),
             .positional = send(positional),
             .keywords = PyDict_GET_SIZE(keywords) ? send(keywords) : Value()};
-  // A closed interpreter refuses the call at once, so that needs no stand-in.
-  const bool needs_stand_in = cpython::hears_signals() && callee.is_open();
-  const Value result = needs_stand_in ? run_on_stand_in(std::move(call)) : call.run();
+  // A closed interpreter refuses the call at once, so that needs no proxy thread.
+  const bool needs_proxy = cpython::hears_signals() && callee.is_open();
+  const Value result = needs_proxy ? run_on_proxy(std::move(call)) : call.run();
   return crossing(callee, caller, [&] { return here.unpack(result); });
 }
 

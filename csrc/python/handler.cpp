@@ -61,7 +61,7 @@ void note_base_failure(const Error& error, Args args) {
   CallFrame frame(args.size() + 3);
   if (prefix_ & kBase) frame.add(base_for(*this, op, keys));
   if (prefix_ & kKeys) {
-    const Table& table = thread.context->table(op.entry()).at(thread.place.module);
+    const Table& table = thread.context->table(op.entry()).at(thread.module_scope.module);
     frame.add(py_int((keys & table.live).bits()));
   }
   if (prefix_ & kOperator) frame.add(overload_object(state, op));
@@ -115,7 +115,7 @@ Value Handler::call(const Operator& op, DispatchKeySet keys, Args args) const {
   std::optional<Value> result =
       hosted_ ? run_hosted(thread, op, keys, args) : run_own(thread, op, keys, args);
   if (result) return std::move(*result);
-  return call_beneath(standing, op, keys, args);
+  return call_base(standing, op, keys, args);
 }
 
 }  // namespace pyinterp::python

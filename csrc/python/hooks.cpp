@@ -62,7 +62,7 @@ LentBody::LentBody(State& state, const ThreadState& thread, const ModuleBody& bo
   base.vectorcall = call_base;
   base.body = &body;
   base.thread = &thread;
-  base.module = thread.place.module;
+  base.module = thread.module_scope.module;
   base.inputs = inputs;
 }
 
@@ -92,15 +92,15 @@ PyRef module_override(PyObject*, PyArgs args) {
   const PythonCall call(State::current(), {});
   ThreadState& thread = call.thread();
   const ReadGuard guard(thread);
-  if (!thread.place.module) return py_none();
-  const auto overrides = module_overrides(thread, *thread.place.module);
+  if (!thread.module_scope.module) return py_none();
+  const auto overrides = module_overrides(thread, *thread.module_scope.module);
   const auto depth = static_cast<size_t>(to_int64(args[0]));
   if (depth >= overrides.size()) return py_none();
   const Registration& found = *overrides[overrides.size() - 1 - depth];
   const auto& callback = static_cast<const PythonModuleOverride&>(*found.module_override);
   const PyRef function = callback.begin_call();
   if (!function) return py_none();
-  return py_tuple(function, py_str(concat(name_module(*thread.place.module), ": ",
+  return py_tuple(function, py_str(concat(name_module(*thread.module_scope.module), ": ",
                                           callback.describe("override"))));
 }
 
@@ -149,7 +149,7 @@ std::optional<std::vector<Value>> PythonModuleOverride::try_run(Args inputs, siz
   const PyRef callable = begin_call();
   if (!callable) return std::nullopt;
   state.check_alive();
-  const Module& module = *thread.place.module;
+  const Module& module = *thread.module_scope.module;
   const auto who = [&] { return concat(name_module(module), ": ", describe("override")); };
 
   Blame blame(inputs);

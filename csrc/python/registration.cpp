@@ -268,7 +268,7 @@ void add_registration(State& state, PyObject* module) {
                                     {}};
   ok(PyModule_AddFunctions(module, functions));
   add_hooks(state, module);
-  add_places(state, module);
+  add_module_scopes(state, module);
   add_recording(state, module);
 }
 

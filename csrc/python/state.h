@@ -98,7 +98,7 @@ void add_crossing(State& state, PyObject* module);
 void add_programs(State& state, PyObject* module);
 
 // add_registration calls these.
-void add_places(State& state, PyObject* module);
+void add_module_scopes(State& state, PyObject* module);
 void add_recording(State& state, PyObject* module);
 
 }  // namespace pyinterp::python

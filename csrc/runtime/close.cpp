@@ -7,8 +7,8 @@
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
+#include "runtime/proxy_thread.h"
 #include "runtime/python_error.h"
-#include "runtime/stand_in.h"
 #include "runtime/threads.h"
 #include "runtime/tracemalloc.h"
 
@@ -115,7 +115,7 @@ void Interpreter::run_closer() {
 void Interpreter::mark_closing() {
   phase_ = Phase::Closing;
   for (const Waiter& waiter : waiters_) waiter.call->interrupt();
-  for (const auto& stand_in : std::exchange(spare_stand_ins_, {})) stand_in->dismiss();
+  for (const auto& proxy : std::exchange(spare_proxies_, {})) proxy->dismiss();
 }
 
 void Interpreter::begin_close() {

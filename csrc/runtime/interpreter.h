@@ -12,7 +12,7 @@
 
 namespace pyinterp {
 
-class StandIn;
+class ProxyThread;
 class WaitingCall;
 
 /// Converts between one interpreter's objects and plain data. pyinterp._C supplies it. Every
@@ -106,7 +106,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   friend class Entry;
   friend class HomeRef;
   friend class InterpreterList;
-  friend class StandIn;
+  friend class ProxyThread;
   friend struct VisitedInterpreters;
   using Clock = std::chrono::steady_clock;
   enum class Phase { Open, Closing, Closed, Abandoned };
@@ -184,7 +184,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   std::unordered_map<unsigned long, Seat> seats_;  // By thread id.
   int entries_ = 0;  // Those of all seats, and of the runtime's own threads.
   std::vector<Waiter> waiters_;
-  std::vector<std::shared_ptr<StandIn>> spare_stand_ins_;
+  std::vector<std::shared_ptr<ProxyThread>> spare_proxies_;
   std::list<PyObject*> held_objects_;  // Each HomeRef's, or null once that has been released.
   std::vector<Release> releases_;
   bool takes_releases_ = true;

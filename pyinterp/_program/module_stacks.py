@@ -35,7 +35,7 @@ WEIGHT_POSITIONS = dict.fromkeys(LAYERS, 1) | {
 
 
 def stacks_of(nodes: list[Any], around: Stack) -> list[Stack]:
-    """A node that records no stack is in the modules that hold both of its neighbours."""
+    """A node that records no stack is in the modules that hold both of its siblings."""
     parsed: dict[str, Stack] = {}
     recorded = []
     for node in nodes:

@@ -24,9 +24,9 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pyinterp import _host
+from pyinterp._errors import Abandoned, QueueFull, TimedOut, Unavailable, blame
 from pyinterp._interpreters.signals import SafeFuture
 from pyinterp._tenants import inside
-from pyinterp._tenants.errors import Abandoned, QueueFull, TimedOut, Unavailable, blame
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.jobs import Job, Latch
 from pyinterp._tenants.model import Model
@@ -35,7 +35,7 @@ from pyinterp._tenants.set_aside import STUCK_SECONDS, SetAside
 
 if TYPE_CHECKING:
     from pyinterp._tenants.inside import Calls, Row, Scopes
-    from pyinterp._tenants.neighbours import Codes
+    from pyinterp._tenants.siblings import Codes
 
 log = logging.getLogger("pyinterp.tenants")
 
@@ -75,7 +75,7 @@ class Crew:
         self.replicas: list[Replica] = []  # from their creation to their retirement
         self.closed = SafeFuture[None]()
         self._model, self._steps = model, steps
-        self._neighbours: Codes = {}
+        self._siblings: Codes = {}
         self._lock = threading.Lock()  # for the crew's own threads only
         self._own_threads: set[int] = set()
         self._admitted: set[Job] = set()
@@ -274,7 +274,7 @@ class Crew:
         was_up, failure = False, None
         try:
             while self._may_add_replica():
-                replica = Replica(self.name, self.limits.concurrency, self._count, self._neighbours)
+                replica = Replica(self.name, self.limits.concurrency, self._count, self._siblings)
                 try:
                     self._set_up(replica)
                     if not was_up:
@@ -376,8 +376,8 @@ class Crew:
 
     def _set_up_and_work(self, seat: Seat) -> None:
         try:
-            if neighbours := self._neighbours.copy():
-                seat.call(inside.use_neighbours, neighbours)
+            if siblings := self._siblings.copy():
+                seat.call(inside.use_siblings, siblings)
             for step in self._steps:
                 seat.call(*step)
                 seat.replica.events.put(None)

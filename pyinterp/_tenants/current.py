@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import _C
-from .neighbours import Neighbours, earlier_codes, open_folders
+from .siblings import Siblings, earlier_codes, open_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pyinterp import Program, Tensor, dtype
 
     from .._dispatch.registration import Registration
-    from .neighbours import Codes, Source
+    from .siblings import Codes, Source
     from .signature import TensorSpec
 
     class SharedModel(TypedDict):
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         # The rest describe a model written in Python.
         package: str
         source: Source | None
-        neighbours: Codes
+        siblings: Codes
         weights: Any
         pickled: bool  # whether `weights` is the parts of a pickle
 
@@ -41,16 +41,16 @@ class BoundModel:
     def __init__(self, shared: SharedModel) -> None:
         self.program = shared["program"]
         self._shared = shared
-        self._neighbours: Neighbours | None = None
+        self._siblings: Siblings | None = None
         # An adapter's hooks on a model written in Python, until a run has shown that they apply.
         self._unproven: dict[str, Registration] = {}
         if source := shared["source"]:
             package, folder = shared["package"], os.path.dirname(source[0])
-            earlier_codes.update(shared["neighbours"])
+            earlier_codes.update(shared["siblings"])
             # A C++ host may bind one model in an interpreter more than once.
             bound = [each for each in open_folders() if each.package == package]
-            self._neighbours = bound[0] if bound else Neighbours(package, folder)
-            self._neighbours.add(MODEL_MODULE, source)
+            self._siblings = bound[0] if bound else Siblings(package, folder)
+            self._siblings.add(MODEL_MODULE, source)
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -67,8 +67,8 @@ class BoundModel:
             return self.program.weights
         # Not before now: the pickle may need the model's file, which runs after the tenant's.
         if self._shared["pickled"]:
-            assert self._neighbours is not None
-            self._shared["weights"] = _unpickle(self._shared["weights"], self._neighbours)
+            assert self._siblings is not None
+            self._shared["weights"] = _unpickle(self._shared["weights"], self._siblings)
             self._shared["pickled"] = False
         return self._shared["weights"]
 
@@ -87,10 +87,10 @@ class BoundModel:
 
     def _function(self) -> Callable[..., Any]:
         """What to call with the inputs. This runs a Python model's file."""
-        if self._neighbours is None:
+        if self._siblings is None:
             assert self.program is not None
             return self.program
-        forward = self._neighbours.run(MODEL_MODULE).forward
+        forward = self._siblings.run(MODEL_MODULE).forward
         weights = self.weights
         return lambda *args, **kwargs: forward(weights, *args, **kwargs)
 
@@ -101,13 +101,13 @@ def _specs(plain: dict[str, tuple[dtype, tuple[int | str, ...]]]) -> dict[str, T
     return {name: TensorSpec(*spec) for name, spec in plain.items()}
 
 
-def _unpickle(parts: tuple[Any, ...], neighbours: Neighbours) -> object:
+def _unpickle(parts: tuple[Any, ...], siblings: Siblings) -> object:
     from .._interpreters import pickling
 
     try:
-        return pickling.loads(parts, neighbours.name_here)
+        return pickling.loads(parts, siblings.name_here)
     except ImportError as error:
-        if _raised_in_users_module(error, neighbours):
+        if _raised_in_users_module(error, siblings):
             raise
         raise TypeError(
             f"load() returned an object that no tenant can have, because a tenant cannot import "
@@ -117,9 +117,9 @@ def _unpickle(parts: tuple[Any, ...], neighbours: Neighbours) -> object:
         ) from None
 
 
-def _raised_in_users_module(error: BaseException, neighbours: Neighbours) -> bool:
+def _raised_in_users_module(error: BaseException, siblings: Siblings) -> bool:
     step = error.__traceback__
-    while step and not neighbours.owns(str(step.tb_frame.f_globals.get("__name__"))):
+    while step and not siblings.owns(str(step.tb_frame.f_globals.get("__name__"))):
         step = step.tb_next
     return step is not None
 

@@ -4,8 +4,8 @@ import os
 import re
 import traceback
 
+from pyinterp._errors import UsageError, origin_of
 from pyinterp._interpreters.errors import RemoteTraceback
-from pyinterp._tenants.errors import UsageError, origin_of
 
 _FRAME = re.compile(r'^  File "(.*)", line .*\n(?:    .*\n)*', re.MULTILINE)
 _OWN_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib")

@@ -6,10 +6,10 @@ from _thread import get_ident
 import pyinterp
 
 from .. import _C
+from .._errors import blame, origin_of
 from .._interpreters.inside import resolve
 from . import current
-from .errors import blame, origin_of
-from .neighbours import Neighbours, earlier_codes, forget_inherited_folders, take_new_codes
+from .siblings import Siblings, earlier_codes, forget_inherited_folders, take_new_codes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from ..recipes._adapter import Adapter
     from .current import BoundModel, SharedModel
-    from .neighbours import Codes, Source
+    from .siblings import Codes, Source
 
     type Tensors = dict[str, pyinterp.Tensor]
     type Row = tuple[str, str, str, bool]  # a registration's operator, key, site and fallthrough
@@ -63,7 +63,7 @@ def _origin(error: BaseException) -> str:
 
 
 def _news() -> News:
-    """The override counts, and the neighbouring modules that were read since the last news."""
+    """The override counts, and the sibling modules that were read since the last news."""
     return _calls(), take_new_codes()
 
 
@@ -88,7 +88,7 @@ def scopes() -> Scopes:
 # Set-up, in the order of its steps.
 
 
-def use_neighbours(codes: Codes) -> None:
+def use_siblings(codes: Codes) -> None:
     earlier_codes.update(codes)
 
 
@@ -124,15 +124,15 @@ def run_file(source: Source, concurrency: int) -> None:
     """Run the tenant's file. It comes before the model's, which may look up its operators."""
     global _patterns_unchecked
     model = current.current_tenant().model
-    neighbours = model._neighbours if model else None
+    siblings = model._siblings if model else None
     folder = os.path.dirname(source[0])
     # Files in one folder share its modules, so a tenant can change a setting of the model's.
-    if neighbours is None or not os.path.samefile(neighbours.folder, folder):
-        neighbours = Neighbours("__tenant__", folder)
-    neighbours.add("__tenant__", source)
+    if siblings is None or not os.path.samefile(siblings.folder, folder):
+        siblings = Siblings("__tenant__", folder)
+    siblings.add("__tenant__", source)
     keys = _C.local_keys()
     try:
-        neighbours.run("__tenant__")
+        siblings.run("__tenant__")
         if concurrency > 1 and _C.local_keys() != keys:
             raise RuntimeError(
                 f"{source[0]} leaves a mode, autocast or a key scope entered. That holds for one "

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import pyinterp
 from pyinterp import Program, Tensor
+from pyinterp._errors import UsageError as UsageError
+from pyinterp._errors import blame
 from pyinterp._interpreters import pickling
 from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._tenants.current import MODEL_MODULE
-from pyinterp._tenants.errors import UsageError as UsageError
-from pyinterp._tenants.errors import blame
-from pyinterp._tenants.neighbours import Neighbours, naming_lock
+from pyinterp._tenants.siblings import Siblings, naming_lock
 from pyinterp._tenants.signature import ProgramSignature, Signature, path_of
 from pyinterp._tenants.signature import TensorSpec as TensorSpec
 
 if TYPE_CHECKING:
     from pyinterp._tenants.current import SharedModel
-    from pyinterp._tenants.neighbours import Source
+    from pyinterp._tenants.siblings import Source
 
 
 class ModelFile:
@@ -35,9 +35,9 @@ class ModelFile:
         file = self.source[0]
         with naming_lock:
             self.package = _package_name(file)
-            self.neighbours = Neighbours(self.package, os.path.dirname(file), temporary=True)
-        self.neighbours.add(MODEL_MODULE, self.source)
-        self.close = weakref.finalize(self, _free_modules, self.neighbours)
+            self.siblings = Siblings(self.package, os.path.dirname(file), temporary=True)
+        self.siblings.add(MODEL_MODULE, self.source)
+        self.close = weakref.finalize(self, _free_modules, self.siblings)
         self.close.atexit = False
 
 
@@ -49,8 +49,8 @@ def _package_name(file: str) -> str:
     return name
 
 
-def _free_modules(neighbours: Neighbours) -> None:
-    neighbours.close()
+def _free_modules(siblings: Siblings) -> None:
+    siblings.close()
     # A module's functions and its globals refer to each other. The collector counts objects, not
     # bytes, so it may not come by itself for a module that holds a few large tensors.
     gc.collect()
@@ -97,7 +97,7 @@ class Model:
             "program": self.program,
             "package": self._file.package if self._file else "",
             "source": self._file.source if self._file else None,
-            "neighbours": self._file.neighbours.codes_read.copy() if self._file else {},
+            "siblings": self._file.siblings.codes_read.copy() if self._file else {},
             "weights": self._pickled or self._loaded,
             "pickled": self._pickled is not None,
         }
@@ -163,7 +163,7 @@ def _load_exported(path: Path, folder: str | None = None) -> Model:
 def _load_python(path: Path) -> Model:
     file = ModelFile(path)
     try:
-        names = vars(file.neighbours.run(MODEL_MODULE))
+        names = vars(file.siblings.run(MODEL_MODULE))
         for name, form in (("load", "load()"), ("forward", "forward(weights, **inputs)")):
             if not callable(names.get(name)):
                 raise UsageError(f"{path}: a model file must define {form}")
@@ -173,7 +173,7 @@ def _load_python(path: Path) -> Model:
         blame(error, "model")
         raise
     finally:
-        file.neighbours.give_up_plain_names()
+        file.siblings.give_up_plain_names()
 
 
 def _signature(path: Path, names: Mapping[str, Any]) -> Signature:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyinterp import Program, Tensor
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.renaming import model_names
 from pyinterp._tenants.signature import taken
 from pyinterp._tenants.weights import load_weights

@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection
 
 from pyinterp import Program
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 
 # What libraries call the attribute that holds a whole model.
 _WHOLE_MODEL = re.compile(r"(base_|auto_)?model|module|_orig_mod|transformer|backbone|\w*berta?")

@@ -9,32 +9,32 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from pyinterp import Interpreter, Tensor
+from pyinterp._errors import Unavailable, blame
 from pyinterp._interpreters.stopping import Stopper
 from pyinterp._tenants import inside
-from pyinterp._tenants.errors import Unavailable, blame
 from pyinterp._tenants.explaining import add_remedy
 from pyinterp._tenants.signature import Signature
 
 if TYPE_CHECKING:
     from pyinterp._tenants.inside import Calls, News, Row, Scopes
     from pyinterp._tenants.jobs import Job
-    from pyinterp._tenants.neighbours import Codes
+    from pyinterp._tenants.siblings import Codes
 
 
 class Replica:
     """It takes jobs until it is retired: by `close`, or because a call in it was interrupted."""
 
     def __init__(
-        self, name: str, seats: int, count: Callable[[Calls, Scopes], None], neighbours: Codes
+        self, name: str, seats: int, count: Callable[[Calls, Scopes], None], siblings: Codes
     ) -> None:
-        """It adds the modules that it imports to `neighbours`, for its successors."""
+        """It adds the modules that it imports to `siblings`, for its successors."""
         self.interpreter = Interpreter(name=name)
         self.seats = [Seat(self) for _ in range(seats)]
         self.is_up = self.retired = False
         # For its keeper: None after each step of set-up, or the error that ends the replica.
         self.events: SimpleQueue[BaseException | None] = SimpleQueue()
         self.lock = threading.Lock()
-        self._count, self._neighbours = count, neighbours
+        self._count, self._siblings = count, siblings
         self._reported = Counter["Row"]()
 
     def retire(self) -> None:
@@ -47,7 +47,7 @@ class Replica:
         """Take in the interpreter's news. The counts of two seats may come out of order."""
         totals, codes = news
         for path, code in codes.items():
-            self._neighbours.setdefault(path, code)
+            self._siblings.setdefault(path, code)
         if not totals:
             return
         scopes = {}

@@ -12,9 +12,9 @@ from typing import Any
 
 import pyinterp
 from pyinterp import Program, Tensor
+from pyinterp._errors import UsageError
 from pyinterp._interpreters.foreign import from_foreign
 from pyinterp._program.description import MAX_NESTING, input_name, leaves, map_leaves
-from pyinterp._tenants.errors import UsageError
 
 _NUMBER_DTYPES = {bool: pyinterp.bool, int: pyinterp.int64, float: pyinterp.float64}
 

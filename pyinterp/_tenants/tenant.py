@@ -8,11 +8,11 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pyinterp import Interpreter, Tensor
+from pyinterp._errors import UsageError
 from pyinterp._interpreters import pickling
 from pyinterp._interpreters.signals import shielded
 from pyinterp._tenants import inside
 from pyinterp._tenants.crew import Crew, Limits, Observer, Status
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.model import Model, is_plain, read_source
 from pyinterp._tenants.own_weights import read_own_weights
@@ -20,7 +20,7 @@ from pyinterp._tenants.replica import Seat
 from pyinterp.recipes._peft import CONFIG, read_adapter
 
 if TYPE_CHECKING:
-    from pyinterp._tenants.neighbours import Source
+    from pyinterp._tenants.siblings import Source
 
 type Path = str | os.PathLike[str]
 type Step = tuple[Any, ...]  # a function to call in a new interpreter, and its arguments

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinterp import Tensor
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.signature import TensorSpec
 from pyinterp._tenants.weights import load_weights

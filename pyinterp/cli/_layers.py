@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyinterp import Tensor
+from pyinterp._errors import UsageError
 from pyinterp._tenants import layers
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.cli._compare import Comparison, gaps, largest_difference
 from pyinterp.cli._shared import print_table

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pyinterp
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.tenant import check_name
 from pyinterp.recipes._peft import CONFIG
 

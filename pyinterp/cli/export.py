@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 
 MIN_LENGTH, MAX_LENGTH = 16, 1 << 24
 MAX_ERROR_LINES = 12

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pyinterp
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.model import load_model
 from pyinterp.cli._columns import print_columns

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import pyinterp
+from pyinterp._errors import UsageError
 from pyinterp._program import Port
 from pyinterp._program.description import map_leaves
 from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._program.tracer import AUTOGRAD_KEYS
-from pyinterp._tenants.errors import UsageError
 from pyinterp.cli._shared import print_table
 
 HOW_TO_SUPPLY = """\

@@ -9,7 +9,7 @@ import dataclasses
 from pathlib import Path
 
 from pyinterp import demo
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp.cli._shared import add_host_torch_option, add_tenant_option, tenant_keywords
 from pyinterp.serve._config import Config, TenantConfig, read_config
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 import pyinterp
+from pyinterp._errors import UsageError
 from pyinterp._tenants import reports
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
 from pyinterp._tenants.tenant import Tenant
 from pyinterp.cli._shared import add_tenant_option, print_table, short_site, tenant_keywords

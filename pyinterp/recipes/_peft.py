@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyinterp
 from pyinterp import Program, Tensor
+from pyinterp._errors import UsageError
 from pyinterp._program.description import leaves, weight_reference
 from pyinterp._program.folder import read_json
 from pyinterp._program.ties import replaced_weights, tied_names, ties, untied
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.own_weights import fitted, named_weights
 from pyinterp._tenants.renaming import model_names
 

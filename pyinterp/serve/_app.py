@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp.serve import _openai, _v2
 from pyinterp.serve._http import error_response
-from pyinterp.serve._lobby import Lobby
+from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository
 
 
@@ -27,10 +27,10 @@ def create_app(repository: Repository, token: str | None, why_no_token: str) -> 
         async with repository:
             yield
 
-    lobby = Lobby(repository.config, repository.knows)
+    pending = PendingBodies(repository.config, repository.knows)
     routes = [
-        *_v2.routes(repository, lobby, token, why_no_token),
-        *_openai.routes(repository, lobby),
+        *_v2.routes(repository, pending, token, why_no_token),
+        *_openai.routes(repository, pending),
         Route("/metrics", metrics),
     ]
     handlers = dict.fromkeys([HTTPException, UsageError, Exception], error_response)

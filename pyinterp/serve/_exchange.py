@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from pyinterp._tenants.errors import TimedOut, Unavailable, UsageError, origin_of
+from pyinterp._errors import TimedOut, Unavailable, UsageError, origin_of
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.replica import Seat

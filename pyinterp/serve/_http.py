@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 
 RETRY_SOON = {"Retry-After": "1"}
 CLIENT_LEFT = 499  # Nobody receives it, but it has a series in the metrics.

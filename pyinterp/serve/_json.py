@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import pyinterp
 from pyinterp import Tensor, _host
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tensor.arrays import dtype_name, from_numpy, to_numpy
 
 _BYTES_PER_VALUE = 32  # An outline may have one value for this many bytes of its limit.

@@ -2,7 +2,7 @@
 
 from pyinterp.serve._config import Config, TenantConfig
 from pyinterp.serve._json import parsed_bytes
-from pyinterp.serve._lobby import BODIES
+from pyinterp.serve._pending_bodies import BODIES
 
 CONNECTION_BYTES = 2 * 2**20
 
@@ -13,8 +13,8 @@ _ENCODING = 3
 
 
 def memory_bound(config: Config) -> int:
-    lobby = BODIES * config.max_json_bytes + parsed_bytes(config.max_json_bytes)
-    shared = config.max_connections * CONNECTION_BYTES + lobby
+    pending = BODIES * config.max_json_bytes + parsed_bytes(config.max_json_bytes)
+    shared = config.max_connections * CONNECTION_BYTES + pending
     return shared + sum(_tenant_bound(config, tenant) for tenant in config.tenants.values())
 
 

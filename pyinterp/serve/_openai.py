@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pyinterp import Tensor
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.replica import Seat
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.serve import _openai_bodies as bodies
@@ -20,7 +20,7 @@ from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
 from pyinterp.serve._generation import Delta, Generation, naming_parameters
 from pyinterp.serve._http import Refusal, json_response, openai_error
 from pyinterp.serve._json import dumps, opening, parsed_bytes, write_values
-from pyinterp.serve._lobby import Lobby
+from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository, Served
 
 _JSON = {"content-type": "application/json"}
@@ -32,8 +32,8 @@ _LACKS = {
 }
 
 
-def routes(repository: Repository, lobby: Lobby) -> list[Route]:
-    api = _Api(repository, lobby)
+def routes(repository: Repository, pending: PendingBodies) -> list[Route]:
+    api = _Api(repository, pending)
     return [
         Route("/v1/chat/completions", TenantRoute(repository, api.chat), methods=["POST"]),
         Route("/v1/completions", TenantRoute(repository, api.completions), methods=["POST"]),
@@ -44,9 +44,9 @@ def routes(repository: Repository, lobby: Lobby) -> list[Route]:
 
 
 class _Api:
-    def __init__(self, repository: Repository, lobby: Lobby) -> None:
+    def __init__(self, repository: Repository, pending: PendingBodies) -> None:
         self._repository = repository
-        self._lobby = lobby
+        self._pending_bodies = pending
 
     async def models(self, request: Request) -> Response:
         loaded = self._repository.loaded.values()
@@ -83,7 +83,7 @@ class _Api:
     async def _admit[R](
         self, exchange: Exchange, ability: str, read: Callable[[bodies.Fields], R]
     ) -> tuple[Served, R]:
-        fields, length = await self._lobby.read(exchange.request)
+        fields, length = await self._pending_bodies.read(exchange.request)
         name = bodies.model_name(fields)
         self._find(name)
         served = exchange.admit(name)

@@ -14,7 +14,7 @@ import prometheus_client
 from starlette.exceptions import HTTPException
 
 import pyinterp
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.model import Model, load_model
 from pyinterp._tenants.tenant import check_name

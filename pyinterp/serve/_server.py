@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config
 from pyinterp.serve._connections import Connection, Connections

@@ -10,19 +10,21 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 import pyinterp
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.model import Model, TensorSpec
 from pyinterp._tenants.replica import Seat
 from pyinterp.serve import _v2_bodies as bodies
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
 from pyinterp.serve._http import content_encoding, expand, json_response
 from pyinterp.serve._json import get
-from pyinterp.serve._lobby import Lobby
+from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository
 
 
-def routes(repository: Repository, lobby: Lobby, token: str | None, why_none: str) -> list[Route]:
-    status, control = _Status(repository), _Control(repository, lobby, token, why_none)
+def routes(
+    repository: Repository, pending: PendingBodies, token: str | None, why_none: str
+) -> list[Route]:
+    status, control = _Status(repository), _Control(repository, pending, token, why_none)
     # A name is matched as a path, so that one with a slash gets an error that says so.
     return [
         Route("/v2/models/{name:path}/infer", TenantRoute(repository, _infer), methods=["POST"]),
@@ -148,10 +150,10 @@ class _Status:
 
 class _Control:
     def __init__(
-        self, repository: Repository, lobby: Lobby, token: str | None, why_no_token: str
+        self, repository: Repository, pending: PendingBodies, token: str | None, why_no_token: str
     ) -> None:
         self.repository = repository
-        self.lobby = lobby
+        self.pending = pending
         self.token = token
         self.why_no_token = why_no_token
 
@@ -177,7 +179,7 @@ class _Control:
         return Response()
 
     async def _document(self, request: Request) -> dict[str, Any]:
-        fields, _ = await self.lobby.read(request)
+        fields, _ = await self.pending.read(request)
         return fields
 
     def _authorise(self, request: Request) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 import pyinterp
 from pyinterp import Tensor
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.model import TensorSpec
 from pyinterp._tensor.arrays import dtype_name, from_numpy, to_numpy
 from pyinterp.serve._json import Document, dumps, get, opening, quoted, read_array, write_values

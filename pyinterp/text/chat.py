@@ -13,7 +13,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from pyinterp._tenants.errors import blame
+from pyinterp._errors import blame
 
 from .errors import ArgumentError, ContextError, SetupError
 

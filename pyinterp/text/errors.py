@@ -1,6 +1,6 @@
 """The mistakes that a request for text can make, and those that it can meet."""
 
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 
 
 class ArgumentError(UsageError):

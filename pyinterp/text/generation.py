@@ -6,7 +6,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from pyinterp._tenants.errors import Abandoned, TimedOut
+from pyinterp._errors import Abandoned, TimedOut
 from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.replica import Seat
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyinterp._tenants.errors import blame
+from pyinterp._errors import blame
 
 from .errors import ArgumentError
 from .prompts import is_integer

@@ -7,8 +7,8 @@ import numpy as np
 
 import pyinterp
 from pyinterp import Tensor
+from pyinterp._errors import UsageError
 from pyinterp._tenants import tenant
-from pyinterp._tenants.errors import UsageError
 from pyinterp._tenants.replica import Seat
 
 from .embedding import embed

@@ -18,7 +18,7 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 import pyinterp
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp._tenants.model import TensorSpec
 from pyinterp._tensor.arrays import from_json, to_numpy
 from pyinterp.serve import _openai_bodies

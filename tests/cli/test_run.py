@@ -53,9 +53,9 @@ def test_every_input_format_gives_the_same_result(cli, write):
     assert saved("a") == [0, -1]
 
 
-def test_python_files_may_have_a_bom_and_crlf_and_import_their_neighbours(cli):
-    Path("keep_sign.py").rename("neighbour.py")
-    Path("windows.py").write_bytes("\ufeff# é\r\nimport neighbour\r\n".encode())
+def test_python_files_may_have_a_bom_and_crlf_and_import_their_siblings(cli):
+    Path("keep_sign.py").rename("sibling.py")
+    Path("windows.py").write_bytes("\ufeff# é\r\nimport sibling\r\n".encode())
     assert cli(f"{RUN} --tenant w=windows.py").rows["w"][:2] == ["aten::neg", "(1)"]
 
 

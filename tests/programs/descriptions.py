@@ -119,7 +119,7 @@ def by_hand(program, x, change=lambda path, value: value):
 
 
 def fused_nodes(function, *args):
-    """How many nodes shortcuts replaced in this call, and its result."""
+    """How many nodes fusions replaced in this call, and its result."""
     before = _C.fused_nodes()
     result = function(*args)
     return _C.fused_nodes() - before, result

@@ -88,7 +88,7 @@ def test_a_hook_inside_a_composite_is_not_skipped():
 
 @both_forms
 @pytest.mark.parametrize("path", ["layers.1", "layers.1.up", "layers.1.act", "layers.1.down"])
-def test_no_shortcut_crosses_an_overridden_module(path, decomposed):
+def test_no_fusion_crosses_an_overridden_module(path, decomposed):
     program = layered(decomposed=decomposed)
     with pyinterp.override_module(path, lambda base, x: base(x) * 2) as override:
         close(program(X), by_hand(program, X, doubling(path)))

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 # From the bottom up. Parts on one floor may use each other.
 PYTHON_FLOORS = [
-    "_C _host _ops _public _moved _from_cpp",
+    "_C _host _ops _public _errors _moved _from_cpp",
     "_dispatch",
     "_tensor",
     "library nn _torch_api utils linalg special fft testing",

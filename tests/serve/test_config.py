@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import pyinterp
-from pyinterp._tenants.errors import UsageError
+from pyinterp._errors import UsageError
 from pyinterp.serve._config import TenantConfig, check_files, read_config
 from pyinterp.serve._memory import memory_bound
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pyinterp.serve import _connections, _lobby
+from pyinterp.serve import _connections, _pending_bodies
 
 from .server import query, read_reply, serving, signing, tenant_source, wait_until, write_config
 
@@ -162,7 +162,7 @@ def test_a_refused_client_can_finish_sending_and_use_its_connection_again(server
 
 def test_stalled_bodies_that_name_no_tenant_yet_make_room_for_new_ones(server, sockets):
     upload = posted("/v1/completions", b" " * 4095, 4096)
-    stalled = [sockets(server, upload) for _ in range(_lobby.BODIES + 1)]
+    stalled = [sockets(server, upload) for _ in range(_pending_bodies.BODIES + 1)]
     assert stalled[0].recv(12) == b"HTTP/1.1 503"
     assert server.post("/v2/repository/index", "{}".ljust(4096)).status == 200
     assert server.post("/v2/repository/index", "{}".ljust(4097)).status == 413

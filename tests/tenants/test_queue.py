@@ -11,8 +11,8 @@ import pytest
 from serve.server import wait_until
 
 from pyinterp import tensor
+from pyinterp._errors import Abandoned, QueueFull, Unavailable
 from pyinterp._tenants import set_aside
-from pyinterp._tenants.errors import Abandoned, QueueFull, Unavailable
 from pyinterp._tenants.tenant import Tenant
 
 from .waiting import replace_interpreter, time_out

@@ -4,7 +4,7 @@ import time
 
 from serve.server import wait_until
 
-from pyinterp._tenants.errors import TimedOut
+from pyinterp._errors import TimedOut
 
 
 def time_out(tenant, job):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from programs.archives import close
 
-from pyinterp._tenants.errors import TimedOut
+from pyinterp._errors import TimedOut
 from pyinterp.text import cache_budget, generation, steps
 from pyinterp.text.errors import ContextError
 

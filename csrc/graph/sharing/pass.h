@@ -7,11 +7,11 @@ namespace pyinterp::graph {
 
 class Queue;
 
-/// How many products a pass, or a run on its own thread, may do before it stops taking company.
+/// How many matmuls a pass, or a run on its own thread, may do before it stops taking company.
 ///
 /// A pass always steps the requests that are furthest behind, so a newcomer catches up while the
-/// others wait. Its products count too, so no request waits for more than this many in all.
-inline size_t joining_window(const Plan& plan) { return plan.products / 3 + 1; }
+/// others wait. Its matmuls count too, so no request waits for more than this many in all.
+inline size_t joining_window(const Plan& plan) { return plan.matmuls / 3 + 1; }
 
 class Pass {
  public:
@@ -19,9 +19,9 @@ class Pass {
 
   // For the worker that drives it.
 
-  /// A member whose product is done, or null.
+  /// A member whose matmul is done, or null.
   Request* next_to_advance();
-  /// Does one product, for the members that are furthest behind and wait at the same weight.
+  /// Does one matmul, for the members that are furthest behind and wait at the same weight.
   void multiply();
   std::vector<Request*> members;
 
@@ -29,7 +29,7 @@ class Pass {
   void remove(Request& request);
 
   // Any thread may read these two.
-  std::atomic<size_t> products_done{0};
+  std::atomic<size_t> matmuls_done{0};
   std::atomic<bool> has_arrivals{false};
 
   // Guarded by the scheduler's lock.
@@ -43,7 +43,7 @@ class Pass {
  private:
   void record_spans(int64_t start, int64_t end) const;
 
-  /// Those in the latest product, and how many of them next_to_advance() has given out.
+  /// Those in the latest matmul, and how many of them next_to_advance() has given out.
   std::vector<Request*> stack_;
   size_t advanced_ = 0;
   size_t latest_position_ = kNone;

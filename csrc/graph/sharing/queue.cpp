@@ -14,9 +14,9 @@ bool is_long(const Request& request) { return request.rows > 16; }
 // How many rows a pass should have before a second one starts on another core.
 int64_t rows_before_splitting(const Plan& plan, const Request& request) {
   // Weights that stay in cache cost little to read twice.
-  if (plan.product_bytes < (4 << 20)) return 1;
+  if (plan.matmul_bytes < (4 << 20)) return 1;
   // Otherwise the first few rows cost no more than one. Further ones cost arithmetic, which a spare
-  // core does better inside the product than by reading the weight again, if it is allowed to.
+  // core does better inside the matmul than by reading the weight again, if it is allowed to.
   return request.threads == 1 ? 4 : 16;
 }
 
@@ -58,7 +58,7 @@ int64_t Queue::rows_for_each_core(bool long_ones) const {
 Pass* Queue::pass_with_room(const Request& request, int64_t even_share) {
   const int64_t limit = std::clamp(even_share, rows_before_splitting(plan, request), kMostRows);
   for (Pass& pass : passes_) {
-    if (pass.products_done >= joining_window(plan)) continue;
+    if (pass.matmuls_done >= joining_window(plan)) continue;
     const int64_t rows = rows_among(pass.seated, is_long(request));
     if (rows == 0 || rows + request.rows <= limit) return &pass;
   }

@@ -10,19 +10,19 @@ namespace pyinterp::graph {
 
 inline constexpr int64_t kMillisecond = 1'000'000;
 
-/// A product with more rows is limited by arithmetic and not by reading its weight, so its run
+/// A matmul with more rows is limited by arithmetic and not by reading its weight, so its run
 /// gains nothing from company and would only keep the company waiting.
 inline constexpr int64_t kMostRows = 128;
 
-/// Whether a run may wait in a pass at this product. One that has a large weight to pack first, as
+/// Whether a run may wait in a pass at this matmul. One that has a large weight to pack first, as
 /// the first tenant of a precision does, must do that in its own time.
-bool suits_a_pass(const ReadyProduct& product);
+bool suits_a_pass(const ReadyMatmul& matmul);
 
 /// It lives on its own thread's stack. One thread at a time uses it: its own, or else the worker
 /// that drives its pass. The scheduler's lock is held whenever that changes.
 class Request {
  public:
-  /// `run` has stopped at a product.
+  /// `run` has stopped at a matmul.
   Request(Run& run, const ThreadState& caller);
   Request(const Request&) = delete;
   ~Request() { run.time_handlers(nullptr); }
@@ -41,9 +41,9 @@ class Request {
   void advance(ThreadState& thread);
   /// Runs all that remains, on the account.
   void finish_alone(ThreadState& thread);
-  void add_product_time(int64_t nanoseconds) { product_time_ += nanoseconds; }
+  void add_matmul_time(int64_t nanoseconds) { matmul_time_ += nanoseconds; }
 
-  bool is_over() const { return error || !run.product(); }
+  bool is_over() const { return error || !run.matmul(); }
   /// Whether its own work keeps the rest of a pass waiting for longer than sharing is worth.
   bool holds_up_others() const;
   /// Whether its handlers took long enough for their share of a core to matter.
@@ -54,7 +54,7 @@ class Request {
   Run& run;
   /// That of its own thread.
   const ThreadState& caller;
-  /// Those of the product at which it arrived.
+  /// Those of the matmul at which it arrived.
   const int64_t rows;
   /// The most threads that one of its tenant's kernels may use.
   const int threads;
@@ -70,9 +70,9 @@ class Request {
 
  private:
   HandlerTime handlers_;
-  /// In nanoseconds. The first is for all but the products with weights, handlers included.
+  /// In nanoseconds. The first is for all but the matmuls with weights, handlers included.
   int64_t own_time_ = 0;
-  int64_t product_time_ = 0;
+  int64_t matmul_time_ = 0;
 };
 
 }  // namespace pyinterp::graph

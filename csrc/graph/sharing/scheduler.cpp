@@ -221,7 +221,7 @@ Scheduler::Pause Scheduler::step(Worker& worker) {
     while (Request* request = pass.next_to_advance()) {
       if (!advance(worker, *request)) return Pause::Taken;
       if (request->is_over() || request->holds_up_others()) return Pause::Leaving;
-      if (!suits_a_pass(*request->run.product())) return Pause::Leaving;
+      if (!suits_a_pass(*request->run.matmul())) return Pause::Leaving;
     }
     if (pass.has_arrivals) return Pause::Arrival;
     pass.multiply();

@@ -2,7 +2,7 @@
 //
 // One mutex guards the scheduler, its queues, and the marked fields of passes and requests. Nobody
 // calls an operator or waits for a GIL while holding it. A worker takes it when a request arrives
-// or leaves, and not for each product.
+// or leaves, and not for each matmul.
 #pragma once
 
 #include <sys/types.h>

@@ -10,7 +10,7 @@
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
-#include "runtime/stand_in.h"
+#include "runtime/proxy_thread.h"
 #include "runtime/stopper.h"
 
 namespace py = pybind11;
@@ -37,25 +37,25 @@ struct Owner {
 
 // Calls a function on a thread where no signal handler runs.
 PyRef call_without_signals(py::handle function, const py::args& args, const py::kwargs& kwargs) {
-  std::shared_ptr<StandIn> stand_in;
+  std::shared_ptr<ProxyThread> proxy;
   try {
     // Once exit has begun, no other thread can enter the main interpreter.
-    if (cpython::hears_signals() && Interpreter::main().is_open()) stand_in = StandIn::start();
+    if (cpython::hears_signals() && Interpreter::main().is_open()) proxy = ProxyThread::start();
   } catch (const Error&) {
     // With no thread to be had, closing things unshielded is better than not closing them.
   }
-  if (!stand_in) return PyRef::take(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
+  if (!proxy) return PyRef::take(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
 
-  struct Job {
-    Job(py::handle function, py::handle args, py::handle kwargs)
+  struct ShieldedCall {
+    ShieldedCall(py::handle function, py::handle args, py::handle kwargs)
         : function(PyRef::share(function.ptr())),
           args(PyRef::share(args.ptr())),
           kwargs(PyRef::share(kwargs.ptr())) {}
     HomeRef function, args, kwargs;
     std::optional<HomeRef> result;
   };
-  const auto job = std::make_shared<Job>(function, args, kwargs);
-  stand_in->run_last([share = job]() mutable {
+  const auto job = std::make_shared<ShieldedCall>(function, args, kwargs);
+  proxy->run_last([share = job]() mutable {
     const Entry in_main(Interpreter::main());
     // Let go under the GIL. If a signal has ended the wait, the result would otherwise live until
     // the main thread next runs Python, and it may be a new interpreter.

@@ -4,7 +4,7 @@
 // those bits to the rest of a row, so each 32 get a scale of their own.
 #include <utility>
 
-#include "kernels/loops/int8/product.h"
+#include "kernels/loops/int8/matmul.h"
 
 namespace pyinterp::nn {
 namespace {

@@ -10,7 +10,7 @@
 // not pay, and the pairs are multiplied directly. Both ways are exact, so they give the same bits.
 #include <utility>
 
-#include "kernels/loops/int8/product.h"
+#include "kernels/loops/int8/matmul.h"
 
 namespace pyinterp::nn {
 namespace {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/loops/nn/vec.h"
-#include "kernels/product_loops.h"
+#include "kernels/matmul_loops.h"
 
 // Defining it compiles the portable forms, to test loops whose instructions this CPU lacks.
 #ifndef PYINTERP_STAND_IN

@@ -1,4 +1,4 @@
-// Turns the right operand of a product into panels. product_loops.h gives their layout.
+// Turns the right operand of a product into panels. matmul_loops.h gives their layout.
 #include "kernels/loops/nn/copy_block.h"
 #include "kernels/loops/nn/tiling.h"
 

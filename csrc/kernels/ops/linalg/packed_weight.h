@@ -1,7 +1,7 @@
 // What is made once from a frozen weight, for every interpreter, and kept with its storage.
 #pragma once
 
-#include "kernels/product_loops.h"
+#include "kernels/matmul_loops.h"
 #include "pyinterp/tensor.h"
 
 namespace pyinterp::nn {

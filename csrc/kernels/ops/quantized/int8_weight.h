@@ -2,8 +2,8 @@
 // fused.h, each gives an undefined tensor unless its operands suit it.
 #pragma once
 
+#include "kernels/matmul_loops.h"
 #include "kernels/ops/fused.h"
-#include "kernels/product_loops.h"
 
 namespace pyinterp::nn {
 

@@ -8,9 +8,9 @@
 namespace pyinterp::graph {
 
 /// The nodes that a pattern has matched so far.
-class Cover {
+class PatternMatch {
  public:
-  Cover(const Graph& graph, const Uses& uses, const Node& last);
+  PatternMatch(const Graph& graph, const Uses& uses, const Node& last);
 
   /// The node that makes `operand`, if it is a call of this built-in operator.
   const Node* producer(const Operand& operand, std::string_view name) const;
@@ -18,11 +18,11 @@ class Cover {
   const Node* take(const Operand& operand, std::string_view name);
   /// The same, for a node whose argument `position` must be `number`.
   const Node* take(const Operand& operand, std::string_view name, size_t position, double number);
-  /// Says that the shortcut only runs when this node's result would be float32 on the CPU, so that
+  /// Says that the fusion only runs when this node's result would be float32 on the CPU, so that
   /// it may skip export's assertions of that.
   void vouch_for_float32(const Node& node) { float32_.insert(&node); }
 
-  /// Whether no matched node makes any of these, so that a shortcut finds them in the frame.
+  /// Whether no matched node makes any of these, so that a fusion finds them in the frame.
   bool reads_from_outside(std::initializer_list<const Operand*> operands) const;
 
   const Node* first() const { return *nodes_.begin(); }

@@ -1,4 +1,4 @@
-#include "runtime/stand_in.h"
+#include "runtime/proxy_thread.h"
 
 #include "pyinterp/caller.h"
 #include "runtime/threads.h"
@@ -13,13 +13,13 @@ constexpr std::chrono::seconds kPatience(2);
 
 }  // namespace
 
-std::shared_ptr<StandIn> StandIn::start() {
-  auto stand_in = std::make_shared<StandIn>();
-  start_thread([stand_in] { stand_in->serve(); });
-  return stand_in;
+std::shared_ptr<ProxyThread> ProxyThread::start() {
+  auto proxy = std::make_shared<ProxyThread>();
+  start_thread([proxy] { proxy->serve(); });
+  return proxy;
 }
 
-void StandIn::serve() {
+void ProxyThread::serve() {
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return busy_ || dismissed_; });
@@ -45,13 +45,13 @@ void StandIn::serve() {
 }
 
 // Whether the job has ended.
-bool StandIn::wait_briefly() {
+bool ProxyThread::wait_briefly() {
   const ReleaseGil others;
   std::unique_lock lock(mutex_);
   return changed_.wait_for(lock, kSignalInterval, [&] { return !busy_; });
 }
 
-void StandIn::hand_over(Job job) {
+void ProxyThread::hand_over(Job job) {
   {
     const std::lock_guard lock(mutex_);
     job_ = std::move(job);
@@ -61,7 +61,7 @@ void StandIn::hand_over(Job job) {
   changed_.notify_all();
 }
 
-void StandIn::wait() {
+void ProxyThread::wait() {
   while (!wait_briefly()) {
     Interpreter::main().run_releases();
     ok(PyErr_CheckSignals());
@@ -71,7 +71,7 @@ void StandIn::wait() {
 
 // An interrupted call takes a moment to leave its `with` blocks, and until then the next call would
 // meet their overrides. False if it is stuck.
-bool StandIn::wait_for_old_job() {
+bool ProxyThread::wait_for_old_job() {
   if (const std::lock_guard lock(mutex_); !busy_) return true;
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (!wait_briefly()) {
@@ -81,51 +81,52 @@ bool StandIn::wait_for_old_job() {
   return true;
 }
 
-void StandIn::run_last(Job job) {
+void ProxyThread::run_last(Job job) {
   hand_over(std::move(job));
   dismiss();
   wait();
 }
 
-void StandIn::dismiss() {
+void ProxyThread::dismiss() {
   const std::lock_guard lock(mutex_);
   dismissed_ = true;
   changed_.notify_all();
 }
 
-/// One of an interpreter's stand-ins, for a scope. A signal may end that while it is still busy.
-class StandIn::Loan {
+/// One of an interpreter's proxy threads, for a scope. A signal may end that while it is still
+/// busy.
+class ProxyThread::Loan {
  public:
   explicit Loan(Interpreter& owner) : owner_(owner) {
     const std::lock_guard lock(owner.mutex_);
-    if (owner.spare_stand_ins_.empty()) {
-      stand_in = start();
+    if (owner.spare_proxies_.empty()) {
+      proxy = start();
     } else {
-      stand_in = std::move(owner.spare_stand_ins_.back());
-      owner.spare_stand_ins_.pop_back();
+      proxy = std::move(owner.spare_proxies_.back());
+      owner.spare_proxies_.pop_back();
     }
   }
   Loan(const Loan&) = delete;
   ~Loan() {
     const std::lock_guard lock(owner_.mutex_);
     if (owner_.is_open()) {
-      owner_.spare_stand_ins_.push_back(std::move(stand_in));
+      owner_.spare_proxies_.push_back(std::move(proxy));
     } else {
-      stand_in->dismiss();
+      proxy->dismiss();
     }
   }
 
-  std::shared_ptr<StandIn> stand_in;
+  std::shared_ptr<ProxyThread> proxy;
 
  private:
   Interpreter& owner_;
 };
 
-void StandIn::run_for(Interpreter& interpreter, Job job) {
+void ProxyThread::run_for(Interpreter& interpreter, Job job) {
   Loan loan(interpreter);
-  if (!loan.stand_in->wait_for_old_job()) std::exchange(loan.stand_in, start())->dismiss();
-  loan.stand_in->hand_over(std::move(job));
-  loan.stand_in->wait();
+  if (!loan.proxy->wait_for_old_job()) std::exchange(loan.proxy, start())->dismiss();
+  loan.proxy->hand_over(std::move(job));
+  loan.proxy->wait();
 }
 
 }  // namespace pyinterp

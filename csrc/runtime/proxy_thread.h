@@ -2,7 +2,7 @@
 //
 // Python runs signal handlers on the main thread only, and only in the main interpreter. So a main
 // thread that went into another interpreter would be deaf to Ctrl-C until the call ended. And where
-// it does hear, a handler may raise between any two steps of its Python code. A stand-in has
+// it does hear, a handler may raise between any two steps of its Python code. A proxy thread has
 // neither problem.
 #pragma once
 
@@ -12,18 +12,18 @@
 
 namespace pyinterp {
 
-class StandIn {
+class ProxyThread {
  public:
   /// It starts with no GIL, and must own what it uses, since it may outlast the wait for it.
   using Job = std::function<void()>;
 
   /// A new thread. Throws if the system has none to give.
-  static std::shared_ptr<StandIn> start();
+  static std::shared_ptr<ProxyThread> start();
 
   // These two wait for a job without the main interpreter's GIL, which the caller holds, and throw
   // what the job throws. If a signal handler raises meanwhile, they throw that at once.
 
-  /// Runs it on the interpreter's own stand-in, so that the main thread's calls find the
+  /// Runs it on the interpreter's own proxy thread, so that the main thread's calls find the
   /// thread-local values that earlier ones left. A call from a signal handler gets another.
   static void run_for(Interpreter& interpreter, Job job);
   /// Runs it on this thread, which then ends.

@@ -42,7 +42,7 @@ struct NamedWeights : std::enable_shared_from_this<NamedWeights> {
   std::map<std::string, Tensor, std::less<>> by_name;
 };
 
-struct Place {
+struct ModuleScope {
   /// Null outside any module.
   const Module* module = nullptr;
   /// Null if the model names none.
@@ -52,9 +52,10 @@ struct Place {
 /// `inner` as seen from a model that calls its program inside `outer`. It locks on first use only.
 const Module& nest_module(const Module& outer, const Module& inner);
 
-/// The place of a program's node, for a run that began at `outer`. A program that is called inside
+/// The scope of a program's node, for a run that began at `outer`. A program that is called inside
 /// a module becomes part of it, and its paths gain that module's path as a prefix.
-inline Place within(const Place& outer, const Module* module, const NamedWeights* weights) {
+inline ModuleScope within(const ModuleScope& outer, const Module* module,
+                          const NamedWeights* weights) {
   if (!module) return outer;
   return {outer.module ? &nest_module(*outer.module, *module) : module, weights};
 }

@@ -1,4 +1,4 @@
-#include "dispatch/place.h"
+#include "dispatch/module_scope.h"
 
 #include <fnmatch.h>
 

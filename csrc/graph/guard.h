@@ -1,26 +1,26 @@
-// Whether the caller could tell a shortcut from the nodes that it replaces (law 4).
+// Whether the caller could tell a fusion from the nodes that it replaces (law 4).
 #pragma once
 
 #include <bitset>
 
 #include "dispatch/thread_state.h"
-#include "graph/shortcut.h"
+#include "graph/fusion.h"
 
 namespace pyinterp::graph {
 
-/// Turns the module of a node into the place of its calls, for one call of a program.
-struct Places {
+/// Turns the module of a node into the module scope of its calls, for one call of a program.
+struct NodeScopes {
   /// Where the program was called.
-  Place outer;
+  ModuleScope outer;
   const NamedWeights* weights;
 
-  Place of(const Module* module) const { return within(outer, module, weights); }
+  ModuleScope of(const Module* module) const { return within(outer, module, weights); }
 };
 
-/// The terms on which a caller may take a shortcut.
-struct Permission {
+/// The terms on which a caller may take a fusion.
+struct Guard {
   nn::Precision precision = nn::Precision::Full;
-  /// Whether `after` hooks wait for the result of its product.
+  /// Whether `after` hooks wait for the result of its matmul.
   bool runs_hooks = false;
 };
 
@@ -40,8 +40,9 @@ class Observer {
   std::bitset<kRemembered> asked_, plain_;
 };
 
-/// Empty if the caller observes something that the shortcut would skip. It changes `thread.place`.
-std::optional<Permission> ask_permission(const Shortcut& shortcut, ThreadState& thread,
-                                         const Places& places, Observer& observer);
+/// Empty if the caller observes something that the fusion would skip. It changes
+/// `thread.module_scope`.
+std::optional<Guard> check_guard(const Fusion& fusion, ThreadState& thread,
+                                 const NodeScopes& scopes, Observer& observer);
 
 }  // namespace pyinterp::graph

@@ -1,6 +1,6 @@
 """Running a user's file so that it imports the files beside it, and nobody else's.
 
-A neighbour has its plain name whenever it can, as if its folder were first on sys.path: pickle,
+A sibling has its plain name whenever it can, as if its folder were first on sys.path: pickle,
 importlib and child processes all find a module by its name. But two folders may each have a
 `layers.py`, and `sys.modules` has room for one `layers`. So each folder is also a package with a
 private name. Where a plain name is taken, `import layers` in the folder's own modules means
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _MARK = os.sep * 2
 # Held while a folder takes names or gives them up, and never while a user's file runs.
 naming_lock = RLock()
-# The neighbours that the model's `load()` or an earlier interpreter of this tenant imported. This
+# The siblings that the model's `load()` or an earlier interpreter of this tenant imported. This
 # one runs them as they were then, so that an edit on disk does not change a tenant at a time-out.
 earlier_codes: Codes = {}
 _new_codes: Codes = {}  # those that this tenant's interpreter had to read for itself
@@ -69,11 +69,11 @@ def _installed_file(name: str) -> str | None:
     return spec.origin if spec else None
 
 
-def open_folders() -> list[Neighbours]:
-    return [finder for finder in list(sys.meta_path) if isinstance(finder, Neighbours)]
+def open_folders() -> list[Siblings]:
+    return [finder for finder in list(sys.meta_path) if isinstance(finder, Siblings)]
 
 
-class Neighbours:
+class Siblings:
     """The modules of one folder, in this interpreter. It is a finder on `sys.meta_path`.
 
     A `temporary` one will be told to `give_up_plain_names`.
@@ -107,7 +107,7 @@ class Neighbours:
         if temporary or self._taken:
             self.builtins = _Builtins(__import__=self._import)
 
-    def _find_names_in_use(self, others: list[Neighbours], follows_another: bool) -> None:
+    def _find_names_in_use(self, others: list[Siblings], follows_another: bool) -> None:
         """A folder that follows another must not hide an installed module from that one."""
         try:
             names = {entry.partition(".")[0] for entry in os.listdir(self.folder)}
@@ -279,12 +279,12 @@ class _Builtins(dict[str, object]):
 class _Loader(SourceFileLoader):
     """Gives a module its folder's builtins, and runs `code` in place of the file, if given."""
 
-    def __init__(self, name: str, path: str, neighbours: Neighbours, code: bytes | None) -> None:
+    def __init__(self, name: str, path: str, siblings: Siblings, code: bytes | None) -> None:
         super().__init__(name, path)
-        self._neighbours, self._code = neighbours, code
+        self._siblings, self._code = siblings, code
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = self._neighbours.builtins
+        vars(module)["__builtins__"] = self._siblings.builtins
         # It is popped to free it. So `importlib.reload` reads the file, as it is meant to.
         known = self._code or earlier_codes.pop(self.path, None)
         exec(marshal.loads(known) if known else self._read_code(), vars(module))
@@ -296,5 +296,5 @@ class _Loader(SourceFileLoader):
             error.filename = error.filename or self.path  # One for NUL bytes names no file.
             raise
         assert code is not None
-        self._neighbours.codes_read.setdefault(self.path, marshal.dumps(code))
+        self._siblings.codes_read.setdefault(self.path, marshal.dumps(code))
         return code

@@ -1,11 +1,11 @@
-#include "graph/permission.h"
+#include "graph/guard.h"
 
 #include <algorithm>
 #include <map>
 
 #include "dispatch/profiler.h"
 #include "dispatch/table_changes.h"
-#include "graph/product.h"
+#include "graph/matmul.h"
 #include "kernels/inner_calls.h"
 
 namespace pyinterp::graph {
@@ -25,20 +25,20 @@ void add_once(std::vector<NumberedOp>& operators, const NumberedOp& added) {
   if (std::ranges::count(operators, added.op, &NumberedOp::op) == 0) operators.push_back(added);
 }
 
-void split_by_module(Shortcut& shortcut, std::span<const Node> nodes, Numbering& number) {
-  auto& modules = shortcut.skipped_by_module;
-  std::vector<const Op*> others = std::exchange(shortcut.skipped, {});
+void split_by_module(Fusion& fusion, std::span<const Node> nodes, Numbering& number) {
+  auto& modules = fusion.skipped_by_module;
+  std::vector<const Op*> others = std::exchange(fusion.skipped, {});
   for (const Node& node : nodes) {
     if (!node.target) continue;
-    auto found = std::ranges::find(modules, node.module, &Shortcut::InModule::module);
+    auto found = std::ranges::find(modules, node.module, &Fusion::InModule::module);
     if (found == modules.end()) found = modules.insert(found, {node.module, {}});
     for (const NumberedOp& reached : node.target->reach) {
       add_once(found->operators, reached);
       std::erase(others, reached.op);
     }
   }
-  // What no node accounts for, such as an operator that the shortcut calls, counts in all of them.
-  for (Shortcut::InModule& module : modules) {
+  // What no node accounts for, such as an operator that the fusion calls, counts in all of them.
+  for (Fusion::InModule& module : modules) {
     for (const Op* op : others) add_once(module.operators, number(op));
   }
 }
@@ -76,7 +76,7 @@ const char* span_name(std::span<const Node> nodes) {
 
 }  // namespace
 
-void place_shortcuts(Graph& graph) {
+void scope_fusions(Graph& graph) {
   Numbering number;
   for (const auto& target : graph.targets) {
     std::vector<const Op*> reach;
@@ -84,15 +84,15 @@ void place_shortcuts(Graph& graph) {
     for (const Op* op : reach) target->reach.push_back(number(op));
   }
   for (size_t first = 0; first < graph.nodes.size(); ++first) {
-    for (Shortcut& shortcut : graph.nodes[first].shortcuts) {
-      const auto nodes = std::span(graph.nodes).subspan(first, shortcut.end - first);
-      split_by_module(shortcut, nodes, number);
-      const Node& main_node = shortcut.product ? *shortcut.product->node : nodes.front();
-      shortcut.module = main_node.module;
-      if (!shortcut.run) shortcut.precision_operators = precision_operators(main_node);
-      shortcut.name = span_name(nodes);
-      for (size_t i = first; i < shortcut.end; ++i) {
-        if (!graph.nodes[i].target) shortcut.arithmetic.push_back(i);
+    for (Fusion& fusion : graph.nodes[first].fusions) {
+      const auto nodes = std::span(graph.nodes).subspan(first, fusion.end - first);
+      split_by_module(fusion, nodes, number);
+      const Node& main_node = fusion.matmul ? *fusion.matmul->node : nodes.front();
+      fusion.module = main_node.module;
+      if (!fusion.run) fusion.precision_operators = precision_operators(main_node);
+      fusion.name = span_name(nodes);
+      for (size_t i = first; i < fusion.end; ++i) {
+        if (!graph.nodes[i].target) fusion.arithmetic.push_back(i);
       }
     }
   }
@@ -118,34 +118,34 @@ Observation Observer::observe(const NumberedOp& op) {
   return plain_[op.number] ? Observation{.observed = false} : op.op->observation();
 }
 
-std::optional<Permission> ask_permission(const Shortcut& shortcut, ThreadState& thread,
-                                         const Places& places, Observer& observer) {
+std::optional<Guard> check_guard(const Fusion& fusion, ThreadState& thread,
+                                 const NodeScopes& scopes, Observer& observer) {
   observer.refresh(thread);
-  // The shortcut does not know which of these the nodes would have called, so they must agree.
+  // The fusion does not know which of these the nodes would have called, so they must agree.
   std::optional<uint8_t> agreed;
-  thread.place = places.of(shortcut.module);
-  for (const NumberedOp& op : shortcut.precision_operators) {
+  thread.module_scope = scopes.of(fusion.module);
+  for (const NumberedOp& op : fusion.precision_operators) {
     const uint8_t variant = observer.observe(op).variant;
     if (agreed && *agreed != variant) return std::nullopt;
     agreed = variant;
   }
   const uint8_t variant = agreed.value_or(0);
-  Permission permission{nn::precision_of_variant(variant)};
+  Guard guard{nn::precision_of_variant(variant)};
 
-  const Product* product = shortcut.product.get();
+  const Matmul* matmul = fusion.matmul.get();
   const Op* may_have_hooks =
-      product && product->is_bare ? product->node->target->reach[0].op : nullptr;
-  for (const auto& [module, operators] : shortcut.skipped_by_module) {
-    thread.place = places.of(module);
+      matmul && matmul->is_bare ? matmul->node->target->reach[0].op : nullptr;
+  for (const auto& [module, operators] : fusion.skipped_by_module) {
+    thread.module_scope = scopes.of(module);
     for (const NumberedOp& op : operators) {
       const Observation seen = observer.observe(op);
       if (seen.observed || (seen.variant != 0 && seen.variant != variant)) return std::nullopt;
       if (!seen.has_hooks) continue;
       if (op.op != may_have_hooks) return std::nullopt;
-      permission.runs_hooks = true;
+      guard.runs_hooks = true;
     }
   }
-  return permission;
+  return guard;
 }
 
 }  // namespace pyinterp::graph

@@ -86,14 +86,14 @@ bool find_scope_weights(State& state, ModuleObject& object) {
 PyRef current_module(PyObject*, PyArgs) {
   State& state = State::current();
   const ThreadState& thread = own_thread(state);
-  if (!thread.place.module) return py_none();
+  if (!thread.module_scope.module) return py_none();
   PyRef self = allocate(state.objects.module_type);
   auto& object = cast<ModuleObject>(self.get());
   new (&object.program_weights) std::shared_ptr<const NamedWeights>;
-  object.module = thread.place.module;
+  object.module = thread.module_scope.module;
   const bool is_scope = thread.open_scopes > 0 && find_scope_weights(state, object);
-  if (!is_scope && thread.place.weights) {
-    object.program_weights = thread.place.weights->shared_from_this();
+  if (!is_scope && thread.module_scope.weights) {
+    object.program_weights = thread.module_scope.weights->shared_from_this();
   }
   return self;
 }
@@ -107,7 +107,7 @@ PyRef path_and_type(const Module* module) {
 PyRef module_stack(PyObject*, PyArgs) {
   State& state = State::current();
   std::vector<std::pair<const Module*, uint64_t>> stack;
-  for (const Module* at = own_thread(state).place.module; at; at = at->parent) {
+  for (const Module* at = own_thread(state).module_scope.module; at; at = at->parent) {
     uint64_t serial = 0;
     for (const OpenScope& scope : open_scopes(state)) {
       if (scope.module == at) serial = scope.serial;
@@ -147,7 +147,7 @@ void enter_module(PyObject*, PyArgs args) {
   State& state = State::current();
   ThreadState& thread = own_thread(state);
   PYINTERP_CHECK_AS(Type, Py_IsNone(args[3]) || PyDict_Check(args[3]), "expected a dict or None");
-  const Module* before = thread.place.module;
+  const Module* before = thread.module_scope.module;
   const Module* module = &scope_module(state, before, args[1], args[2]);
   if (const auto site = find_module_override(thread, *module); site && !is_true(args[4])) {
     throw_attributed(ErrorKind::Runtime, ErrorOrigin::Override,
@@ -158,11 +158,11 @@ void enter_module(PyObject*, PyArgs args) {
   }
   // A generator can leave its block late, when the caller is already somewhere else.
   const auto leave = [=](ThreadState& leaving, PyObject*) {
-    if (is_inside(leaving.place.module, module)) leaving.place.module = before;
+    if (is_inside(leaving.module_scope.module, module)) leaving.module_scope.module = before;
   };
   PyRef given = Py_IsNone(args[3]) ? PyRef() : PyRef::share(args[3]);
   open_scope(state, {PyRef::share(args[0]), leave, module, std::move(given)});
-  thread.place.module = module;
+  thread.module_scope.module = module;
 }
 
 // pattern_matches(pattern, path, whether the modules around it count)
@@ -176,7 +176,7 @@ PyRef pattern_matches(PyObject*, PyArgs args) {
 
 }  // namespace
 
-void add_places(State& state, PyObject* module) {
+void add_module_scopes(State& state, PyObject* module) {
   static PyGetSetDef properties[] = {
       property<path>("path", "From the root of the model, as in layers.3.mlp."),
       property<type>("type", "The name of its class."),

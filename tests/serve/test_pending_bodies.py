@@ -9,7 +9,7 @@ import pytest
 from starlette.requests import Request
 
 from pyinterp.serve._config import Config
-from pyinterp.serve._lobby import Lobby
+from pyinterp.serve._pending_bodies import PendingBodies
 
 TEXT = 'a "model": "bulk" ' * 5000
 
@@ -25,11 +25,11 @@ def arrived(fields):
 
 def order_of_parsing(bodies):
     """The first body is not parsed until all of them have arrived."""
-    lobby, names = Lobby(Config({}), {"bulk", "é"}.__contains__), []
+    pending, names = PendingBodies(Config({}), {"bulk", "é"}.__contains__), []
     all_arrived = threading.Event()
 
     async def read(fields):
-        parsed, _ = await lobby.read(arrived(fields))
+        parsed, _ = await pending.read(arrived(fields))
         names.append(parsed["model"])
 
     async def read_all():

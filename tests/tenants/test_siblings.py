@@ -69,7 +69,7 @@ def test_a_tenant_beside_its_model_shares_its_modules_within_that_tenant(start, 
     assert (answer(changed), answer(start(model))) == (52, 22)
 
 
-def test_a_tenants_neighbour_hides_no_installed_module_from_the_model(start, write):
+def test_a_tenants_sibling_hides_no_installed_module_from_the_model(start, write):
     write("tenant/statistics.py", "K = 100")
     file = """
     import pyinterp, statistics
@@ -105,7 +105,7 @@ def test_an_edit_reaches_no_interpreter_that_replaces_another(start, folder, wri
     assert answer(start(model, file)) == 430022
 
 
-def test_a_neighbour_in_utf_16_is_named(write, tmp_path):
+def test_a_sibling_in_utf_16_is_named(write, tmp_path):
     (tmp_path / "wide.py").write_text("K = 1", "utf-16")
     with pytest.raises(SyntaxError, match=r"wide\.py"):
         pyinterp.load_model(write("model.py", "import wide"))
@@ -168,7 +168,7 @@ def python(code, cwd):
     return done.stdout.split()
 
 
-def test_a_child_process_of_load_imports_a_neighbour(write, tmp_path):
+def test_a_child_process_of_load_imports_a_sibling(write, tmp_path):
     write("a/n.py", "def f(): return 7")
     model = """
     import n

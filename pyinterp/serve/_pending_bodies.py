@@ -24,14 +24,14 @@ from pyinterp.serve._http import (
 from pyinterp.serve._json import Document
 
 BODY_SECONDS = 30
-BODIES = 64  # The lobby holds as many bytes as this many of the largest bodies.
+BODIES = 64  # They may hold as many bytes as this many of the largest bodies.
 
 _SMALL_BYTES = 16 * 1024
 _END_BYTES = 8 * 1024  # Clients put "model" before the long field, or among short ones after it.
 _MODEL = re.compile(rb'"model"\s*:\s*("[^"]*")')
 
 
-class Lobby:
+class PendingBodies:
     def __init__(self, config: Config, is_tenant: Callable[[str], bool]) -> None:
         self._is_tenant = is_tenant
         self._limit = min(config.max_json_bytes, config.max_body_bytes)

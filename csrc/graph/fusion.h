@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "dispatch/place.h"
+#include "dispatch/module_scope.h"
 #include "graph/operand.h"
 #include "kernels/ops/fused.h"
 #include "pyinterp/operator.h"
@@ -11,7 +11,7 @@
 namespace pyinterp::graph {
 
 struct Graph;
-struct Product;
+struct Matmul;
 
 /// A built-in operator, with a number that no other has in its graph.
 struct NumberedOp {
@@ -19,7 +19,7 @@ struct NumberedOp {
   size_t number;
 };
 
-struct Shortcut {
+struct Fusion {
   /// One past the last node that it replaces. Arithmetic nodes in the stretch still run.
   size_t end = 0;
   /// Where its result goes.
@@ -32,10 +32,10 @@ struct Shortcut {
   std::function<Tensor(const Frame&)> run;
   /// In place of `run`, for a stretch that can do its work at the caller's precision.
   std::function<Tensor(const Frame&, nn::Precision)> run_at_precision = nullptr;
-  /// In place of `run`, for a matrix product with a weight, which many runs may do together.
-  std::shared_ptr<const Product> product = nullptr;
+  /// In place of `run`, for a matmul with a weight, which many runs may do together.
+  std::shared_ptr<const Matmul> matmul = nullptr;
 
-  // place_shortcuts() works out the rest.
+  // scope_fusions() works out the rest.
 
   /// `skipped`, split by the module in which each operator would be called.
   struct InModule {
@@ -43,7 +43,7 @@ struct Shortcut {
     std::vector<NumberedOp> operators;
   };
   std::vector<InModule> skipped_by_module = {};
-  /// The module of its product or convolution, or else of its first node.
+  /// The module of its matmul or convolution, or else of its first node.
   const Module* module = nullptr;
   /// The skipped operators on which a precision is registered. Empty if it has only `run`.
   std::vector<NumberedOp> precision_operators = {};
@@ -53,12 +53,12 @@ struct Shortcut {
   const char* name = nullptr;
 };
 
-/// How many nodes shortcuts have replaced on this thread. Nothing else shows that one was taken.
+/// How many nodes fusions have replaced on this thread. Nothing else shows that one was taken.
 int64_t& fused_node_count();
 
-/// Fills in each node's shortcuts.
-void plan_shortcuts(Graph& graph);
-/// Completes the shortcuts that plan_shortcuts() made, and numbers the operators that nodes reach.
-void place_shortcuts(Graph& graph);
+/// Fills in each node's fusions.
+void plan_fusions(Graph& graph);
+/// Completes the fusions that plan_fusions() made, and numbers the operators that nodes reach.
+void scope_fusions(Graph& graph);
 
 }  // namespace pyinterp::graph

@@ -1,4 +1,4 @@
-// Decides which stretches of a graph have a shortcut, and which operators each would hide.
+// Decides which stretches of a graph have a fusion, and which operators each would hide.
 #include <algorithm>
 
 #include "graph/aliasing.h"
@@ -41,9 +41,9 @@ std::optional<std::vector<const Op*>> channels_last_conditions(const Graph& grap
   return operators;
 }
 
-/// Puts each shortcut in turn ahead of those that the node has.
-void prefer(Node& node, const std::vector<Shortcut>& shortcuts) {
-  node.shortcuts.insert(node.shortcuts.begin(), shortcuts.rbegin(), shortcuts.rend());
+/// Puts each fusion in turn ahead of those that the node has.
+void prefer(Node& node, const std::vector<Fusion>& fusions) {
+  node.fusions.insert(node.fusions.begin(), fusions.rbegin(), fusions.rend());
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ int64_t& fused_node_count() {
   return count;
 }
 
-void plan_shortcuts(Graph& graph) {
+void plan_fusions(Graph& graph) {
   const Uses uses(graph);
   const auto channels_last_needs = channels_last_conditions(graph);
   if (channels_last_needs) graph.channels_last_needs = *channels_last_needs;
@@ -65,9 +65,9 @@ void plan_shortcuts(Graph& graph) {
     prefer(node, match_convolution(chain, false));
     if (channels_last_needs) prefer(node, match_convolution(chain, true));
     for (auto matcher : {match_attention, match_cached_attention, match_rms_norm, match_rotary,
-                         match_quantized_product}) {
+                         match_quantized_matmul}) {
       std::optional<Match> match = matcher(graph, uses, node);
-      if (match) prefer(graph.nodes[match->first], {std::move(match->shortcut)});
+      if (match) prefer(graph.nodes[match->first], {std::move(match->fusion)});
     }
   }
 }

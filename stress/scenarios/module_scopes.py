@@ -112,7 +112,7 @@ def stand_by(program: Any) -> Tally:
 def start(run: Run, interpreters: int) -> None:
     from pyinterp.utils.cpp_extension import load_inline
 
-    with load_inline("stress_places", SOURCE, extra_cflags=["-O0"]) as kernels:
+    with load_inline("stress_module_scopes", SOURCE, extra_cflags=["-O0"]) as kernels:
         library = kernels.source
     run.report()
     program = pyinterp.trace_program(model, signed(START))
