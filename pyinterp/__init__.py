@@ -27,7 +27,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = sorted(name for name in (*_public.HOMES, *_public.PACKAGES) if not name.startswith("_"))
 
