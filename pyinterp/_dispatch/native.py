@@ -30,6 +30,7 @@ class NativeKernels(Group):
             registration = Registration(kind, op or "*", key, self.where if scoped else ())
             registration.site, registration.fallthrough = site, fallthrough
             registration._handle = handle
+            registration._is_recipe = self._add is _C.add_offered
             self._on_undo(registration)
             registration._on_undo(handle)
             registration._list()

@@ -119,6 +119,9 @@ class Registration(Removable):
 
     types: tuple[str, ...] = ()
     fallthrough = False
+    # Whether one of pyinterp.recipes made it. Those depend only on their arguments, and treat each
+    # position alike, which cannot be assumed of a user's handler.
+    _is_recipe = False
     _handle: _C.Handle
 
     def __init__(self, kind: str, op: str, key: str, where: tuple[str, ...] = ()) -> None:

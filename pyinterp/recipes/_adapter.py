@@ -35,6 +35,7 @@ def _registrations(adapter: Adapter, model: BoundModel | None) -> Iterator[Any]:
         input_index = 1 if operator == "aten::addmm" else 0
         update = _update(input_index, down, up, bias, scale)
         hook = pyinterp.after(operator, update, where=_exactly(path))
+        hook._is_recipe = True
         yield hook
         if model and model.program is None:
             model._unproven[path] = hook
