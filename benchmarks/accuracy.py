@@ -15,6 +15,7 @@ from benchmarks._decoder import Decoder
 from benchmarks._exported import first_output
 from benchmarks.harness import Result, pss_mb
 from pyinterp.recipes import precision
+from pyinterp.text.files import File
 from pyinterp.text.tokenizer import Tokenizer
 
 PASSAGES = [
@@ -77,7 +78,7 @@ def _memory_mb(path: Path) -> float:
 def _embeddings(program: pyinterp.Program) -> Iterator[Result]:
     from huggingface_hub import hf_hub_download
 
-    tokenizer = Tokenizer(Path(hf_hub_download(_minilm.REPOSITORY, "tokenizer.json")), None)
+    tokenizer = Tokenizer(File(Path(hf_hub_download(_minilm.REPOSITORY, "tokenizer.json"))))
     texts = PASSAGES + [part for passage in PASSAGES for part in re.split(r"(?<=[.!?]) ", passage)]
 
     def embed(text: str) -> NDArray[np.float32]:
@@ -94,7 +95,7 @@ def _embeddings(program: pyinterp.Program) -> Iterator[Result]:
 
 
 def _divergence(folder: Path) -> Iterator[Result]:
-    tokenizer = Tokenizer(folder / "tokenizer.json", None)
+    tokenizer = Tokenizer(File(folder / "tokenizer.json"))
     program = pyinterp.load_program(folder / "model.pt2")
 
     def log_probabilities(passage: str, kind: str | None) -> NDArray[np.float64]:

@@ -21,6 +21,7 @@ from pyinterp._tenants.current import MODEL_MODULE
 from pyinterp._tenants.siblings import Siblings, naming_lock
 from pyinterp._tenants.signature import ProgramSignature, Signature, path_of
 from pyinterp._tenants.signature import TensorSpec as TensorSpec
+from pyinterp.text.model import TextModel
 
 if TYPE_CHECKING:
     from pyinterp._tenants.current import SharedModel
@@ -70,12 +71,13 @@ class Model:
         signature: Signature,
         *,
         program: Program | None = None,
-        folder: str | None = None,
+        text: TextModel | None = None,
         file: ModelFile | None = None,
         loaded: Any = None,
     ) -> None:
         self.inputs, self.outputs = signature.inputs, signature.outputs
-        self.program, self.folder = program, folder
+        self.program, self._text = program, text
+        self.folder = str(text.folder) if text else None
         self._signature, self._file, self._loaded = signature, file, loaded
         # Now, while the model's modules still have the names by which pickle finds its classes.
         self._pickled = None if is_plain(loaded) else pickling.dumps(loaded)
@@ -123,14 +125,16 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
     path = Path(model)
     if path.is_dir():
         try:
-            read_manifest(path)
+            manifest = read_manifest(path)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        return _load_exported(path / PROGRAM, folder=str(path.absolute()))
+        program = _load_program(path / PROGRAM)
+        text = TextModel(program, manifest, path.absolute())
+        return Model(ProgramSignature(program), program=program, text=text)
     if path.suffix.lower() == ".py":
         return _load_python(path)
     if path.suffix.lower() == ".pt2":
-        return _load_exported(path)
+        return load_model(_load_program(path))
     path.stat()
     raise UsageError(
         f"{path}: a model is a .py file, a .pt2 file from torch.export.save, or a folder from "
@@ -152,12 +156,11 @@ def read_source(path: str | os.PathLike[str], origin: str) -> Source:
         raise blame(error, origin) from None
 
 
-def _load_exported(path: Path, folder: str | None = None) -> Model:
+def _load_program(path: Path) -> Program:
     try:
-        program = pyinterp.load_program(path)
+        return pyinterp.load_program(path)
     except (ValueError, RuntimeError) as error:
         raise UsageError(str(error)) from None
-    return Model(ProgramSignature(program), program=program, folder=folder)
 
 
 def _load_python(path: Path) -> Model:

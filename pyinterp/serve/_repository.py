@@ -24,7 +24,6 @@ from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._threads import finished, in_thread
 from pyinterp.text.cache_budget import process_budget
 from pyinterp.text.errors import SetupError
-from pyinterp.text.model import text_model_of
 from pyinterp.text.tenant import Tenant
 
 log = logging.getLogger("pyinterp.serve")
@@ -222,7 +221,7 @@ class Repository:
 def _read_model(path: Path) -> Model:
     model = load_model(path)
     # Reading a tokenizer holds the GIL for long, which no request should have to wait for.
-    if (text_model := text_model_of(model)) and text_model.abilities:
+    if (text_model := model._text) and text_model.abilities:
         try:
             text_model.prepare()
         except SetupError as error:

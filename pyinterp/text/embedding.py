@@ -1,4 +1,4 @@
-"""Embeds texts in batches of bounded size, on a tenant's worker thread."""
+"""From texts to an encoder's inputs, in batches of bounded size."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,9 +7,6 @@ import numpy as np
 
 import pyinterp
 from pyinterp import Tensor
-from pyinterp._tenants.inside import forward
-from pyinterp._tenants.replica import Seat
-from pyinterp._tensor.arrays import to_numpy
 
 from .errors import ArgumentError
 from .model import TextModel
@@ -19,31 +16,24 @@ MAX_TEXTS = 2048
 BATCH_TOKENS = 256  # with padding. A longer text goes alone.
 
 
-def embed(seat: Seat, model: TextModel, texts: Any, truncate: bool) -> tuple[Tensor, int]:
-    """One row for each text, and the number of tokens that were read."""
+def text_rows(model: TextModel, texts: Any, *, truncate: bool = True) -> list[list[int]]:
     if not isinstance(texts, list | tuple) or not 0 < len(texts) <= MAX_TEXTS:
         raise ArgumentError(f"texts must be a list of 1 to {MAX_TEXTS} texts", "texts")
-    rows = []
-    for text in texts:
-        seat.check()
-        rows.append(_tokens(model, text, truncate))
+    return [_tokens(model, text, truncate) for text in texts]
 
-    embeddings: list[Any] = [None] * len(rows)
+
+def padded_batches(
+    model: TextModel, rows: list[list[int]]
+) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+    """The program's inputs for each batch, with the indices of the rows that it holds."""
     for batch in _batches(rows):
         ids = np.zeros((len(batch), len(rows[batch[0]])), dtype=np.int64)
         mask = np.zeros_like(ids)
         for place, index in enumerate(batch):
             ids[place, : len(rows[index])] = rows[index]
             mask[place, : len(rows[index])] = 1
-        inputs = {
-            "input_ids": pyinterp.from_dlpack(ids),
-            "attention_mask": pyinterp.from_dlpack(mask),
-        }
-        (output,) = seat.call(forward, inputs).values()
-        # A copy, since the tenant may reuse an output's memory in its next call.
-        for index, embedding in zip(batch, to_numpy(output).copy(), strict=True):
-            embeddings[index] = embedding
-    return pyinterp.from_dlpack(np.stack(embeddings)), sum(map(len, rows))
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        yield batch, {name: pyinterp.from_dlpack(array) for name, array in inputs.items()}
 
 
 def _tokens(model: TextModel, text: Any, truncate: bool) -> list[int]:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import threading
-import weakref
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pyinterp._program.folder import EMBEDDING, GENERATION, read_json, read_manifest
-from pyinterp._tenants.model import Model
+from pyinterp._program import Program
+from pyinterp._program.folder import EMBEDDING, GENERATION, Manifest
 
 from . import cache_budget
 from .errors import SetupError
+from .files import File, read_files
 from .tokenizer import Tokenizer, missing_extra
 
 if TYPE_CHECKING:
@@ -24,17 +24,27 @@ MAX_CHARACTERS_PER_TOKEN = 64
 
 
 class TextModel:
-    """It reads each file on first use, so a folder runs with `Tenant.run` without tokenizers."""
+    """A snapshot of the files. It parses each on first use, so `Tenant.run` needs no tokenizers."""
 
-    def __init__(self, model: Model, folder: Path) -> None:
-        assert model.program is not None
-        self.folder = folder
-        self.manifest = read_manifest(folder)
-        self.max_length = self.manifest.max_length or 0
+    def __init__(
+        self,
+        program: Program,
+        manifest: Manifest,
+        folder: Path,
+        files: dict[str, File] | None = None,
+    ) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.max_length = manifest.max_length or 0
         self.max_characters = self.max_length * MAX_CHARACTERS_PER_TOKEN
-        self._program = model.program
-        self._loading = threading.Lock()  # Many first requests at once still read a file once.
-        self._tokenizers: dict[int | None, Tokenizer] = {}
+        self._program = program
+        self._files = read_files(folder) if files is None else files
+
+    def with_adapter(self, folder: str | os.PathLike[str] | None) -> TextModel:
+        """A tenant's view, in which the files that were saved with its adapter come first."""
+        own = read_files(Path(folder)) if folder is not None else {}
+        if not own:
+            return self
+        return TextModel(self._program, self.manifest, self.folder, self._files | own)
 
     @cached_property
     def abilities(self) -> frozenset[str]:
@@ -48,14 +58,11 @@ class TextModel:
         return "left" if side == "left" else "right"
 
     def tokenizer(self, truncate_at: int | None = None) -> Tokenizer:
-        with self._loading:
-            if truncate_at not in self._tokenizers:
-                path = self.folder / "tokenizer.json"
-                if not path.exists():
-                    raise SetupError(f"{self.folder} has no tokenizer.json")
-                side = self.truncation_side if truncate_at else "right"
-                self._tokenizers[truncate_at] = Tokenizer(path, truncate_at, side)
-            return self._tokenizers[truncate_at]
+        file = self._files.get("tokenizer.json")
+        if file is None:
+            raise SetupError(f"{self.folder} has no tokenizer.json")
+        cut = (truncate_at, self.truncation_side if truncate_at else "right")
+        return file.content.parsed(cut, lambda: Tokenizer(file, *cut))
 
     @cached_property
     def template(self) -> ChatTemplate | None:
@@ -115,28 +122,10 @@ class TextModel:
 
     @cached_property
     def _template_source(self) -> str | None:
-        path = self.folder / "chat_template.jinja"
-        if path.exists():
-            try:
-                return path.read_text(encoding="utf-8-sig")
-            except UnicodeDecodeError as error:
-                raise SetupError(f"{path} is not UTF-8: {error}") from None
+        if file := self._files.get("chat_template.jinja"):
+            return file.text()
         source = self._settings("tokenizer_config.json").get("chat_template")
         return source if isinstance(source, str) else None
 
     def _settings(self, name: str) -> dict[str, Any]:
-        path = self.folder / name
-        try:
-            return read_json(path) if path.exists() else {}
-        except ValueError as error:
-            raise SetupError(str(error)) from None
-
-
-_text_models: weakref.WeakKeyDictionary[Model, TextModel] = weakref.WeakKeyDictionary()
-
-
-def text_model_of(model: Model | None) -> TextModel | None:
-    if model is None or model.folder is None:
-        return None
-    known = _text_models.get(model)
-    return known or _text_models.setdefault(model, TextModel(model, Path(model.folder)))
+        return self._files[name].fields if name in self._files else {}

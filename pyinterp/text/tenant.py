@@ -9,14 +9,28 @@ import pyinterp
 from pyinterp import Tensor
 from pyinterp._errors import UsageError
 from pyinterp._tenants import tenant
+from pyinterp._tenants.inside import forward
 from pyinterp._tenants.replica import Seat
+from pyinterp._tensor.arrays import to_numpy
 
-from .embedding import embed
+from .embedding import padded_batches, text_rows
 from .generation import Generation
-from .model import TextModel, text_model_of
+from .model import TextModel
 from .steps import Request
 
 NEEDS = {"generate": "a causal language model", "embed": "a sentence-transformers model"}
+
+
+def embed(seat: Seat, model: TextModel, texts: Any, truncate: bool) -> tuple[Tensor, int]:
+    """One row for each text, and the number of tokens that were read."""
+    rows = text_rows(model, texts, truncate=truncate)
+    embeddings: list[Any] = [None] * len(rows)
+    for indices, inputs in padded_batches(model, rows):
+        (output,) = seat.call(forward, inputs).values()
+        # A copy, since the tenant may reuse an output's memory in its next call.
+        for index, embedding in zip(indices, to_numpy(output).copy(), strict=True):
+            embeddings[index] = embedding
+    return pyinterp.from_dlpack(np.stack(embeddings)), sum(map(len, rows))
 
 
 class Tenant(tenant.Tenant):
@@ -69,7 +83,7 @@ class Tenant(tenant.Tenant):
 
     def _abilities(self) -> frozenset[str]:
         """Which of "generate", "chat" and "embed" its model can do."""
-        model = text_model_of(self.model)
+        model = self.model._text if self.model else None
         return model.abilities if model else frozenset()
 
     def _generation_request(self, prompt: Any, **options: Any) -> Request:
@@ -79,7 +93,7 @@ class Tenant(tenant.Tenant):
         return embed(seat, self._text_model("embed"), texts, truncate)
 
     def _text_model(self, ability: str) -> TextModel:
-        model = text_model_of(self.model)
+        model = self.model._text if self.model else None
         if model is None or ability not in model.abilities:
             raise UsageError(
                 f"tenant {self.name!r} cannot {ability}: that needs the folder that "

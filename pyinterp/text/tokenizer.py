@@ -1,24 +1,24 @@
 """A folder's tokenizer.json, through either generation of the tokenizers package."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from .errors import ArgumentError, SetupError
+from .files import File
 
 
 class Tokenizer:
-    def __init__(self, path: Path, truncate_at: int | None = None, side: str = "right") -> None:
+    def __init__(self, file: File, truncate_at: int | None = None, side: str = "right") -> None:
         """It cuts a long text on `side`. The file's own padding and truncation are ignored."""
         try:
             import tokenizers
         except ImportError as error:
             raise missing_extra(error) from None
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = file.text()
         try:
             tokenizer: Any = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The package raises plain Exception.
-            raise SetupError(f"{path} is not a tokenizer: {error}") from None
+            raise SetupError(f"{file.path} is not a tokenizer: {error}") from None
         if hasattr(tokenizer, "compile"):
             tokenizer.padding = None
             tokenizer.truncation = truncate_at and tokenizers.Truncation(

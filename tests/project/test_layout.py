@@ -22,8 +22,7 @@ PYTHON_FLOORS = [
     "_interpreters",
     "_program",
     "_from_torch",
-    "recipes _tenants demo",
-    "text",
+    "recipes _tenants demo text",
     "serve",
     "cli __main__",
 ]

@@ -9,6 +9,7 @@ import pytest
 
 from pyinterp.text import chat
 from pyinterp.text.errors import ContextError
+from pyinterp.text.files import File
 from pyinterp.text.sampling import Sampler
 from pyinterp.text.streaming import Detokenizer, StopStrings
 from pyinterp.text.tokenizer import Tokenizer
@@ -46,7 +47,8 @@ def streamed(tokenizer, before, tokens):
 
 
 def test_any_bytes_stream_to_the_text_that_they_decode_to(tmp_path):
-    tokenizer, chance = Tokenizer(embedding_folder(tmp_path) / "tokenizer.json"), random.Random(0)
+    tokenizer = Tokenizer(File(embedding_folder(tmp_path) / "tokenizer.json"))
+    chance = random.Random(0)
     for _ in range(300):
         tokens = chance.choices([*"a é€😀".encode(), 256], k=12)
         assert "".join(streamed(tokenizer, [0xC3], tokens)) == tokenizer.decode(tokens)
@@ -68,7 +70,7 @@ def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
         "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
     }
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
-    tokenizer = Tokenizer(tmp_path / "tokenizer.json")
+    tokenizer = Tokenizer(File(tmp_path / "tokenizer.json"))
     assert streamed(tokenizer, [0], [1, 2, 3, 2, 3, 0]) == [" b", "", "é", "", "é", " a", ""]
     assert streamed(tokenizer, [], [1, 0]) == ["b", " a", ""]
     assert streamed(tokenizer, [0, 2, 3, 4, 4, 4], [1]) == [" b", ""]
