@@ -1,4 +1,4 @@
-"""Keeps stored pickles loadable: they name the private modules of the release that wrote them."""
+"""Stored pickles of tensors, dtypes and operators name the private modules of their release."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -6,17 +6,9 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 MOVED = {
-    "pyinterp._arithmetic": "pyinterp._tensor.python_operators",
-    "pyinterp._casts": "pyinterp._tensor.casts",
-    "pyinterp._conversion": "pyinterp._tensor.conversion",
     "pyinterp._copying": "pyinterp._tensor.copying",
-    "pyinterp._dtype_info": "pyinterp._torch_api.dtype_info",
     "pyinterp._exposure": "pyinterp._tensor.aten_names",
-    "pyinterp._extras": "pyinterp._torch_api.python_functions",
     "pyinterp._keys": "pyinterp._dispatch.keys",
-    "pyinterp._methods": "pyinterp._tensor.composed_methods",
-    "pyinterp._porting": "pyinterp._torch_api.porting",
-    "pyinterp._schema": "pyinterp._dispatch.schema",
     "pyinterp._tuple_results": "pyinterp._tensor.tuple_results",
 }
 

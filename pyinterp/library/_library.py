@@ -15,7 +15,6 @@ from .._dispatch.registration import (
     warn_at_caller,
 )
 from .._ops import ops
-from ._supplied import builtin_defined_by, key_for_supplied, supplied
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,11 +106,7 @@ class Library(_C.Undoable):
             raise RuntimeError(f"invalid alias_analysis {alias_analysis!r}")
         if self.kind == "IMPL" or self.ns == "_":
             raise RuntimeError(f"cannot define an operator in {self}; use DEF or FRAGMENT")
-        if builtin := builtin_defined_by(self.ns, schema):
-            self._on_undo((supplied.discard, builtin))
-            supplied.add(builtin)
-        else:
-            self._on_undo(_C.define(self._hosted, *caller_site(), self.ns, schema))
+        self._on_undo(_C.define(self._hosted, *caller_site(), self.ns, schema))
         return schema.partition("(")[0].partition(".")[0].strip()
 
     def impl(
@@ -135,8 +130,6 @@ class Library(_C.Undoable):
             return
         if self.kind == "IMPL":
             self._check_overload(name)
-        if name in supplied:
-            key, allow_override = key_for_supplied(name, key), True
         silent = allow_override or (allow_override is None and key.startswith("Override"))
         if not silent and callable(fn) and (covered := _C.covered_kernel(self._hosted, name, key)):
             file, line = caller_site()
