@@ -26,7 +26,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from pyinterp import _host
 from pyinterp._errors import Abandoned, QueueFull, TimedOut, Unavailable, blame
 from pyinterp._interpreters.signals import SafeFuture
-from pyinterp._tenants import inside
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.jobs import Job, Latch
 from pyinterp._tenants.model import Model
@@ -35,7 +34,6 @@ from pyinterp._tenants.set_aside import STUCK_SECONDS, SetAside
 
 if TYPE_CHECKING:
     from pyinterp._tenants.inside import Calls, Row, Scopes
-    from pyinterp._tenants.siblings import Codes
 
 log = logging.getLogger("pyinterp.tenants")
 
@@ -75,7 +73,6 @@ class Crew:
         self.replicas: list[Replica] = []  # from their creation to their retirement
         self.closed = SafeFuture[None]()
         self._model, self._steps = model, steps
-        self._siblings: Codes = {}
         self._lock = threading.Lock()  # for the crew's own threads only
         self._own_threads: set[int] = set()
         self._admitted: set[Job] = set()
@@ -274,7 +271,7 @@ class Crew:
         was_up, failure = False, None
         try:
             while self._may_add_replica():
-                replica = Replica(self.name, self.limits.concurrency, self._count, self._siblings)
+                replica = Replica(self.name, self.limits.concurrency, self._count)
                 try:
                     self._set_up(replica)
                     if not was_up:
@@ -376,8 +373,6 @@ class Crew:
 
     def _set_up_and_work(self, seat: Seat) -> None:
         try:
-            if siblings := self._siblings.copy():
-                seat.call(inside.use_siblings, siblings)
             for step in self._steps:
                 seat.call(*step)
                 seat.replica.events.put(None)

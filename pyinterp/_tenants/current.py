@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
 from .. import _C
-from .siblings import Siblings, earlier_codes, open_folders
+from .siblings import Siblings, open_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +13,7 @@ if TYPE_CHECKING:
     from pyinterp import Program, Tensor, dtype
 
     from .._dispatch.registration import Registration
-    from .siblings import Codes, Source
+    from .siblings import Source
     from .signature import TensorSpec
 
     class SharedModel(TypedDict):
@@ -27,7 +25,6 @@ if TYPE_CHECKING:
         # The rest describe a model written in Python.
         package: str
         source: Source | None
-        siblings: Codes
         weights: Any
         pickled: bool  # whether `weights` is the parts of a pickle
 
@@ -45,11 +42,10 @@ class BoundModel:
         # An adapter's hooks on a model written in Python, until a run has shown that they apply.
         self._unproven: dict[str, Registration] = {}
         if source := shared["source"]:
-            package, folder = shared["package"], os.path.dirname(source[0])
-            earlier_codes.update(shared["siblings"])
+            package = shared["package"]
             # A C++ host may bind one model in an interpreter more than once.
             bound = [each for each in open_folders() if each.package == package]
-            self._siblings = bound[0] if bound else Siblings(package, folder)
+            self._siblings = bound[0] if bound else Siblings(package, source)
             self._siblings.add(MODEL_MODULE, source)
 
     @property

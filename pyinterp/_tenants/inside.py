@@ -1,6 +1,5 @@
 """What a Tenant calls inside its interpreters. Each import here costs every tenant."""
 
-import os
 from _thread import get_ident
 
 import pyinterp
@@ -9,7 +8,8 @@ from .. import _C
 from .._errors import blame, origin_of
 from .._interpreters.inside import resolve
 from . import current
-from .siblings import Siblings, earlier_codes, forget_inherited_folders, take_new_codes
+from .params import own_params
+from .siblings import forget_inherited_folders, run_tenant_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,13 +18,12 @@ if TYPE_CHECKING:
 
     from ..recipes._adapter import Adapter
     from .current import BoundModel, SharedModel
-    from .siblings import Codes, Source
+    from .siblings import Source
 
     type Tensors = dict[str, pyinterp.Tensor]
     type Row = tuple[str, str, str, bool]  # a registration's operator, key, site and fallthrough
     type Calls = dict[Row, int]
     type Scopes = dict[Row, tuple[str, tuple[str, ...], tuple[str, ...]]]  # kind, where, types
-    type News = tuple[Calls, Codes]
 
 _function: Callable[..., Any]
 _output_names: list[str] = []
@@ -34,19 +33,19 @@ _patterns_unchecked = False
 _origins: dict[int, str] = {}  # of each thread's last error
 
 
-def call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, News]:
-    """Every call comes through here, so that the news goes back with its result."""
+def call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Calls]:
+    """Every call comes through here, so that the override counts go back with its result."""
     try:
         function = resolve(target) if isinstance(target, str) else target
-        return function(*args, **kwargs), _news()
+        return function(*args, **kwargs), _calls()
     except BaseException as error:
         _origins[get_ident()] = _origin(error)
         raise
 
 
-def last_failure() -> tuple[str, News]:
+def last_failure() -> tuple[str, Calls]:
     """The origin of this thread's last error, which not every exception can carry across."""
-    return _origins.pop(get_ident(), "pyinterp"), _news()
+    return _origins.pop(get_ident(), "pyinterp"), _calls()
 
 
 def _origin(error: BaseException) -> str:
@@ -60,11 +59,6 @@ def _origin(error: BaseException) -> str:
     # With no declared inputs, a wrong shape first shows as a kernel's RuntimeError.
     from_kernel = source == "kernel" and type(error) is RuntimeError
     return "request" if from_kernel and not _declares_inputs else "model"
-
-
-def _news() -> News:
-    """The override counts, and the sibling modules that were read since the last news."""
-    return _calls(), take_new_codes()
 
 
 def _calls() -> Calls:
@@ -88,21 +82,12 @@ def scopes() -> Scopes:
 # Set-up, in the order of its steps.
 
 
-def use_siblings(codes: Codes) -> None:
-    earlier_codes.update(codes)
-
-
 def begin(name: str, params: Any, shared: SharedModel | None, share: bool) -> None:
-    """`params` is a dict, or the parts of its pickle."""
     global _share
     _share = share
     forget_inherited_folders()
-    if not isinstance(params, dict):
-        from .._interpreters import pickling
-
-        params = pickling.loads(params)
     model = current.BoundModel(shared) if shared else None
-    current.become(current.CurrentTenant(name, params, model))
+    current.become(current.CurrentTenant(name, own_params(params), model))
 
 
 def use_weights(weights: Tensors) -> None:
@@ -124,15 +109,9 @@ def run_file(source: Source, concurrency: int) -> None:
     """Run the tenant's file. It comes before the model's, which may look up its operators."""
     global _patterns_unchecked
     model = current.current_tenant().model
-    siblings = model._siblings if model else None
-    folder = os.path.dirname(source[0])
-    # Files in one folder share its modules, so a tenant can change a setting of the model's.
-    if siblings is None or not os.path.samefile(siblings.folder, folder):
-        siblings = Siblings("__tenant__", folder)
-    siblings.add("__tenant__", source)
     keys = _C.local_keys()
     try:
-        siblings.run("__tenant__")
+        run_tenant_file(source, model._siblings if model else None)
         if concurrency > 1 and _C.local_keys() != keys:
             raise RuntimeError(
                 f"{source[0]} leaves a mode, autocast or a key scope entered. That holds for one "

@@ -2,7 +2,6 @@
 
 import gc
 import inspect
-import marshal
 import os
 import sys
 import weakref
@@ -18,14 +17,15 @@ from pyinterp._errors import blame
 from pyinterp._interpreters import pickling
 from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._tenants.current import MODEL_MODULE
+from pyinterp._tenants.params import is_plain
 from pyinterp._tenants.siblings import Siblings, naming_lock
 from pyinterp._tenants.signature import ProgramSignature, Signature, path_of
 from pyinterp._tenants.signature import TensorSpec as TensorSpec
+from pyinterp._tenants.snapshot import read_source
 from pyinterp.text.model import TextModel
 
 if TYPE_CHECKING:
     from pyinterp._tenants.current import SharedModel
-    from pyinterp._tenants.siblings import Source
 
 
 class ModelFile:
@@ -33,10 +33,9 @@ class ModelFile:
 
     def __init__(self, path: Path) -> None:
         self.source = read_source(path, "model")
-        file = self.source[0]
         with naming_lock:
-            self.package = _package_name(file)
-            self.siblings = Siblings(self.package, os.path.dirname(file), temporary=True)
+            self.package = _package_name(self.source[0])
+            self.siblings = Siblings(self.package, self.source, temporary=True)
         self.siblings.add(MODEL_MODULE, self.source)
         self.close = weakref.finalize(self, _free_modules, self.siblings)
         self.close.atexit = False
@@ -99,7 +98,6 @@ class Model:
             "program": self.program,
             "package": self._file.package if self._file else "",
             "source": self._file.source if self._file else None,
-            "siblings": self._file.siblings.codes_read.copy() if self._file else {},
             "weights": self._pickled or self._loaded,
             "pickled": self._pickled is not None,
         }
@@ -140,20 +138,6 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
         f"{path}: a model is a .py file, a .pt2 file from torch.export.save, or a folder from "
         "`pyinterp export`"
     )
-
-
-def read_source(path: str | os.PathLike[str], origin: str) -> Source:
-    text = Path(path).read_bytes()
-    # Python refuses such a file too, but without saying which.
-    if b"\0" in text:
-        if Path(path).suffix.lower() != ".py":
-            raise UsageError(f"{path}: expected a Python file, and this one is binary")
-        raise UsageError(f"{path}: it has NUL bytes, as UTF-16 does; save a Python file as UTF-8")
-    file = str(Path(path).absolute())
-    try:
-        return file, marshal.dumps(compile(text, file, "exec", dont_inherit=True))
-    except SyntaxError as error:
-        raise blame(error, origin) from None
 
 
 def _load_program(path: Path) -> Program:
@@ -214,7 +198,7 @@ def _frozen(loaded: object) -> object:
     frozen: dict[object, Tensor] = {}
 
     def freeze(item: object) -> object:
-        if not isinstance(item, Tensor) or item.is_frozen:
+        if not isinstance(item, Tensor):
             return item
         view = (item.data_ptr(), item.dtype, item.shape, item.stride())
         if view not in frozen:  # Freezing may copy, and tied weights must stay one tensor.
@@ -223,17 +207,3 @@ def _frozen(loaded: object) -> object:
 
     # The pickler that carries objects to a tenant finds every tensor that would be shared.
     return pickling.loads(tuple(map(freeze, pickling.dumps(loaded))))
-
-
-def is_plain(root: Any) -> bool:
-    """Whether it crosses with no pickle, and so with none of the user's modules."""
-    pending, seen = [root], set()
-    while pending:
-        item = pending.pop()
-        if type(item) in (dict, list, tuple):
-            if id(item) not in seen:
-                seen.add(id(item))
-                pending += [*item, *item.values()] if type(item) is dict else item
-        elif type(item) not in (Tensor, Program, str, bytes, int, float, bool, type(None)):
-            return False
-    return True

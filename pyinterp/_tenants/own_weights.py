@@ -53,4 +53,4 @@ def fitted(tensor: object, old: Tensor, what: str) -> Tensor:
             raise UsageError(f"{what} has dtype {tensor.dtype}; the model's has {old.dtype}")
         return tensor.to(old.dtype).freeze()
     # The caller's own tensor stays writable.
-    return tensor if tensor.is_frozen else tensor.clone().freeze()
+    return (tensor if tensor.is_frozen else tensor.clone()).freeze()

@@ -16,25 +16,21 @@ from pyinterp._tenants.explaining import add_remedy
 from pyinterp._tenants.signature import Signature
 
 if TYPE_CHECKING:
-    from pyinterp._tenants.inside import Calls, News, Row, Scopes
+    from pyinterp._tenants.inside import Calls, Row, Scopes
     from pyinterp._tenants.jobs import Job
-    from pyinterp._tenants.siblings import Codes
 
 
 class Replica:
     """It takes jobs until it is retired: by `close`, or because a call in it was interrupted."""
 
-    def __init__(
-        self, name: str, seats: int, count: Callable[[Calls, Scopes], None], siblings: Codes
-    ) -> None:
-        """It adds the modules that it imports to `siblings`, for its successors."""
+    def __init__(self, name: str, seats: int, count: Callable[[Calls, Scopes], None]) -> None:
         self.interpreter = Interpreter(name=name)
         self.seats = [Seat(self) for _ in range(seats)]
         self.is_up = self.retired = False
         # For its keeper: None after each step of set-up, or the error that ends the replica.
         self.events: SimpleQueue[BaseException | None] = SimpleQueue()
         self.lock = threading.Lock()
-        self._count, self._siblings = count, siblings
+        self._count = count
         self._reported = Counter["Row"]()
 
     def retire(self) -> None:
@@ -43,11 +39,8 @@ class Replica:
         for seat in self.seats:
             seat.bell.put(None)
 
-    def report(self, news: News) -> None:
+    def report(self, totals: Calls) -> None:
         """Take in the interpreter's news. The counts of two seats may come out of order."""
-        totals, codes = news
-        for path, code in codes.items():
-            self._siblings.setdefault(path, code)
         if not totals:
             return
         scopes = {}

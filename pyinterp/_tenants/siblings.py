@@ -1,14 +1,11 @@
-"""Running a user's file so that it imports the files beside it, and nobody else's.
+"""Running a user's file so that it imports the modules beside it, as they were when it was read.
 
-A sibling has its plain name whenever it can, as if its folder were first on sys.path: pickle,
-importlib and child processes all find a module by its name. But two folders may each have a
-`layers.py`, and `sys.modules` has room for one `layers`. So each folder is also a package with a
-private name. Where a plain name is taken, `import layers` in the folder's own modules means
-`import PACKAGE.layers`.
+The rule: an interpreter's first folder has the plain names, as if it were first on `sys.path`. Any
+other folder is a package with a private name, and `import layers` in its own modules means
+`import PACKAGE.layers`. So a model never sees its tenant's modules.
 
-In a tenant a folder keeps its plain names. The main interpreter belongs to the user's program and
-loads many models, so there a folder gives them up when `load()` returns. The next model then has
-the same names as it would alone.
+The main interpreter belongs to the user's program, so there a folder has the plain names only while
+`load()` runs, and only those that are free.
 """
 
 import builtins
@@ -17,60 +14,60 @@ import os
 import sys
 
 # The classes of importlib.machinery. Importing that would bring `warnings` into every tenant.
-from _frozen_importlib import ModuleSpec, module_from_spec
+from _frozen_importlib import ModuleSpec, _resolve_name, module_from_spec  # type: ignore[attr-defined]
 from _frozen_importlib_external import PathFinder, SourceFileLoader
 from _thread import RLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from types import CodeType, ModuleType
-    from typing import Any
+    from types import CodeType, FrameType, ModuleType
+    from typing import Any, TypedDict
 
-    # A file's path and its marshalled code. It is compiled once, so that every interpreter runs the
-    # same text, and none keeps the half megabyte that compiling takes.
-    type Source = tuple[str, bytes]
-    type Codes = dict[str, bytes]  # the same for several files, by path
+    from .._C import Tensor
 
-# Our entries on sys.path end with this. It changes no import, and tells them from the user's.
+    class Folder(TypedDict):
+        """The snapshot of a file's folder."""
+
+        path: str
+        spans: dict[str, tuple[int, int]]  # of each file in `texts`, by its relative path
+        texts: Tensor  # Interpreters share a tensor, where each would copy bytes.
+        native: list[str]  # Packages with compiled code load from disk, as installed ones do.
+        imported: list[str]  # the names in the import statements that the file can reach
+
+    # A file's path, its marshalled code, and its folder. It comes compiled, so that no tenant keeps
+    # the half megabyte that compiling takes.
+    type Source = tuple[str, bytes, Folder]
+
+# Our entry on sys.path ends with this. It changes no import, and tells it from the user's.
 _MARK = os.sep * 2
 # Held while a folder takes names or gives them up, and never while a user's file runs.
 naming_lock = RLock()
-# The siblings that the model's `load()` or an earlier interpreter of this tenant imported. This
-# one runs them as they were then, so that an edit on disk does not change a tenant at a time-out.
-earlier_codes: Codes = {}
-_new_codes: Codes = {}  # those that this tenant's interpreter had to read for itself
 
 
-def take_new_codes() -> Codes:
-    taken = {}
-    for path in list(_new_codes):
-        if code := _new_codes.pop(path, None):  # Another thread may have taken it.
-            taken[path] = code
-    return taken
+def top_of(path: str) -> str:
+    """The top-level module of a dotted name or a relative path."""
+    return path.partition("/")[0].partition(".")[0]
 
 
 def forget_inherited_folders() -> None:
     """A new interpreter copies sys.path, with the folder of any model that was loading then."""
-    sys.path[:] = _users_path()
-
-
-def _users_path() -> list[str]:
-    return [entry for entry in sys.path if not _is_ours(entry)]
-
-
-def _is_ours(entry: object) -> bool:
-    return isinstance(entry, str) and entry.endswith(_MARK)
-
-
-def _installed_file(name: str) -> str | None:
-    """The file that `import name` would find on the user's own sys.path."""
-    spec = PathFinder.find_spec(name, _users_path())
-    return spec.origin if spec else None
+    sys.path[:] = [entry for entry in sys.path if not str(entry).endswith(_MARK)]
 
 
 def open_folders() -> list[Siblings]:
     return [finder for finder in list(sys.meta_path) if isinstance(finder, Siblings)]
+
+
+def run_tenant_file(source: Source, models: Siblings | None) -> None:
+    """Files in one folder share its modules, so a tenant can change a setting of its model's."""
+    if models and models.snapshot["path"] == source[2]["path"]:
+        siblings = models
+        siblings.update(source[2])
+    else:
+        siblings = Siblings("__tenant__", source)
+    siblings.add("__tenant__", source)
+    siblings.run("__tenant__")
 
 
 class Siblings:
@@ -79,56 +76,47 @@ class Siblings:
     A `temporary` one will be told to `give_up_plain_names`.
     """
 
-    def __init__(self, package: str, folder: str, temporary: bool = False) -> None:
-        self.package, self.folder = package, folder
-        self.codes_read: Codes = {} if temporary else _new_codes
+    def __init__(self, package: str, source: Source, temporary: bool = False) -> None:
+        self.package, self.folder, self.snapshot = package, os.path.dirname(source[0]), source[2]
         self._sources: dict[str, Source] = {}
-        self._held: dict[str, bool] = {}
-        self._taken: set[str] = set()  # Its modules whose plain names stand for other files.
-        self._shared: set[str] = set()  # Those that it leaves to the ordinary import system.
-        self._has_plain_names = True
-        self._entry = folder + _MARK
+        self._files: dict[str, Folder] = {}  # by relative path
+        self._plain: set[str] = set()
+        self._private: set[str] = set()
         with naming_lock:
-            sys.path_importer_cache.pop(folder, None)
-            sys.path_importer_cache.pop(self._entry, None)
-            others = [other for other in open_folders() if other._has_plain_names]
-            follows_another = bool(others) and not temporary
-            self._find_names_in_use(others, follows_another)
+            self._is_first: bool = not any(other._is_first for other in open_folders())
+            self._take(self.snapshot, but=set())
             module = sys.modules[package] = type(sys)(package)
-            module.__path__ = [folder]
+            module.__path__ = []
             module.__spec__ = ModuleSpec(package, None, is_package=True)
             sys.meta_path.insert(0, self)
-            # A child process has no finder, and goes by this. Earlier folders stay ahead.
-            earlier = [place for place, entry in enumerate(sys.path) if _is_ours(entry)]
-            place = len(sys.path) if follows_another else max(earlier, default=-1) + 1
-            sys.path.insert(place, self._entry)
+            if temporary:  # For child processes, which have no finder. This process skips it.
+                sys.path_importer_cache[self.folder + _MARK] = None
+                sys.path.insert(0 if self._is_first else len(sys.path), self.folder + _MARK)
         # The real ones are faster, and serve unless some name is private.
         self.builtins: dict[str, Any] = vars(builtins)
-        if temporary or self._taken:
+        if temporary or self._private or not self._is_first:
             self.builtins = _Builtins(__import__=self._import)
 
-    def _find_names_in_use(self, others: list[Siblings], follows_another: bool) -> None:
-        """A folder that follows another must not hide an installed module from that one."""
-        try:
-            names = {entry.partition(".")[0] for entry in os.listdir(self.folder)}
-        except OSError:  # Then nothing can be imported from it either.
-            return
-        for name in filter(str.isidentifier, names):
-            if any(other._is_plain(name) for other in others):
-                self._taken.add(name)
-            elif name in sys.modules:
-                file = getattr(sys.modules.get(name), "__file__", None)
-                is_right = name in sys.stdlib_module_names or self._is_its_file(name, file)
-                (self._shared if is_right else self._taken).add(name)
-            elif follows_another and (file := _installed_file(name)):
-                if not self._is_its_file(name, file):
-                    self._taken.add(name)
+    def update(self, later: Folder) -> None:
+        """Take from a later snapshot the modules that this folder's own file does not import."""
+        self._take(later, but=set(self.snapshot["imported"]))
 
-    def _is_its_file(self, name: str, file: str | None) -> bool:
-        spec = PathFinder.find_spec(name, [self.folder])
-        if not (file and spec and spec.origin):
-            return False
-        return bool(os.path.realpath(file) == os.path.realpath(spec.origin))
+    def _take(self, snapshot: Folder, but: set[str]) -> None:
+        paths = [path for path in snapshot["spans"] if top_of(path) not in but]
+        self._files.update(dict.fromkeys(paths, snapshot))
+        for top in set(map(top_of, paths)) - self._plain - self._private:
+            if top not in sys.modules:
+                (self._plain if self._is_first else self._private).add(top)
+            elif top not in sys.stdlib_module_names and not self._was_imported_from_here(top):
+                self._private.add(top)
+
+    def _was_imported_from_here(self, top: str) -> bool:
+        """By the user's program, which then shares the module with the model."""
+        module = sys.modules[top]
+        file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", [])), "")
+        own = [os.path.join(self.folder, top + end) for end in (".py", "/__init__.py", "")]
+        is_anothers = isinstance(getattr(module, "__loader__", None), _Loader)
+        return not is_anothers and os.path.realpath(file) in map(os.path.realpath, own)
 
     def add(self, name: str, source: Source) -> None:
         self._sources[f"{self.package}.{name}"] = source
@@ -140,7 +128,7 @@ class Siblings:
         """
         name = f"{self.package}.{name}"
         if name not in sys.modules:
-            spec = self._spec_of_source(name)
+            spec = self._spec(name, self._sources[name][0], self._sources[name][1])
             module = sys.modules[name] = module_from_spec(spec)
             try:
                 spec.loader.exec_module(module)  # type: ignore[union-attr]
@@ -152,65 +140,27 @@ class Siblings:
     def name_here(self, module: str) -> str:
         """The name of a module that another interpreter knew by its plain or its private one."""
         plain = module.removeprefix(f"{self.package}.")
-        top = plain.partition(".")[0]
-        if self._is_private(top):
+        if top_of(plain) in self._private:
             return f"{self.package}.{plain}"
-        return plain if self._holds(top) else module
+        return plain if top_of(plain) in self._plain else module
 
     def owns(self, module: str) -> bool:
-        top = module.partition(".")[0]
-        return top == self.package or self._is_plain(top)
+        return top_of(module) == self.package or top_of(module) in self._plain
 
     def give_up_plain_names(self) -> None:
-        """Move its modules into its package, where they go on working."""
+        """Its modules stay loaded under its package, where its own imports find them."""
         with naming_lock:
-            if not self._has_plain_names:
-                return
-            self._has_plain_names = False
-            others = [other for other in open_folders() if other._has_plain_names]
-            by_top: dict[str, dict[str, Any]] = {}
-            for name, module in sys.modules.copy().items():
-                top = name.partition(".")[0]
-                if self._holds(top) and not any(other._is_plain(top) for other in others):
-                    by_top.setdefault(top, {})[name] = module
-            for top, modules in by_top.items():
-                if all(self._is_movable(top, module) for module in modules.values()):
-                    self._move(modules)
-                elif top not in self._taken:
-                    self._shared.add(top)
-            if self._entry in sys.path:
-                sys.path.remove(self._entry)
-
-    def _is_movable(self, top: str, module: Any) -> bool:
-        """Others' modules are not, and nor is an extension, which may refuse a second import."""
-        inside = os.path.join(self.folder, "")
-        if file := getattr(module, "__file__", None):
-            return bool(file.startswith(inside) and file.endswith((".py", ".pyc")))
-        if top in self._taken:
-            return False
-        portions = getattr(module, "__path__", None)
-        return not portions or any(portion.startswith(inside) for portion in portions)
-
-    def _move(self, modules: dict[str, Any]) -> None:
-        for name, module in modules.items():
-            spec = getattr(module, "__spec__", None)
-            if spec is None or spec.name != name:
-                continue  # It is an alias, or some object that stands in for a module.
-            if hasattr(module, "__path__"):
-                # That of a folder with no __init__.py would follow sys.path.
-                module.__path__ = spec.submodule_search_locations = list(module.__path__)
-            # Relative imports and importlib.resources go by these.
-            module.__name__ = spec.name = f"{self.package}.{name}"
-            module.__package__ = spec.parent
-            if isinstance(spec.loader, SourceFileLoader):
-                spec.loader.name = spec.name
-        for name, module in modules.items():
-            sys.modules.setdefault(f"{self.package}.{name}", module)
-            sys.modules.pop(name, None)
+            for name in [name for name in list(sys.modules) if top_of(name) in self._plain]:
+                sys.modules.setdefault(f"{self.package}.{name}", sys.modules.pop(name))
+                if "." not in name:  # load() may have imported it by a name that it computed.
+                    self.snapshot["imported"].append(name)
+            self._private |= self._plain
+            self._plain, self._is_first = set(), False
+            if self.folder + _MARK in sys.path:
+                sys.path.remove(self.folder + _MARK)
 
     def close(self) -> None:
         """Forget the modules, so that the collector can free them."""
-        self.give_up_plain_names()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         for name in list(sys.modules):
@@ -221,53 +171,62 @@ class Siblings:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        if name in self._sources:
-            return self._spec_of_source(name)  # A pickle asks for one of its classes.
-        if not self.owns(name):
+        if name in self._sources:  # A pickle asks for one of its classes.
+            return self._spec(name, self._sources[name][0], self._sources[name][1])
+        if name in self.snapshot["native"] and (self._is_first or self._is_calling()):
+            return PathFinder.find_spec(name, [self.folder])
+        if not (self.owns(name) or self._is_asked_for_by_name(name)):
             return None
-        found = PathFinder.find_spec(name, [self.folder] if path is None else path)
-        if found is None or found.origin is None:
-            return None  # A folder with no __init__.py may have more portions on sys.path.
-        if isinstance(found.loader, SourceFileLoader):
-            found.loader = _Loader(name, found.loader.path, self, None)
-        return found
+        stem = name.removeprefix(f"{self.package}.").replace(".", "/")
+        for file in (f"{stem}/__init__.py", f"{stem}.py"):
+            if snapshot := self._files.get(file):
+                text = memoryview(snapshot["texts"])[slice(*snapshot["spans"][file])]
+                return self._spec(name, os.path.join(self.folder, file), text)
+        if not any(file.startswith(f"{stem}/") for file in self._files):
+            return None
+        # A folder without __init__.py may have more portions on sys.path.
+        spec, others = ModuleSpec(name, None), PathFinder.find_spec(name, path)
+        portions = (others and others.submodule_search_locations) or []
+        spec.submodule_search_locations = [os.path.join(self.folder, stem), *portions]
+        return spec
 
-    def _spec_of_source(self, name: str) -> ModuleSpec:
-        file, code = self._sources[name]
-        spec = ModuleSpec(name, _Loader(name, file, self, code), origin=file)
+    def _is_asked_for_by_name(self, name: str) -> bool:
+        """Whether a tenant's own code looks a sibling up, as `importlib` and `pickle` do."""
+        if self.package != "__tenant__" or top_of(name) not in self._private:
+            return False
+        is_models = any(other.owns(name) for other in open_folders())
+        return not is_models and self._is_calling() and not PathFinder.find_spec(top_of(name))
+
+    def _is_calling(self) -> bool:
+        """Whether the innermost code of any folder's, on this thread, is this one's."""
+        frame: FrameType | None = sys._getframe()
+        while frame and not isinstance(frame.f_globals.get("__loader__"), _Loader):
+            frame = frame.f_back
+        return frame is not None and frame.f_builtins is self.builtins
+
+    def _spec(self, name: str, file: str, content: bytes | memoryview) -> ModuleSpec:
+        spec = ModuleSpec(name, _Loader(name, file, self, content), origin=file)
         spec.has_location = True
+        if name not in self._sources and file.endswith("/__init__.py"):
+            spec.submodule_search_locations = [os.path.dirname(file)]
         return spec
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        top = name.partition(".")[0]
+        if level:
+            name = _resolve_name(name, globals["__package__"], level)
         # C code passes an empty list, and then expects the plain name in sys.modules.
-        if level or fromlist == [] or not self._is_private(top):
-            return __import__(name, globals, locals, fromlist, level)
-        module = __import__(f"{self.package}.{name}", globals, locals, fromlist)
-        return module if fromlist else sys.modules[f"{self.package}.{top}"]
-
-    def _is_plain(self, name: str) -> bool:
-        return self._has_plain_names and name not in self._taken and self._holds(name)
-
-    def _is_private(self, name: str) -> bool:
-        return (name in self._taken or not self._has_plain_names) and self._holds(name)
-
-    def _holds(self, name: str) -> bool:
-        if name not in self._held:
-            self._held[name] = self._look_for(name)
-        return self._held[name] and name not in self._shared
-
-    def _look_for(self, name: str) -> bool:
-        """Whether `import name` would find it here, if this folder were first on sys.path."""
-        spec = PathFinder.find_spec(name, [self.folder])
-        if spec is None or name in ("pyinterp", "__main__", *sys.builtin_module_names):
-            return False
-        if spec.origin is None:
-            # A folder with no __init__.py gives way to a real module of its name.
-            return _installed_file(name) is None
-        return True
+        if top_of(name) not in self._private or fromlist == []:
+            return __import__(name, globals, locals, fromlist)
+        __import__(private := f"{self.package}.{name}")
+        module = sys.modules[private]
+        for item in fromlist or ():  # Python would look for a submodule under the plain name.
+            if not hasattr(module, item) and self.find_spec(f"{private}.{item}", None):
+                __import__(f"{private}.{item}")
+        if not fromlist:
+            return sys.modules[f"{self.package}.{top_of(name)}"]
+        return __import__(private, globals, locals, fromlist)
 
 
 class _Builtins(dict[str, object]):
@@ -277,24 +236,21 @@ class _Builtins(dict[str, object]):
 
 
 class _Loader(SourceFileLoader):
-    """Gives a module its folder's builtins, and runs `code` in place of the file, if given."""
+    """Runs marshalled code, or a view of a snapshot's text, with its folder's builtins."""
 
-    def __init__(self, name: str, path: str, siblings: Siblings, code: bytes | None) -> None:
+    def __init__(self, name: str, path: str, folder: Siblings, content: bytes | memoryview) -> None:
         super().__init__(name, path)
-        self._siblings, self._code = siblings, code
+        self._siblings, self._content = folder, content
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._siblings.builtins
-        # It is popped to free it. So `importlib.reload` reads the file, as it is meant to.
-        known = self._code or earlier_codes.pop(self.path, None)
-        exec(marshal.loads(known) if known else self._read_code(), vars(module))
+        exec(self._code(), vars(module))
 
-    def _read_code(self) -> CodeType:
+    def _code(self) -> CodeType:
+        if isinstance(self._content, bytes):
+            return marshal.loads(self._content)  # type: ignore[no-any-return]
         try:
-            code = self.get_code(self.name)
+            return compile(bytes(self._content), self.path, "exec", dont_inherit=True)
         except SyntaxError as error:
             error.filename = error.filename or self.path  # One for NUL bytes names no file.
             raise
-        assert code is not None
-        self._siblings.codes_read.setdefault(self.path, marshal.dumps(code))
-        return code

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pyinterp import Interpreter, Tensor
 from pyinterp._errors import UsageError
-from pyinterp._interpreters import pickling
 from pyinterp._interpreters.signals import shielded
 from pyinterp._tenants import inside
 from pyinterp._tenants.crew import Crew, Limits, Observer, Status
 from pyinterp._tenants.jobs import Job
-from pyinterp._tenants.model import Model, is_plain, read_source
+from pyinterp._tenants.model import Model
 from pyinterp._tenants.own_weights import read_own_weights
+from pyinterp._tenants.params import snapshot_params
 from pyinterp._tenants.replica import Seat
+from pyinterp._tenants.snapshot import read_source
 from pyinterp.recipes._peft import CONFIG, read_adapter
 
 if TYPE_CHECKING:
@@ -99,7 +100,9 @@ class Tenant:
         if type(share) is not bool:
             raise UsageError(f"share must be true or false; got {share!r}")
         shared = model._shared() if model else None
-        steps: list[Step] = [(inside.begin, self.name, _snapshot(params or {}), shared, share)]
+        steps: list[Step] = [
+            (inside.begin, self.name, snapshot_params(params or {}), shared, share)
+        ]
         steps += _keyword_steps(model, weights, precision, adapter)
         # After those, so that its overrides are on top and its hooks see the adapted results.
         if file is not None:
@@ -225,15 +228,6 @@ class Tenant:
     @_observer.setter
     def _observer(self, observer: Observer | None) -> None:
         self._crew.observer = observer
-
-
-def _snapshot(params: Mapping[str, Any]) -> object:
-    """A copy or a pickle of `params`, which a replacement gets too. Tensors stay shared."""
-    copy = dict(params)
-    if not copy:
-        return copy
-    parts = pickling.dumps(copy)
-    return pickling.loads(parts) if is_plain(copy) else parts
 
 
 def _read_file(path: Path) -> Source:

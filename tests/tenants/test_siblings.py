@@ -1,5 +1,6 @@
 """Each model and tenant file imports the modules beside it, and nobody else's."""
 
+import shutil
 import subprocess
 import sys
 import weakref
@@ -264,3 +265,58 @@ def test_a_cpp_host_binds_two_models_in_one_interpreter(folder):
         interpreter.exec("def run(shared): return bind_model(shared)(0)")
         results = [interpreter.call("run", model._shared()) for model in (a, b, a)]
     assert results == [(True, 2), (True, 3), (True, 2)]
+
+
+OPTIONAL = """
+try:
+    from settings import K
+except ImportError:
+    K = 1
+load = dict
+def forward(w, x): return (x * K).neg()
+"""
+
+
+@pytest.mark.parametrize("file", ["", "import settings"])
+def test_a_model_imports_nothing_from_its_tenants_folder(start, write, file):
+    write("tenant/settings.py", "K = 100")
+    assert answer(start(OPTIONAL, write("tenant/f.py", file))) == 10
+
+
+def test_a_tenant_finds_its_own_modules_by_name(start, write):
+    write("tenant/plugin.py", "K = 7")
+    file = """
+    import importlib, pyinterp
+    k = importlib.import_module(pyinterp.current_tenant().params["use"]).K
+    pyinterp.override("aten::neg")(lambda base, x: base(x + k))
+    """
+    assert answer(start(file=write("tenant/f.py", file), params={"use": "plugin"})) == 17
+
+
+def test_beside_its_model_a_new_tenant_sees_edits_of_its_own_modules_only(start, write):
+    model = pyinterp.load_model(write("model.py", OPTIONAL))
+    write("settings.py", "K = 100")
+    file = "import own\npyinterp.override('aten::neg')(lambda base, x: base(x + own.K))"
+    for k in (2, 3):
+        write("own.py", f"K = {k}")
+        assert answer(start(model, file)) == 10 + k
+
+
+def test_a_model_and_a_tenant_need_their_folders_no_more(start, folder, write, tmp_path):
+    write("tenant/late/__init__.py", "from .deep import K")
+    write("tenant/late/deep.py", "K = 100")
+    (tmp_path / "tenant/late/loop").symlink_to(tmp_path / "tenant/late")
+    file = """
+    import pyinterp
+    @pyinterp.override("aten::neg")
+    def neg(base, x):
+        import late
+        return base(x + late.K)
+    """
+    model = pyinterp.load_model(folder("a", 2))
+    shutil.rmtree(tmp_path / "a")
+    tenant = start(model, write("tenant/f.py", file))
+    shutil.rmtree(tmp_path / "tenant")
+    assert answer(tenant) == 122
+    replace_interpreter(tenant)
+    assert answer(tenant) == 122
