@@ -59,7 +59,7 @@ def run() -> Iterator[Result]:
         folder = _exported.smollm2_folder(dtype)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
             used = fresh_process.submit(_memory_mb, folder / "model.pt2").result()
-        size = (folder / "model.pt2").stat().st_size / 1e6
+        size = sum(file.stat().st_size for file in folder.glob("model.*")) / 1e6
         note = f"{used:.0f} MB, of a file of {size:.0f} MB"
         yield Result(
             f"Memory of SmolLM2 in {dtype}, after a run", used / size, "x file", 1.35, note=note

@@ -221,6 +221,7 @@ void check_bools(const Tensor& tensor) {
 Ref<Storage> read_storage(PyObject* read, int64_t nbytes) {
   constexpr int64_t kPiece = 64 << 10;
   PYINTERP_CHECK_AS(Value, nbytes >= 0, "cannot read ", nbytes, " bytes");
+  if (read == Py_None) return graph::frozen_zeros(nbytes);
   Ref<Storage> storage;
   for (int64_t done = 0; done < nbytes;) {
     const int64_t wanted = std::min(kPiece, nbytes - done);
@@ -242,7 +243,7 @@ Ref<Storage> read_storage(PyObject* read, int64_t nbytes) {
 }
 
 // read_frozen(read, nbytes, [(dtype, shape, strides, offset), ...]) gives views of one new storage.
-// It calls no operator.
+// With None for `read`, it holds zeros. It calls no operator.
 PyRef read_frozen(PyObject*, PyArgs args) {
   State& state = State::current();
   const Ref<Storage> storage = read_storage(args[0], to_int64(args[1]));
@@ -254,6 +255,23 @@ PyRef read_frozen(PyObject*, PyArgs args) {
     if (dtype == DType::Bool) check_bools(tensor);
     return new_tensor_object(state, std::move(tensor));
   });
+}
+
+// A frozen float32 copy of a contiguous 16-bit weight. It calls no operator.
+PyRef widen_frozen(PyObject*, PyArgs args) {
+  State& state = State::current();
+  const Tensor narrow = state.pack(args[0]).to_tensor();
+  const bool is_half = narrow.dtype() == DType::Float16;
+  PYINTERP_CHECK_AS(Value, narrow.is_contiguous() && (is_half || narrow.dtype() == DType::BFloat16),
+                    "expected a contiguous tensor of float16 or bfloat16");
+  Tensor wide = Tensor::empty(narrow.shape(), DType::Float32);
+  if (is_half) {
+    std::copy_n(narrow.data<Half>(), narrow.numel(), wide.mutable_data<float>());
+  } else {
+    std::copy_n(narrow.data<BFloat16>(), narrow.numel(), wide.mutable_data<float>());
+  }
+  wide.storage().freeze_unread();
+  return new_tensor_object(state, std::move(wide));
 }
 
 PyRef fused_nodes(PyObject*, PyArgs) { return py_int(graph::fused_node_count()); }
@@ -283,6 +301,7 @@ void add_programs(State&, PyObject* module) {
                                     def<copy_instance, 1>("copy_instance"),
                                     def<fused_nodes, 0>("fused_nodes"),
                                     def<read_frozen, 3>("read_frozen"),
+                                    def<widen_frozen, 1>("widen_frozen"),
                                     def<tensor_identity, 1>("tensor_identity"),
                                     {}};
   ok(PyModule_AddFunctions(module, functions));

@@ -1,5 +1,6 @@
 """Writes the folder of `pyinterp export`: all of it, checked against PyTorch, or none of it."""
 
+import gc
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from pyinterp._program import load_program
 from pyinterp._program.folder import PROGRAM
 
 from . import causal, others, saving
+from .checkpoint import Checkpoint
 from .plan import Plan, Tensors
 
 # How far an output may be from PyTorch's, as a share of its largest value.
@@ -33,6 +35,7 @@ def export_folder(
         staged.mkdir()
         with torch.no_grad():
             trials = _write(source, staged, dtype, max_length, report)
+        gc.collect()  # PyTorch's copy of the model goes before ours comes.
         report("Checking it against PyTorch")
         difference = _check(staged, trials, dtype)
         staged.rename(folder)
@@ -44,13 +47,14 @@ def _write(
 ) -> list[tuple[Tensors, Tensors]]:
     report(f"Loading {source}")
     torch.manual_seed(0)
-    plan = _planner(source)(source, getattr(torch, dtype), max_length)
+    with Checkpoint() as checkpoint:
+        plan = _planner(source)(source, getattr(torch, dtype), max_length)
     _refuse_subclasses(plan.model)
     report(f"Exporting {type(plan.model).__name__}")
     exported = plan.export()
 
     report("Writing the folder")
-    saving.save(exported, folder / PROGRAM)
+    saving.save(exported, folder, checkpoint, plan.state)
     plan.manifest.write(folder)
     plan.model.config.save_pretrained(folder)
     if plan.model.can_generate():

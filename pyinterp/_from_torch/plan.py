@@ -1,6 +1,6 @@
 """What `pyinterp export` needs to know about one model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ class Plan:
     # Inputs of other shapes, with the outputs of the unchanged model. One instance gets them all.
     trials: list[tuple[Tensors, Tensors]]
     processor: Any  # the tokenizer or the like, if the model has one
+    state: Collection[str] = ()  # The buffers that start as zeros, whatever they hold here.
 
     def export(self) -> Any:
         self.model.forward = self.forward

@@ -1,45 +1,69 @@
-"""Writes an exported program as a small .pt2 file that PyTorch can still load."""
+"""Writes an exported program as a graph in model.pt2 and its weights in model.safetensors."""
 
+import io
 import json
-import shutil
-import tempfile
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 
-CHUNK_BYTES = 1 << 20
+from pyinterp._program.folder import PROGRAM, WEIGHT_INDEX, WEIGHTS
+from pyinterp._program.safetensors import DTYPES
+
+from .checkpoint import Checkpoint
+from .plan import Tensors
+
+DTYPE_NAMES = {
+    getattr(torch, str(dtype).rpartition(".")[2]): name for name, dtype in DTYPES.items()
+}
 
 
-def save(exported: Any, path: Path) -> None:
+def save(exported: Any, folder: Path, checkpoint: Checkpoint, zeros: Collection[str]) -> None:
+    """The weights named in `zeros` are not stored. It takes the weights out of `exported`."""
+    index: dict[str, str | None] = dict.fromkeys(zeros)
+    first_names: dict[object, str] = {}
+    stored: Tensors = {}
+    for table in (exported.state_dict, exported.constants):
+        for name, weight in table.items():
+            if name not in zeros:
+                view = (weight.data_ptr(), weight.dtype, weight.shape, weight.stride())
+                index[name] = first = first_names.setdefault(view, name)
+                stored[first] = checkpoint.stored(weight).detach()
+            empty = torch.empty(0, dtype=weight.dtype)
+            is_parameter = isinstance(weight, torch.nn.Parameter)
+            table[name] = torch.nn.Parameter(empty, weight.requires_grad) if is_parameter else empty
+    _write_graph(exported, index, folder / PROGRAM)
+    _write_weights(stored, folder / WEIGHTS)
+
+
+def _write_graph(exported: Any, index: dict[str, str | None], path: Path) -> None:
     # Stack traces are most of the graph's text, and hold the paths of the exporting machine.
     for module in exported.graph_module.modules():
         for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        # By its name: PyTorch's writer aborts if a signal's handler raises in a file's `write`.
-        plain = Path(scratch, "archive.pt2")
-        torch.export.save(exported, plain)
-        with zipfile.ZipFile(plain) as source, zipfile.ZipFile(path, "w") as target:
-            zeros = _entries_of_zeros(exported, source)
-            for entry in source.infolist():
-                copy = zipfile.ZipInfo(entry.filename)
-                copy.file_size = entry.file_size
-                if entry.filename in zeros or entry.filename.endswith(".json"):
-                    copy.compress_type = zipfile.ZIP_DEFLATED
-                with source.open(entry) as old, target.open(copy, "w") as new:
-                    shutil.copyfileobj(old, new, CHUNK_BYTES)
+    # In memory, since PyTorch's writer aborts the process when a write fails.
+    plain = io.BytesIO()
+    torch.export.save(exported, plain, extra_files={WEIGHT_INDEX: json.dumps(index)})
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            target.writestr(zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED)
 
 
-def _entries_of_zeros(exported: Any, archive: zipfile.ZipFile) -> set[str]:
-    """An empty cache deflates to a thousandth. Weights would only take longer to load."""
-    buffers = dict(exported.named_buffers())
-    entries = set()
-    for config in archive.namelist():
-        if not config.endswith("_config.json"):
-            continue
-        for name, record in json.loads(archive.read(config))["config"].items():
-            if name in buffers and not buffers[name].any():
-                entries.add(f"{config.rpartition('/')[0]}/{record['path_name']}")
-    return entries
+def _write_weights(weights: Tensors, path: Path) -> None:
+    """One weight at a time. The widest dtypes come first, which aligns every tensor."""
+    names = sorted(weights, key=lambda name: -weights[name].itemsize)
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name in names:
+        weight = weights[name]
+        start, end = end, end + weight.nbytes
+        dtype = DTYPE_NAMES[weight.dtype]
+        header[name] = {"dtype": dtype, "shape": weight.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-(8 + len(text)) % 64)
+    with open(path, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.write(weights[name].contiguous().view(-1).view(torch.uint8).numpy())

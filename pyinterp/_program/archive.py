@@ -12,6 +12,7 @@ import pyinterp
 from pyinterp import _C
 
 from . import literals
+from .folder import WEIGHT_INDEX
 
 MAX_JSON_BYTES = 128 << 20
 # The folder that holds a program, and its name. macOS adds files whose names start with a dot.
@@ -51,6 +52,11 @@ class Archive:
 
     def model(self) -> Any:
         return self._json(f"models/{self._name}.json")
+
+    def weight_index(self) -> Any:
+        """None unless the weights are in a file of their own."""
+        name = f"extra/{WEIGHT_INDEX}"
+        return self._json(name) if self._has(name) else None
 
     def tensors(self, names: list[str]) -> dict[str, pyinterp.Tensor]:
         """Reads each entry once, into frozen storage that all the tensors in it share."""

@@ -5,9 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)  # Format 1 has its weights inside model.pt2.
 MANIFEST = "pyinterp.json"
 PROGRAM = "model.pt2"
+WEIGHTS = "model.safetensors"
+# An extra file of model.pt2. For each weight of the graph it has the name of its tensor in WEIGHTS,
+# or null for zeros. Tied weights have the same one.
+WEIGHT_INDEX = "pyinterp_weights.json"
 GENERATION, EMBEDDING, OTHER = "generation", "embedding", "other"
 
 
@@ -31,9 +36,9 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} has no {MANIFEST}; make a model's folder with `pyinterp export MODEL FOLDER`"
         )
     fields = read_json(path)
-    if fields.get("format") != FORMAT:
+    if fields.get("format") not in READABLE_FORMATS:
         raise ValueError(
-            f"{path} has format {fields.get('format')!r}, and this pyinterp reads format {FORMAT}"
+            f"{path} has format {fields.get('format')!r}, and this pyinterp reads 1 to {FORMAT}"
         )
     task, max_length = fields.get("task"), fields.get("max_length")
     if task not in (GENERATION, EMBEDDING, OTHER):

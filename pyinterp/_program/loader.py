@@ -15,12 +15,16 @@ from .arguments import Name, argument
 from .conditions import Input, input_checks
 from .containers import unflatten
 from .description import input_name, leaves, output_name, weight_reference
+from .folder import WEIGHTS
 from .nodes import translate
 from .pass_through import copies_in_dropout, untangle
 from .quantized import dequantizing_late
 from .scope import Scope
+from .stored import read_weights
 
 if TYPE_CHECKING:
+    from pyinterp import Tensor
+
     from . import Program
     from .description import Description, Port
 
@@ -37,7 +41,8 @@ def load(source: Any) -> Program:
     """`source` is a path, a binary file object or an ExportedProgram."""
     if isinstance(source, str | bytes | os.PathLike):
         with open(source, "rb") as file:
-            return _load_file(file, os.fsdecode(source))
+            path = os.fsdecode(source)
+            return _load_file(file, path, os.path.dirname(path))
     # If the caller has an ExportedProgram, it has imported PyTorch.
     export = sys.modules.get("torch.export")
     if export is not None and isinstance(source, export.ExportedProgram):
@@ -53,13 +58,15 @@ def load(source: Any) -> Program:
     name = getattr(source, "name", None)
     if not (hasattr(source, "seekable") and source.seekable()):
         source = io.BytesIO(source.read())  # A ZIP file is read from its end.
-    return _load_file(source, name if isinstance(name, str) else "the file")
+    if isinstance(name, str):
+        return _load_file(source, name, os.path.dirname(name))
+    return _load_file(source, "the file")
 
 
-def _load_file(file: IO[bytes], path: str) -> Program:
+def _load_file(file: IO[bytes], path: str, folder: str | None = None) -> Program:
     try:
         with open_zip(file) as zipped:
-            program: Program = _C.build_program(_describe(Archive(zipped)))
+            program: Program = _C.build_program(_describe(Archive(zipped), folder))
         return program
     except RecursionError:
         raise ValueError(f"{path}: the program is nested too deeply") from None
@@ -72,7 +79,7 @@ def _load_file(file: IO[bytes], path: str) -> Program:
         raise ValueError(f"{path}: the archive is inconsistent: {cause}") from error
 
 
-def _describe(archive: Archive) -> Description:
+def _describe(archive: Archive, folder: str | None) -> Description:
     model = archive.model()
     version = model["schema_version"]
     if version["major"] != SCHEMA_MAJOR:
@@ -113,13 +120,22 @@ def _describe(archive: Archive) -> Description:
         "parameters": parameters,
         "inputs": [given.port for given in inputs if given.port],
         "checks": checks,
-        "weights": archive.tensors(weights),
+        "weights": _weights(archive, weights, folder),
         "nodes": dequantizing_late(scope.nodes, values),
         "result": tuple(result) if isinstance(result, list) else result,
         "outputs": outputs,
         "modules": scope.whole.modules.calls,
         "state": state,
     }
+
+
+def _weights(archive: Archive, records: dict[str, Any], folder: str | None) -> dict[str, Tensor]:
+    index = archive.weight_index()
+    if index is None:
+        return archive.tensors(list(records))
+    if folder is None:
+        raise ValueError(f"its weights are in the {WEIGHTS} beside it, so load it by its path")
+    return read_weights(os.path.join(folder, WEIGHTS), index, records)
 
 
 def _parameters(call: Any, values: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
@@ -133,17 +149,18 @@ def _parameters(call: Any, values: list[Any], fields: dict[str, Any]) -> dict[st
     return parameters
 
 
-def _read_inputs(scope: Scope, specs: Any) -> tuple[list[str], list[tuple[Any, Any]]]:
-    """The names of the weights, and for each of the user's inputs its name and its value."""
-    weights, given = [], []
+def _read_inputs(scope: Scope, specs: Any) -> tuple[dict[str, Any], list[tuple[Any, Any]]]:
+    """The graph's record of each weight, and the name and value of each of the user's inputs."""
+    weights, given = {}, []
     for union, spec in zip(scope.graph["inputs"], specs, strict=True):
         kind, content = literals.only_item(spec)
         if kind not in ("user_input", "constant_input", "token", *STORED):
             raise NotImplementedError(f"inputs of the kind '{kind}' are not supported")
         name = argument(union)
         if kind in STORED:
-            weights.append(content[STORED[kind]])
-            scope.values[name] = weight_reference(weights[-1])
+            weight = content[STORED[kind]]
+            weights[weight] = scope.graph["tensor_values"].get(name)
+            scope.values[name] = weight_reference(weight)
         elif kind == "token":
             scope.values[name] = None
         else:

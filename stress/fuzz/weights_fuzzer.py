@@ -14,7 +14,9 @@ import atheris
 
 import pyinterp
 
-with atheris.instrument_imports(include=["pyinterp._tenants.weights"]):
+with atheris.instrument_imports(
+    include=["pyinterp._tenants.weights", "pyinterp._program.safetensors"]
+):
     from pyinterp._tenants import weights
 
 CORPUS = Path(__file__).parents[2] / "build" / "fuzz" / "weights"

@@ -112,11 +112,23 @@ def check_a_sliding_window(scratch):
         tokens = [piece.token for piece in tenant.generate("w5 w6 w7", max_new_tokens=12)]
     assert tokens == expected[0, 3:].tolist()
 
-    cache_bytes = 2 * 1024 * 8 * 4
-    assert (folder / "model.pt2").stat().st_size < cache_bytes
-    module = torch.export.load(folder / "model.pt2").module()
-    logits = module(input_ids=expected[:, :3], cache_position=torch.arange(3))["logits"]
-    assert logits.argmax() == tokens[0]
+    assert not any("cache" in name for name in pyinterp.load_weights(folder))
+
+
+def check_a_narrow_checkpoint_stays_so_and_computes_in_float32(scratch):
+    experts = {"num_local_experts": 2, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    model = hf.MixtralForCausalLM(hf.MixtralConfig(initializer_range=0.5, **experts, **TEXT))
+    folder = export(model.bfloat16(), scratch, "--max-length", "16")
+    stored = pyinterp.load_weights(folder)
+    assert [name for name in stored if stored[name].dtype != pyinterp.bfloat16] == [
+        "model.rotary_emb.inv_freq",
+        "model.rotary_emb.original_inv_freq",
+    ]
+    assert "lm_head.weight" not in stored
+    ids = torch.tensor([[5, 6, 7]])
+    wide = hf.AutoModelForCausalLM.from_pretrained(scratch / "source", dtype=torch.float32)
+    instance = pyinterp.load_model(folder).program.instantiate()
+    close(instance(ids.numpy(), np.arange(3)), wide(ids).logits[:, -1:])
 
 
 def check_longrope_stays_within_its_first_context(scratch):
