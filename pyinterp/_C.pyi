@@ -377,6 +377,17 @@ def add_kernel(
 def add_after_hook(
     file: str, line: int, name: str, function: Callable[..., Any], where: Sequence[str], /
 ) -> Handle: ...
+def add_layer_hook(
+    file: str,
+    line: int,
+    name: str,
+    hook: Callable[..., Any] | tuple[Tensor, Tensor, float, Tensor | None, Tensor | None],
+    where: Sequence[str],
+    weight: Tensor,
+    input_position: int,
+    weight_position: int,
+    /,
+) -> Handle: ...
 def add_module_override(
     file: str,
     line: int,
@@ -419,6 +430,9 @@ def module_stack() -> list[tuple[str, str, int]]: ...
 def seen_modules() -> list[tuple[str, str]]: ...
 def pattern_matches(pattern: str, path: str, or_around: _Bool, /) -> _Bool: ...
 def module_override(depth: int, /) -> tuple[Callable[..., Any], str] | None: ...
+def call_as_handler(
+    is_handler: _Bool, function: Callable[..., Any], args: Any, kwargs: Any, /
+) -> Any: ...
 def raise_from_override(error: BaseException, description: str, /) -> Never: ...
 
 # Interpreters

@@ -25,7 +25,10 @@ class AfterHooksKernel final : public Kernel {
     const Table& table = table_for(thread, op);
     if (!table.under_hooks)
       return table.top[static_cast<int>(keys.highest())]->call(op, keys, args);
-    Value result = table.under_hooks->call(op, keys, args);
+    Value result = [&] {
+      const HandlerCalls inner(thread, true);
+      return table.under_hooks->call(op, keys, args);
+    }();
     run_after_hooks(thread, table, args, result);
     return result;
   }
@@ -38,6 +41,7 @@ const Table* module_table(const ThreadState& thread) {
 // Runs the newest of `overrides`, with the rest as its base.
 std::vector<Value> run_overrides(Hooks overrides, Args inputs, size_t outputs,
                                  const ModuleBody& original) {
+  const HandlerCalls calls(calling_thread(), !overrides.empty());
   if (overrides.empty()) return original(inputs);
   const ModuleBody base = [&](Args given) {
     return run_overrides(overrides.first(overrides.size() - 1), given, outputs, original);
@@ -50,6 +54,17 @@ std::vector<Value> run_overrides(Hooks overrides, Args inputs, size_t outputs,
 const Kernel* after_hooks_kernel() {
   static const Kernel* const kernel = new AfterHooksKernel;
   return kernel;
+}
+
+void LayerHook::run(const Operator& op, Args args, Value& result) const {
+  const ThreadState& thread = calling_thread();
+  if (thread.handled_module == thread.module_scope.module) {
+    const Tensor& given = args[position_].to_tensor();
+    const bool is_layers = &given.storage() == &weight_.storage() &&
+                           given.storage_offset() == weight_.storage_offset();
+    if (!is_layers) return;
+  }
+  hook_->run(op, args, result);
 }
 
 void run_after_hooks(ThreadState& thread, const Table& table, Args args, Value& result) {

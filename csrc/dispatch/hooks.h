@@ -16,6 +16,38 @@ class AfterHook {
   virtual void run(const Operator& op, Args args, Value& result) const = 0;
 };
 
+/// For a scope, says whether the calls made in the current module are a handler's own.
+class HandlerCalls {
+ public:
+  HandlerCalls(ThreadState& thread, bool are_handlers)
+      : thread_(thread),
+        before_(std::exchange(thread.handled_module,
+                              are_handlers ? thread.module_scope.module : nullptr)) {}
+  HandlerCalls(const HandlerCalls&) = delete;
+  ~HandlerCalls() { thread_.handled_module = before_; }
+
+ private:
+  ThreadState& thread_;
+  const Module* before_;
+};
+
+/// A hook that is part of a layer, as an adapter's is. An override there may call the layer's
+/// operator for a purpose of its own, which this one does not follow: of a handler's calls, it
+/// follows only those with the layer's weight. The model's own call it follows with any weight,
+/// since autocast or a mode may have converted that.
+class LayerHook final : public AfterHook {
+ public:
+  /// `position` is that of the weight among the operator's arguments.
+  LayerHook(std::shared_ptr<const AfterHook> hook, Tensor weight, size_t position)
+      : hook_(std::move(hook)), weight_(std::move(weight)), position_(position) {}
+  void run(const Operator& op, Args args, Value& result) const override;
+
+ private:
+  std::shared_ptr<const AfterHook> hook_;
+  Tensor weight_;
+  size_t position_;
+};
+
 /// Runs the hooks of `table`, oldest first. The caller holds a ReadGuard.
 void run_after_hooks(ThreadState& thread, const Table& table, Args args, Value& result);
 

@@ -25,6 +25,8 @@ struct alignas(64) ThreadState {
   /// Whether an `after` hook is running.
   bool in_hook = false;
   ModuleScope module_scope;
+  /// The module in which calls are just now a handler's own, and not the model's. See LayerHook.
+  const Module* handled_module = nullptr;
   RandomState* random;
   /// A call from Python that finds the stack below this address raises RecursionError.
   uintptr_t stack_floor = 0;

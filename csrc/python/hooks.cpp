@@ -104,6 +104,14 @@ PyRef module_override(PyObject*, PyArgs args) {
                                           callback.describe("override"))));
 }
 
+// call_as_handler(whether it is one, function, args, kwargs). See HandlerCalls.
+PyRef call_as_handler(PyObject*, PyArgs args) {
+  PYINTERP_CHECK_AS(Type, PyTuple_Check(args[2]) && PyDict_Check(args[3]),
+                    "expected a tuple and a dict");
+  const HandlerCalls calls(thread_state(State::current().interpreter.context()), is_true(args[0]));
+  return PyRef::take(PyObject_Call(args[1], args[2], args[3]));
+}
+
 // raise_from_override(exception, description) raises it again, as an override's.
 void raise_from_override(PyObject*, PyArgs args) {
   PYINTERP_CHECK_AS(Type, PyExceptionInstance_Check(args[0]), "expected an exception");
@@ -183,6 +191,7 @@ void add_hooks(State& state, PyObject* module) {
                {slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_dealloc, deallocate<ModuleBase>),
                 slot(Py_tp_traverse, traverse_type), slot(Py_tp_members, vectorcall_members)});
   static PyMethodDef functions[] = {def<module_override, 1>("module_override"),
+                                    def<call_as_handler, 4>("call_as_handler"),
                                     def<raise_from_override, 2>("raise_from_override"),
                                     {}};
   ok(PyModule_AddFunctions(module, functions));

@@ -1,8 +1,10 @@
 // Registrations made from Python, each undone by its handle.
 #include "dispatch/native.h"
 #include "dispatch/registry.h"
+#include "kernels/adapters/lora_hook.h"
 #include "python/handler.h"
 #include "python/hooks.h"
+#include "python/tensor.h"
 #include "python/undoable.h"
 
 namespace pyinterp::python {
@@ -14,7 +16,7 @@ struct HandleObject {
   PyObject_HEAD RegistrationHandle registration;
   /// Null unless it calls a Python function.
   std::shared_ptr<Callback> callback;
-  /// Null unless it is a C++ kernel.
+  /// Null unless it is a C++ kernel or hook.
   std::shared_ptr<const std::atomic<int64_t>> native_calls;
   /// What later calls are told if its collection removed the registration.
   std::string epitaph;
@@ -145,6 +147,45 @@ PyRef add_after_hook(PyObject*, PyArgs args) {
   return add_hook(state, utf8(args[2]), std::move(registration), hook, args[3]);
 }
 
+// Undefined for None.
+Tensor tensor_argument(State& state, PyObject* object) {
+  if (Py_IsNone(object)) return {};
+  PYINTERP_CHECK_AS(Type, is_tensor(state, object), "expected a tensor, not ", type_name(object));
+  return tensor_in(object);
+}
+
+// add_layer_hook(file, line, name, function or the five parts of a LoraUpdate, patterns, weight,
+//                the positions of the input and the weight among the operator's arguments)
+PyRef add_layer_hook(PyObject*, PyArgs args) {
+  State& state = State::current();
+  Registration registration{.kind = Kind::After,
+                            .site = site_argument(args[0], args[1]),
+                            .where = where_argument(args[4])};
+  const auto follow_layer = [&](std::shared_ptr<const AfterHook> hook) {
+    registration.after = std::make_shared<LayerHook>(
+        std::move(hook), tensor_argument(state, args[5]), to_int64(args[7]));
+  };
+  if (!PyTuple_Check(args[3])) {
+    const auto hook = std::make_shared<PythonAfterHook>(state, registration.site);
+    follow_layer(hook);
+    return add_hook(state, utf8(args[2]), std::move(registration), hook, args[3]);
+  }
+  PyObject *down, *up, *gain, *shift;
+  double scale;
+  if (!PyArg_ParseTuple(args[3], "OOdOO", &down, &up, &scale, &gain, &shift)) throw_python_error();
+  const auto part = [&](PyObject* object) { return tensor_argument(state, object); };
+  const auto hook = std::make_shared<nn::LoraHook>(
+      to_int64(args[6]), nn::LoraUpdate{part(down), part(up), scale, part(gain), part(shift)});
+  follow_layer(hook);
+  PyRef self = new_handle(state);
+  auto& handle = cast<HandleObject>(self.get());
+  handle.native_calls = {hook, &hook->calls};
+  handle.registration =
+      pyinterp::add_registration(state.interpreter.context(), utf8(args[2]),
+                                 std::make_shared<Registration>(std::move(registration)));
+  return self;
+}
+
 // add_module_override(file, line, function, patterns, class names)
 PyRef add_module_override(PyObject*, PyArgs args) {
   State& state = State::current();
@@ -259,6 +300,7 @@ void add_registration(State& state, PyObject* module) {
   static PyMethodDef functions[] = {def<define, 5>("define"),
                                     def<add_kernel, 8>("add_kernel"),
                                     def<add_after_hook, 5>("add_after_hook"),
+                                    def<add_layer_hook, 8>("add_layer_hook"),
                                     def<add_module_override, 5>("add_module_override"),
                                     def<add_library, 3>("add_library"),
                                     def<add_offered, 3>("add_offered"),

@@ -66,6 +66,8 @@ def call_as_module(function: Function, args: Any, kwargs: Any, depth: int = 0) -
     """Call `function` under the current module's overrides, but for the newest `depth` of them."""
     found = _C.module_override(depth)
     if found is None:
+        if depth:
+            return _C.call_as_handler(False, function, args, kwargs)
         return function(*args, **kwargs)
     override, description = found
 
@@ -73,7 +75,7 @@ def call_as_module(function: Function, args: Any, kwargs: Any, depth: int = 0) -
         return call_as_module(function, args, kwargs, depth + 1)
 
     try:
-        result = override(base, *args, **kwargs)
+        result = _C.call_as_handler(True, override, (base, *args), kwargs)
     except BaseException as error:
         _C.raise_from_override(error, description)
     return base(*args, **kwargs) if result is NotImplemented else result

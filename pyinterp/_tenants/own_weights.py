@@ -6,6 +6,7 @@ from typing import Any
 
 from pyinterp import Program, Tensor
 from pyinterp._errors import UsageError
+from pyinterp._program.ties import tied_names
 from pyinterp._tenants.renaming import model_names
 from pyinterp._tenants.signature import taken
 from pyinterp._tenants.weights import load_weights
@@ -25,10 +26,10 @@ def read_own_weights(
         name: fitted(taken(theirs, given[theirs]), known[name], f"{what}: {theirs!r}")
         for theirs, name in model_names(given, known, what, program).items()
     }
-    # In a model written in Python, tied weights are one object. A Program knows its own ties.
-    replacements = {id(known[name]): tensor for name, tensor in own.items()}
-    tied = {name: replacements[id(old)] for name, old in known.items() if id(old) in replacements}
-    return tied | own
+    for group in tied_names(known):
+        if given_name := next((name for name in group if name in own), None):
+            own = dict.fromkeys(group, own[given_name]) | own
+    return own
 
 
 def named_weights(weights: Any, what: str) -> dict[str, Tensor]:
@@ -40,11 +41,15 @@ def named_weights(weights: Any, what: str) -> dict[str, Tensor]:
     return {k: v for k, v in weights.items() if isinstance(k, str) and isinstance(v, Tensor)}
 
 
-def fitted(tensor: object, old: Tensor, what: str) -> Tensor:
-    """`tensor` as the replacement of `old`. Floats are converted, as in `load_state_dict`."""
+def fitted(tensor: object, old: Tensor, what: str, *, any_length: bool = False) -> Tensor:
+    """`tensor` as the replacement of `old`. Floats are converted, as in `load_state_dict`.
+
+    With `any_length`, it may have another number of rows.
+    """
     if not isinstance(tensor, Tensor):
         raise UsageError(f"{what} must be a tensor or an array; got {type(tensor).__name__}")
-    if tensor.shape != old.shape:
+    first = 1 if any_length and tensor.numel() else 0
+    if tensor.dim() != old.dim() or tensor.shape[first:] != old.shape[first:]:
         raise UsageError(
             f"{what} has shape {list(tensor.shape)}; the model's has {list(old.shape)}"
         )

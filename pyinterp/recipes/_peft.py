@@ -2,274 +2,241 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyinterp
 from pyinterp import Program, Tensor
 from pyinterp._errors import UsageError
-from pyinterp._program.description import leaves, weight_reference
-from pyinterp._program.folder import read_json
-from pyinterp._program.ties import replaced_weights, tied_names, ties, untied
-from pyinterp._tenants.own_weights import fitted, named_weights
+from pyinterp._tenants.own_weights import named_weights
 from pyinterp._tenants.renaming import model_names
+from pyinterp.recipes._adapter import EMBEDDING
+from pyinterp.recipes._layers import Layers, module_of
+from pyinterp.recipes._peft_config import CONFIG as CONFIG
+from pyinterp.recipes._peft_config import WEIGHTS, Config
+from pyinterp.recipes._saved_weights import SavedWeights, with_saved_weights
 
 if TYPE_CHECKING:
-    from pyinterp.recipes._adapter import Adapter, Layer
+    from pyinterp.recipes._adapter import Adapter, Update
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-
-# Any other option that is switched on is refused, so that a new variant of LoRA is never taken for
-# the plain one. These are applied here, or they only describe, train, or choose the layers, which
-# the saved tensors already show.
-_KNOWN_OPTIONS = """
-    r lora_alpha rank_pattern alpha_pattern use_rslora lora_bias bias modules_to_save fan_in_fan_out
-    peft_type peft_version task_type auto_mapping base_model_name_or_path revision inference_mode
-    target_modules exclude_modules layers_to_transform layers_pattern
-    init_lora_weights lora_dropout eva_config velora_config megatron_core qalora_group_size
-""".split()
-# The other ways to initialise, such as PiSSA, also change the model's own weights.
-_PLAIN_INITS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
-_FACTOR = re.compile(r"(.+)\.(lora_A\.weight|lora_B\.weight|lora_B\.bias)")
-
-_PRODUCTS = {"aten::addmm", "aten::mm", "aten::bmm", "aten::matmul"}
-# What a layer or a decomposition puts around the product. None of it scales the result.
-_AROUND_PRODUCTS = {
-    *"view _unsafe_view reshape permute t expand clone squeeze unsqueeze alias".split(),
-    *"numpy_T mT transpose contiguous".split(),
-    *"add add_ sym_size _assert_scalar _assert_tensor_metadata".split(),
-}
+_LINEAR_FACTORS = "lora_A.weight", "lora_B.weight"
+_EMBEDDING_FACTORS = "lora_embedding_A", "lora_embedding_B"
+_BIAS, _MAGNITUDE = "lora_B.bias", "lora_magnitude_vector"
+_TOKENS = ".token_adapter.trainable_tokens_delta"
+# What PEFT puts between a module's path and its own weights, when it wraps the module.
+_WRAPPERS = re.compile(r"\.(token_adapter|base_layer|modules_to_save)(?=\.)")
 
 
 def read_adapter(
     folder: str | os.PathLike[str],
     program: Program | None,
     weights: Any,
-    untied_programs: dict[frozenset[str], Program] | None = None,
+    cache: dict[Any, Any] | None = None,
 ) -> Adapter:
     """`weights` are the model's, and `program` is None for a model written in Python.
 
-    Requests share passes only if they run one graph. So the graphs that had to be made for this
-    model's adapters are kept in `untied_programs`, by the weights that they untie.
+    `cache` keeps what all of a model's adapters can use: what its layers call, and the graphs that
+    had to be made to untie weights.
     """
     folder = Path(folder)
-    try:
-        config = _read_config(folder)
+    cache = {} if cache is None else cache
+    with _refusals(""):
+        config = Config(folder)
         tensors = pyinterp.load_weights(folder / WEIGHTS)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
     what = str(folder / WEIGHTS)
-    factors, saved = _sorted_out(tensors, what)
-    known = named_weights(weights, what)
-    names = model_names([*(f"{path}.weight" for path in factors), *saved], known, what, program)
-    graph = _Graph(program) if program else None
-
-    adapter: Adapter = {"layers": [], "weights": {}, "program": None}
-    for path, parts in factors.items():
-        name = names[f"{path}.weight"]
-        # An export keeps the weights of a part that it never runs, such as BERT's pooler.
-        if graph is None or graph.uses(name):
-            try:
-                adapter["layers"].append(_layer(path, parts, config, name, known[name], graph))
-            except UsageError as error:
-                raise UsageError(f"{what}: layer {path!r} {error}") from None
-    for theirs, tensor in saved.items():
-        name = names[theirs]
-        adapter["weights"][name] = fitted(tensor, known[name], f"{what}: {theirs!r}")
-    # Unlike a module that PEFT copied, an adapted layer still has the model's own parameter.
-    for path in factors:
-        if f"base_model.model.{path}.base_layer.weight" in tensors:
-            name = names[f"{path}.weight"]
-            for other in _tied_to(name, known):
-                adapter["weights"].setdefault(other, adapter["weights"][name])
-    if program and saved:
-        kept = {} if untied_programs is None else untied_programs
-        try:
-            adapter["program"] = _with_saved_weights(program, adapter["weights"], kept)
-        except ValueError as error:
-            raise UsageError(f"{what}: its saved weights cannot be applied: {error}") from None
+    known = program.weights if program else named_weights(weights, what)
+    with _refusals(f"{what}: "):
+        file = _File(tensors)
+    names = model_names(file.weight_names(), known, what, program)
+    if program and Layers not in cache:
+        cache[Layers] = Layers(program)
+    with _refusals(f"{what}: "):
+        adapter = _Reader(file, config, names, known, cache[Layers] if program else None).adapter()
+    if program and adapter["weights"]:
+        with _refusals(f"{what}: its saved weights cannot be applied: "):
+            adapter["program"] = with_saved_weights(program, adapter["weights"], cache)
     return adapter
 
 
-def _tied_to(name: str, weights: Mapping[str, Tensor]) -> list[str]:
-    return next((group for group in tied_names(weights) if name in group), [])
+@contextmanager
+def _refusals(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{prefix}{error}") from None
 
 
-def _with_saved_weights(
-    program: Program, saved: dict[str, Tensor], untied_programs: dict[frozenset[str], Program]
-) -> Program:
-    """PEFT saves a copy for the one module, which must leave the weights tied to it alone."""
-    wanted = program.weights | saved
-    apart = frozenset(
-        name
-        for group in ties(program)
-        if any(name in saved for name in group)
-        and not all(wanted[group[0]].equal(wanted[other]) for other in group[1:])
-        for name in group
-        if name in saved
-    )
-    if not apart:
-        return program.with_weights(saved)
-    if apart not in untied_programs:
-        untied_programs[apart] = untied(program, apart)
-    return untied_programs[apart].with_weights(replaced_weights(program)).with_weights(saved)
+class _File:
+    """An adapter's tensors, sorted by kind, under the names that they have in PEFT's model."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self.factors: dict[str, dict[str, Tensor]] = {}  # by layer and part
+        self.tokens: dict[str, Tensor] = {}  # by layer
+        self.saved: dict[str, Tensor] = {}  # the weights that are saved whole
+        self.copies: set[str] = set()  # those of them that belong to a copy of the model's module
+        for key, tensor in tensors.items():
+            name = key.removeprefix("base_model.model.")
+            path, found, part = name.rpartition(".lora_")
+            if found:
+                part = f"lora_{part}".replace(f"{_MAGNITUDE}.weight", _MAGNITUDE)
+                if part not in (*_LINEAR_FACTORS, *_EMBEDDING_FACTORS, _BIAS, _MAGNITUDE):
+                    raise ValueError(f"{part} is not supported; it has {key!r}")
+                self.factors.setdefault(_WRAPPERS.sub("", f"{path}.")[:-1], {})[part] = tensor
+            elif name.endswith(_TOKENS):
+                self.tokens[name.removesuffix(_TOKENS)] = tensor
+            # These two are the module and its rows as they were before training.
+            elif not re.search(r"\.(original_module\.|trainable_tokens_original)", name):
+                self.saved[plain := _WRAPPERS.sub("", name)] = tensor
+                if ".base_layer." not in name:
+                    self.copies.add(plain)
+        if not self.weight_names():
+            raise ValueError("it has no tensors")
+
+    def weight_names(self) -> list[str]:
+        return [*(f"{path}.weight" for path in (*self.factors, *self.tokens)), *self.saved]
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    if folder.is_file():
-        raise ValueError(f"{folder}: it is a file; give the adapter's folder, which has {CONFIG}")
-    names = os.listdir(folder)
-    if CONFIG not in names:
-        raise ValueError(f"{folder}: it has no {CONFIG}, so it is not a PEFT adapter's folder")
-    if WEIGHTS not in names:
-        hint = (
-            "; save it again with safe_serialization=True" if "adapter_model.bin" in names else ""
+class _Reader:
+    def __init__(
+        self,
+        file: _File,
+        config: Config,
+        names: Mapping[str, str],
+        known: Mapping[str, Tensor],
+        layers: Layers | None,
+    ) -> None:
+        self._file, self._config, self._names = file, config, names
+        self._known, self._layers = known, layers
+        self._weights = SavedWeights(known, layers)
+
+    def adapter(self) -> Adapter:
+        self._read_saved_weights()
+        replaced, rows = self._weights.split()
+        weights = {**self._known, **replaced}
+        adapter: Adapter = {
+            "updates": [],
+            "rows": [],
+            "weights": replaced,
+            "program": None,
+            "vocab_size": None,
+        }
+        for name, own in rows.items():
+            assert self._layers
+            operator = self._layers.operator_of(module_of(name))
+            adapter["rows"].append(((module_of(name), operator, weights[name]), own))
+            if operator == EMBEDDING and own[0] != len(weights[name]):
+                adapter["vocab_size"] = own[0]
+        for path, parts in self._file.factors.items():
+            name = self._names[f"{path}.weight"]
+            # An export keeps the weights of a part that it never runs, such as BERT's pooler.
+            if self._layers is None or self._layers.uses(name):
+                with _refusals(f"layer {path!r} "):
+                    operator, update = self._update(path, name, parts)
+                adapter["updates"].append(((module_of(name), operator, weights[name]), update))
+        return adapter
+
+    def _read_saved_weights(self) -> None:
+        file, weights = self._file, self._weights
+        for theirs, tensor in file.saved.items():
+            weights.save(self._names[theirs], tensor, repr(theirs))
+        # Unlike a module that PEFT copied, one that it wrapped still has the model's own parameter.
+        for theirs in file.saved:
+            if theirs not in file.copies:
+                weights.keep_tie(self._names[theirs])
+        for path, values in file.tokens.items():
+            with _refusals(f"layer {path!r} "):
+                indices = self._config.token_indices(path)
+                weights.train_tokens(self._names[f"{path}.weight"], indices, values)
+        for path in file.tokens:
+            name = self._names[f"{path}.weight"]
+            if self._is_embedding(name):
+                weights.keep_tie(name)
+
+    def _is_embedding(self, name: str) -> bool:
+        if self._layers:
+            return self._layers.is_embedding(module_of(name))
+        return self._weights.tied_to(name)[0] == name  # A model has it before its head.
+
+    def _update(self, path: str, name: str, parts: Mapping[str, Tensor]) -> tuple[str, Update]:
+        is_embedding = any(part in parts for part in _EMBEDDING_FACTORS)
+        self._check_parts(path, name, parts, is_embedding)
+        down, up = (
+            parts[part] for part in (_EMBEDDING_FACTORS if is_embedding else _LINEAR_FACTORS)
         )
-        raise ValueError(f"{folder}: it has no {WEIGHTS}{hint}")
-    path = folder / CONFIG
-    config = read_json(path)
-    if config.get("peft_type") != "LORA":
-        raise ValueError(f"{path}: peft_type {config.get('peft_type')!r} is not supported; LORA is")
-    for option, value in config.items():
-        if option not in _KNOWN_OPTIONS and value not in (None, False, [], {}):
-            raise ValueError(f"{path}: {option} is not supported, and it is set to {value!r:.80}")
-    init = config.get("init_lora_weights", True)
-    if (init.lower() if isinstance(init, str) else init) not in _PLAIN_INITS:
-        raise ValueError(
-            f"{path}: init_lora_weights={init!r} is not supported, because it changes the model's "
-            "own weights. PEFT's save_pretrained can convert such an adapter to a plain one, with "
-            "path_initial_model_for_weight_conversion"
-        )
-    for single, table in (("r", "rank_pattern"), ("lora_alpha", "alpha_pattern")):
-        config[table] = config.get(table) or {}
-        if not isinstance(config[table], dict):
-            raise ValueError(f"{path}: {table} must be an object; got {config[table]!r:.80}")
-        for number in (config.setdefault(single, 8), *config[table].values()):
-            if type(number) not in (int, float) or not math.isfinite(number):
-                raise ValueError(f"{path}: {single} and {table} take numbers; got {number!r:.80}")
-        for pattern in config[table]:
-            try:
-                re.compile(pattern)
-            except re.PatternError as error:
-                raise ValueError(
-                    f"{path}: {table} has a bad pattern {pattern!r}: {error}"
-                ) from None
-    return config
-
-
-def _sorted_out(
-    tensors: Mapping[str, Tensor], what: str
-) -> tuple[dict[str, dict[str, Tensor]], dict[str, Tensor]]:
-    """Each layer's factors, and the weights that are saved whole, by the names in PEFT's model."""
-    factors: dict[str, dict[str, Tensor]] = {}
-    saved = {}
-    for key, tensor in tensors.items():
-        name = key.removeprefix("base_model.model.")
-        if match := _FACTOR.fullmatch(name):
-            factors.setdefault(match[1], {})[match[2]] = tensor
-        elif kind := re.search(r"\.(lora_\w+)", name):
-            raise UsageError(
-                f"{what}: {kind[1]} is not supported, only the factors of Linear and Conv1D "
-                f"layers; it has {key!r}"
+        shape = self._weights.shape(name)
+        if len(shape) != 2 or down.dim() != 2 or up.dim() != 2:
+            raise ValueError("is not supported: it is no Linear, Embedding or GPT-2's Conv1D")
+        operator, transposed = self._operator(module_of(name), is_embedding)
+        outputs, inputs = reversed(shape) if transposed else shape
+        rank = self._config.rank(path)
+        vectors = [parts[part] for part in (_BIAS, _MAGNITUDE) if part in parts]
+        shapes = [list(part.shape) for part in (down, up, *vectors)]
+        expected = [[rank, inputs], [outputs, rank]] + [[outputs]] * len(vectors)
+        if shapes != expected or rank < 1:
+            raise ValueError(
+                f"has factors of shapes {shapes}; the model and its rank need {expected}"
             )
-        elif ".original_module." not in name:  # That is the module before PEFT copied it.
-            saved[re.sub(r"\.(base_layer|modules_to_save)\.", ".", name)] = tensor
-    if not factors and not saved:
-        raise UsageError(f"{what}: it has no tensors")
-    return factors, saved
 
+        # PEFT computes the update in float32, whatever the model's and the file's dtypes.
+        is_double = self._known[name].dtype == pyinterp.float64
+        dtype = pyinterp.float64 if is_double else pyinterp.float32
+        scale = self._config.scale(path)
+        gain, shift = None, parts[_BIAS].to(dtype) * scale if _BIAS in parts else None
+        if _MAGNITUDE in parts:
+            weight = self._weights.whole(name).to(dtype)
+            # Of copies that are not frozen, so that the caller's precision does not apply.
+            change = up.to(dtype, copy=True) @ down.to(dtype, copy=True)
+            norms = change.mul_(scale).add_(weight.T if transposed else weight).norm(dim=1)
+            gain = (parts[_MAGNITUDE].to(dtype) / norms).freeze()
+            shift = self._shift_with_gain(module_of(name), operator, gain, shift)
+        is_narrow = down.dtype == up.dtype and down.dtype in (pyinterp.bfloat16, pyinterp.float16)
+        if is_double or not is_narrow:
+            down, up = down.to(dtype).freeze(), up.to(dtype)
+        up = (up.to(dtype) if is_embedding else up).T.contiguous().freeze()
+        return operator, (down, up, scale, gain, None if shift is None else shift.freeze())
 
-def _layer(
-    path: str,
-    parts: Mapping[str, Tensor],
-    config: Mapping[str, Any],
-    name: str,
-    weight: Tensor,
-    graph: _Graph | None,
-) -> Layer:
-    for part in ("lora_A.weight", "lora_B.weight"):
-        if part not in parts:
-            raise UsageError(f"has no {part}")
-    down, up, bias = parts["lora_A.weight"], parts["lora_B.weight"], parts.get("lora_B.bias")
-    if weight.dim() != 2 or down.dim() != 2 or up.dim() != 2:
-        raise UsageError("is not supported: it is neither a Linear nor GPT-2's Conv1D")
-    module = _module_of(name)
-    transposed = graph.is_conv1d(module) if graph else bool(config.get("fan_in_fan_out"))
-    outputs, inputs = reversed(weight.shape) if transposed else weight.shape
-    rank = _for_layer(path, config["rank_pattern"], config["r"])
-    shapes = [list(part.shape) for part in (down, up, bias) if part is not None]
-    expected = [[rank, inputs], [outputs, rank], [outputs]][: len(shapes)]
-    if shapes != expected or rank < 1:
-        raise UsageError(f"has factors of shapes {shapes}; the model and its rank need {expected}")
-    alpha = _for_layer(path, config["alpha_pattern"], config["lora_alpha"])
-    scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-    if graph:
-        operator = graph.product_of(module)
-    else:
-        operator = "aten::addmm" if transposed else "aten::linear"
-    # PEFT computes the update in float32, whatever the model's and the file's dtypes.
-    dtype = pyinterp.float64 if weight.dtype == pyinterp.float64 else pyinterp.float32
-    down, up = down.to(dtype).freeze(), up.to(dtype).freeze()
-    return module, operator, down, up, None if bias is None else bias.to(dtype).freeze(), scale
+    def _check_parts(
+        self, path: str, name: str, parts: Mapping[str, Tensor], is_embedding: bool
+    ) -> None:
+        """PEFT builds a layer from the config, and passes over tensors that it has no place for."""
+        config = self._config
+        expected = [*(_EMBEDDING_FACTORS if is_embedding else _LINEAR_FACTORS)]
+        for part, option in ((_BIAS, "lora_bias"), (_MAGNITUDE, "use_dora")):
+            if config.is_on(option):
+                expected.append(part)
+            elif part in parts:
+                raise ValueError(f"has {part}, but {option} is not set in {CONFIG}")
+        for part in expected:
+            if part not in parts:
+                raise ValueError(f"has no {part}")
+        if len(parts) > len(expected):
+            raise ValueError("has the factors of both a Linear and an Embedding")
+        cause = config.option_that_leaves_out(path)
+        if cause and not (config.is_on("ensure_weight_tying") and self._weights.tied_to(name)[1:]):
+            raise ValueError(f"has factors, but {cause} in {CONFIG} leaves it out")
 
+    def _operator(self, module: str, is_embedding: bool) -> tuple[str, bool]:
+        """The layer's operator, and whether its weight is (inputs, outputs)."""
+        if self._layers is None:
+            if is_embedding:
+                return EMBEDDING, True
+            transposed = self._config.is_on("fan_in_fan_out")
+            return "aten::addmm" if transposed else "aten::linear", transposed
+        operator = self._layers.operator_of(module)
+        if is_embedding != (operator == EMBEDDING):
+            raise ValueError(f"has the factors of another kind of layer: it calls {operator}")
+        return operator, is_embedding or self._layers.is_conv1d(module)
 
-def _for_layer(path: str, patterns: Mapping[str, Any], default: Any) -> Any:
-    """The value of the first pattern that matches the path, or an end of it that follows a dot."""
-    words = path.split(".")
-    starts = [len(path) - len(".".join(words[i:])) for i in range(len(words))]
-    for pattern, value in patterns.items():
-        if any(re.compile(pattern).fullmatch(path, start) for start in starts):
-            return value
-    return default
-
-
-def _module_of(weight_name: str) -> str:
-    return weight_name.rpartition(".")[0]
-
-
-class _Graph:
-    """What each module of a program calls."""
-
-    def __init__(self, program: Program) -> None:
-        calls = program._part("modules")
-        self._types = {call["path"]: call["type"].rpartition(".")[2] for call in calls}
-        self._operators: dict[str, set[str]] = {}
-        self._read: set[bytes] = set()
-        pending = [(node, None) for node in program._part("nodes")]
-        while pending:
-            node, outer = pending.pop()
-            index = outer if node.get("module") is None else node["module"]
-            if index is not None and "::" in node["target"]:
-                self._operators.setdefault(calls[index]["path"], set()).add(node["target"])
-            operands = leaves([node["args"], node["kwargs"]])
-            self._read.update(value for _, value in operands if isinstance(value, bytes))
-            pending += [
-                (inner, index) for body in node.get("bodies", ()) for inner in body["nodes"]
-            ]
-
-    def uses(self, weight_name: str) -> bool:
-        # A tied weight may be read under its other name.
-        return weight_reference(weight_name) in self._read or _module_of(weight_name) in self._types
-
-    def is_conv1d(self, module: str) -> bool:
-        return self._types.get(module) == "Conv1D"
-
-    def product_of(self, module: str) -> str:
-        """The operator to whose result a layer's update is added."""
-        if module not in self._operators:
-            raise UsageError("is not supported: the model reads its weight but never calls it")
-        operators = self._operators[module]
-        if "aten::linear" in operators:
-            return "aten::linear"
-        products = operators & _PRODUCTS
-        stems = {name.partition("::")[2].partition(".")[0] for name in operators - products}
-        if len(products) != 1 or not stems <= _AROUND_PRODUCTS:
-            raise UsageError(
-                f"is not supported: it is not one matrix product, but a {self._types[module]} that "
-                f"calls {', '.join(sorted(operators))}"
-            )
-        return products.pop()
+    def _shift_with_gain(
+        self, module: str, operator: str, gain: Tensor, shift: Tensor | None
+    ) -> Tensor | None:
+        """DoRA's gain applies to the bias of the factors, and not to the layer's own."""
+        shift = None if shift is None else shift * gain
+        if f"{module}.bias" not in self._known or operator not in ("aten::linear", "aten::addmm"):
+            return shift
+        restored = self._weights.whole(f"{module}.bias").to(gain.dtype) * (1 - gain)
+        return restored if shift is None else shift + restored

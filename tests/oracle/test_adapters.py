@@ -15,10 +15,18 @@ from .made import made_by
 from .over_http import infer
 
 TINY = {
-    "llama": ["patterns", "head", "embedding", "on_head"],
-    "gpt2": ["conv1d"],
-    "bert": ["classifier", "biased"],
+    "llama": """
+        patterns head embedding tied_embedding on_head on_embedding on_tied_embedding dora
+        all_linear tokens tokens_apart
+    """.split(),
+    "gemma": ["on_embedding", "dora"],
+    "gpt2": ["conv1d", "dora"],
+    "bert": ["classifier", "biased", "dora"],
 }
+RESIZED = """
+    llama-added llama-added_and_saved llama-added_and_adapted llama-added_and_trained llama-fewer
+    gemma-added_and_trained bert-more_labels bert-fewer_labels
+""".split()
 REAL = ["plain", "qv", "all"]
 
 
@@ -52,7 +60,37 @@ def test_each_option_means_what_it_does_in_peft(name, form):
             assert_matches(got, expected, adapter)
 
 
-@pytest.mark.parametrize("adapter", ["use_dora", "pissa", "lora_embedding", "IA3"])
+@pytest.mark.parametrize("folder", RESIZED)
+def test_own_tokens_and_labels_match_peft(folder):
+    made, (name, adapter) = made_by("make_tiny_adapters.py"), folder.split("-")
+    model = pyinterp.load_model(made / f"{name}.exported.pt2")
+    inputs = made / ("added_inputs.npz" if "added" in adapter else "inputs.npz")
+    got = run_together(model, {adapter: made / folder}, pyinterp.load_weights(inputs))[adapter]
+    with np.load(made / f"{name}.expected.npz") as expected:
+        assert got.shape == expected[adapter].shape != expected["plain"].shape
+        tolerance = 1e-4 * np.abs(expected[adapter]).max()
+        np.testing.assert_allclose(got, expected[adapter], rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "adapter", ["on_embedding", "dora", "tokens", "added", "added_and_adapted", "added_and_trained"]
+)
+def test_an_adapter_that_trains_no_whole_weight_shares_them_all(adapter):
+    made = made_by("make_tiny_adapters.py")
+    model = pyinterp.load_model(made / "llama.exported.pt2")
+    with pyinterp.Tenant(model, adapter=made / f"llama-{adapter}") as tenant:
+        own = tenant.interpreter.eval("__import__('pyinterp').current_tenant().model.weights")
+    assert all(own[name].data_ptr() == weight.data_ptr() for name, weight in model.weights.items())
+
+
+def test_a_graph_that_holds_the_size_of_the_vocabulary_cannot_get_more_tokens():
+    made = made_by("make_tiny_adapters.py")
+    model = pyinterp.load_model(made / "llama.decomposed.pt2")
+    with pytest.raises(ValueError, match="lm_head' cannot have another number of outputs"):
+        pyinterp.Tenant(model, adapter=made / "llama-added")
+
+
+@pytest.mark.parametrize("adapter", ["layer_replication", "pissa", "IA3"])
 def test_what_is_not_supported_is_refused_by_name(adapter, tmp_path):
     made = made_by("make_tiny_adapters.py")
     folder = shutil.copytree(made / f"llama-{adapter}", tmp_path / "adapter")

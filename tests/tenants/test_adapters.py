@@ -11,6 +11,7 @@ import pyinterp
 from pyinterp._program.sharing import pass_counts
 from pyinterp._tenants.renaming import model_names
 from pyinterp.cli import main
+from pyinterp.recipes._peft_config import Config
 
 MODEL = """
 import pyinterp
@@ -27,6 +28,7 @@ def forward(weights, x):
 X = pyinterp.tensor([[1.0, 1.0]])
 PLAIN = 3 + 7 + 11
 FACTORS = {"first.lora_A.weight": [[1, 2]], "first.lora_B.weight": [[1], [10], [100]]}
+TOKEN = {"first.token_adapter.trainable_tokens_delta": [[1, 2]]}
 ADAPTED = PLAIN + 2 * 3 * 111
 
 
@@ -119,6 +121,46 @@ def test_a_layer_that_multiplies_with_matmul_is_adapted(start, adapter, tmp_path
     assert answer(start(model, adapter=adapter())) == 9 + ADAPTED - PLAIN
 
 
+def test_a_module_override_gets_the_adapter_once(start, adapter, tmp_path):
+    graph = Graph()
+    x, weight = graph.input("x", 1, 2), graph.weight("first.weight", np.ones((3, 2), np.float32))
+    with graph.module("first", "Linear"):
+        y = graph.call("linear", x, weight)
+    model = pyinterp.load_model(graph.save(tmp_path, graph.call("sum", y)))
+    file = (
+        "linear, same = pyinterp.nn.functional.linear, pyinterp.eye(2)\n"
+        "pyinterp.override_module('first', lambda base, x: base(linear(x, same)))"
+    )
+    assert answer(start(model, file, adapter=adapter())) == 6 + ADAPTED - PLAIN
+
+
+def test_only_the_recipes_registrations_are_marked_as_theirs(start, model, adapter):
+    file = "pyinterp.after('aten::sum', print)"
+    tenant = start(model, file, adapter=adapter(), precision="int8")
+    others = "[r.op for r in __import__('pyinterp').registrations() if not r._is_recipe]"
+    assert tenant.interpreter.eval(others) == ["aten::sum"]
+
+
+def test_the_settings_of_a_converted_initialisation_are_accepted(start, adapter):
+    folder = adapter(corda_config={"corda_method": "ipm"}, loftq_config={"loftq_bits": 4})
+    assert answer(start(MODEL, adapter=folder)) == ADAPTED
+
+
+@pytest.mark.parametrize(
+    ("options", "left_out"),
+    [
+        ({"layers_to_transform": 1}, ["m.h.0.e.1.q", "m.q"]),
+        ({"layers_to_transform": [0], "layers_pattern": "e"}, ["m.h.0.e.1.q", "m.q"]),
+        ({"layers_to_transform": [1], "layers_pattern": ["x", "e"]}, ["m.h.1.e.0.q", "m.q"]),
+        ({"layers_to_transform": []}, []),
+    ],
+)
+def test_layers_are_numbered_as_peft_numbers_them(adapter, options, left_out):
+    config = Config(adapter(target_modules=["q"], **options))
+    layers = ["m.h.0.e.1.q", "m.h.1.e.0.q", "m.q"]
+    assert [layer for layer in layers if config.option_that_leaves_out(layer)] == left_out
+
+
 def test_the_name_of_an_initialisation_is_read_in_any_case(start, adapter):
     assert answer(start(MODEL, adapter=adapter(init_lora_weights="Gaussian"))) == ADAPTED
     with pytest.raises(ValueError, match="init_lora_weights='OLoRA' is not supported"):
@@ -200,6 +242,24 @@ def test_a_tie_that_the_graph_cannot_undo_is_refused(start, language_model, adap
     assert logit(start(model, adapter=adapter(SAVED_HEAD | {"embed.weight": EYE * 10}))) == 100
 
 
+def test_added_tokens_are_read_and_predicted_by_their_tenant_alone(start, language_model, adapter):
+    model, table = language_model(), [*EYE, [2, 3]]
+    tuned = start(model, adapter=adapter({"embed.weight": table, "lm_head.weight": table}))
+    assert tuned.run(ids=pyinterp.tensor([2]))["output"].tolist() == [[2, 3, 13]]
+    assert tuned.run(ids=pyinterp.tensor([1]))["output"].tolist() == [[0, 1, 3]]
+    for tenant, token in ((tuned, 3), (tuned, -1), (start(model), 2)):
+        with pytest.raises(IndexError):
+            tenant.run(ids=pyinterp.tensor([token]))
+
+
+def test_only_a_last_layer_can_have_its_own_number_of_outputs(start, model, adapter):
+    tenant = start(model, adapter=adapter({"head.weight": [[1, 1, 1], [0, 0, 2]]}))
+    assert tenant.run(x=X)["output"].tolist() == [[PLAIN, 22]]
+    if model.program:
+        with pytest.raises(ValueError, match="cannot have another number of outputs"):
+            start(model, adapter=adapter({"first.weight": np.ones((4, 2))}))
+
+
 def test_a_python_model_that_names_no_modules_cannot_ignore_an_adapter(start, adapter):
     tenant = start(MODEL.replace("module_scope(name)", "no_grad()"), adapter=adapter())
     for _ in range(2):
@@ -211,6 +271,17 @@ def test_a_python_model_that_names_no_modules_cannot_ignore_an_adapter(start, ad
     ("tensors", "options", "cause"),
     [
         (FACTORS, {"a_future_variant": {"k": 1}}, "a_future_variant is not supported"),
+        (FACTORS, {"a_future_scale": 0}, "a_future_scale is not supported"),
+        (FACTORS, {"target_modules": ["head"]}, "'first' has factors, but target_modules"),
+        (FACTORS, {"target_modules": "irst"}, "'first' has factors, but target_modules"),
+        (FACTORS, {"target_modules": [1]}, "target_modules takes one str or a list"),
+        (FACTORS, {"exclude_modules": ["first"]}, "'first' has factors, but exclude_modules"),
+        (FACTORS, {"use_dora": True}, "'first' has no lora_magnitude_vector"),
+        (FACTORS | {"first.lora_B.bias": [1, 1, 1]}, {}, "but lora_bias is not set"),
+        (FACTORS | {"first.lora_diag": [1]}, {}, "lora_diag is not supported"),
+        (TOKEN, {}, "which trainable_token_indices does not list"),
+        (TOKEN, {"trainable_token_indices": [0, 1]}, r"trainable_token_indices need \[2, 2\]"),
+        (TOKEN, {"trainable_token_indices": [4]}, "save_embedding_layers=True"),
         (FACTORS, {"r": 2}, r"shapes \[\[1, 2\], \[3, 1\]\]; .* need \[\[2, 2\], \[3, 2\]\]"),
         (FACTORS, {"lora_alpha": "8"}, "lora_alpha and alpha_pattern take numbers"),
         (FACTORS, {"rank_pattern": {"(": 1}}, "rank_pattern has a bad pattern"),
