@@ -20,6 +20,7 @@ from pathlib import Path
 
 import pyinterp
 from pyinterp.serve import _server
+from pyinterp.serve._access import Access
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config, TenantConfig, read_config
 from pyinterp.serve._repository import Repository
@@ -49,7 +50,7 @@ def ours(
     model: Path, tenants: Sequence[Mapping[str, object]], *, forked: bool = False, top: str = ""
 ) -> Iterator[Servers]:
     """`tenants` has each one's keys of serve.toml, and `top` the lines for the whole server."""
-    lines = [top]
+    lines = ["access_log = false", top]
     for index, keys in enumerate(tenants):
         lines.append(f"[tenants.t{index}]")
         for key, value in {"model": model, **keys}.items():
@@ -70,16 +71,16 @@ def ours(
 def _serve_alone(tenant: TenantConfig, model: pyinterp.Model, listener: socket.socket) -> None:
     # With more processes than cores, passing work to other threads only costs time.
     tenant = dataclasses.replace(tenant, share=False)
-    repository = Repository(Config({tenant.name: tenant}))
-    repository._models[tenant.model.resolve()] = model
-    repository._models_in_loads.append(model)
+    repository = Repository(Config({tenant.name: tenant}, access_log=False))
+    repository.models.newest[tenant.model.resolve()] = repository.models.share(model)
+    repository.models._stamps[model] = {}
 
     async def serve() -> None:
         async with repository:
             served = repository.find(tenant.name)
             assert served.model is model, "each child has loaded a model of its own"
             served.tenant.interpreter.call(pyinterp.set_num_threads, 1)
-            app = create_app(repository, None, "")
+            app = create_app(repository, Access(repository.config), "none is needed")
             await _server.http_server(app, repository.config).serve([listener])
 
     asyncio.run(serve())

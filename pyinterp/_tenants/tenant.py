@@ -27,15 +27,20 @@ type Path = str | os.PathLike[str]
 type Step = tuple[Any, ...]  # a function to call in a new interpreter, and its arguments
 
 # A name goes into URLs, file names, metrics and logs as it is.
-_NAME = re.compile(r"\w[\w.-]{0,63}")
+_NAME = re.compile(r"\w[\w.:-]*(/\w[\w.:-]*)*")
 _numbers = itertools.count(1)
 
 
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and len(name) <= 128 and _NAME.fullmatch(name) is not None
+
+
 def check_name(name: str) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not is_name(name):
         raise UsageError(
-            f"{name!r:.80} is not a valid tenant name: use 1 to 64 letters, digits, '_', '.' and "
-            "'-', starting with none of the last two; no slashes, quotes or spaces"
+            f"{name!r:.80} is not a valid tenant name: use 1 to 128 letters, digits, '_', '.', ':' "
+            "and '-', in parts joined by '/' that start with none of the last three; no quotes "
+            "or spaces"
         )
     return name
 

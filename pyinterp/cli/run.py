@@ -92,6 +92,7 @@ def _report_layers(comparison: Comparison, plot: Path | None) -> None:
 
 
 def _write_npz(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)  # A tenant's name may have slashes.
     # np.savez takes names as keywords, so it would lose an output named "allow_pickle" or "file".
     with zipfile.ZipFile(path, "w") as archive:
         for name, tensor in tensors.items():

@@ -3,8 +3,9 @@
 import difflib
 import math
 import os
+import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -55,10 +56,27 @@ class TenantConfig:
 
 
 @dataclass(frozen=True)
+class FolderConfig:
+    """A folder whose subfolders are tenants."""
+
+    path: Path
+    defaults: TenantConfig
+    file: str | None = None  # Without it no code in the folder runs, so adapters may be strangers'.
+    max_loaded: int = 64
+    idle_timeout: float = 600
+
+
+@dataclass(frozen=True)
 class Config:
     tenants: Mapping[str, TenantConfig]
+    folder: FolderConfig | None = None
     host: str = "127.0.0.1"
     port: int = 8000
+    allowed_hosts: Sequence[str] = ()
+    allowed_origins: Sequence[str] = ()
+    api_keys_file: Path | None = None
+    no_api_key: bool = False
+    access_log: bool = True
     host_torch: bool = False
     max_connections: int = 1024
     max_body_bytes: int = 16 * 2**20
@@ -71,7 +89,8 @@ class Config:
 
     @property
     def drain_seconds(self) -> int:
-        return max((tenant.drain_seconds for tenant in self.tenants.values()), default=0)
+        tenants = [*self.tenants.values(), *([self.folder.defaults] if self.folder else [])]
+        return max((tenant.drain_seconds for tenant in tenants), default=0)
 
 
 type Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and the test for it
@@ -79,6 +98,10 @@ type Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and the test 
 
 def _integer(low: int, high: int) -> Rule:
     return f"an integer from {low} to {high}", lambda v: type(v) is int and low <= v <= high
+
+
+def _is_list_of(value: object, pattern: str) -> bool:
+    return type(value) is list and all(type(v) is str and re.fullmatch(pattern, v) for v in value)
 
 
 _PATH_KEYS = ("model", "file", "adapter", "weights")
@@ -89,9 +112,22 @@ _SECONDS: Rule = (
     "a number of seconds, above 0 and at most 86400",
     lambda v: type(v) in (int, float) and 0 < v <= 86400,
 )
+_HOSTS: Rule = (
+    'a list of names with no port, such as ["llm.example.com"]',
+    lambda v: _is_list_of(v, r"[^/:\s]+|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:]*"),
+)
+_ORIGINS: Rule = (
+    'a list of origins with no path, such as ["http://localhost:3000"]',
+    lambda v: _is_list_of(v, r"\*|[\w+.-]+://[^/\s]+"),
+)
 _SERVER_RULES: dict[str, Rule] = {
     "host": _TEXT,
     "port": _integer(0, 65535),
+    "allowed_hosts": _HOSTS,
+    "allowed_origins": _ORIGINS,
+    "api_keys_file": _TEXT,
+    "no_api_key": _SWITCH,
+    "access_log": _SWITCH,
     "host_torch": _SWITCH,
     "max_connections": _integer(1, 2**20),
     "max_body_bytes": _BYTES,
@@ -101,6 +137,14 @@ _SERVER_RULES: dict[str, Rule] = {
     "header_timeout": _SECONDS,
     "send_timeout": _SECONDS,
     "tenants": ("tables such as [tenants.NAME]", lambda v: type(v) is dict),
+    "defaults": ("a table, [defaults]", lambda v: type(v) is dict),
+    "folder": ('a table, [folder], with path = "FOLDER"', lambda v: type(v) is dict),
+}
+_FOLDER_RULES: dict[str, Rule] = {
+    "path": _TEXT,
+    "file": ("a file's name, with no folder", lambda v: _is_list_of([v], r"[^/]+")),
+    "max_loaded": _integer(1, 2**20),
+    "idle_timeout": _SECONDS,
 }
 _TENANT_RULES: dict[str, Rule] = {
     "model": _TEXT,
@@ -124,11 +168,17 @@ def read_config(path: Path) -> Config:
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
         _check_keys(document, _SERVER_RULES, "")
-        tables = document.pop("tenants", None)
-        if not tables:
-            raise UsageError('tenants: missing; add [tenants.NAME] with model = "FILE"')
         directory = path.absolute().parent
-        tenants = {name: _tenant(name, table, directory) for name, table in tables.items()}
+        tables, defaults = document.pop("tenants", {}), document.pop("defaults", {})
+        _check_keys(defaults, _TENANT_RULES, "defaults.")
+        tenants = {
+            name: _tenant(name, table, defaults, directory) for name, table in tables.items()
+        }
+        if "folder" in document:
+            document["folder"] = _folder(document["folder"], defaults, directory)
+        elif not tenants:
+            raise UsageError('tenants: missing; add [tenants.NAME] with model = "FILE"')
+        document = _with_paths(document, ["api_keys_file"], directory)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path}: a TOML file must be saved as UTF-8 ({error})") from None
     except (tomllib.TOMLDecodeError, UsageError) as error:
@@ -136,7 +186,17 @@ def read_config(path: Path) -> Config:
     return Config(tenants, path=path.absolute(), **document)
 
 
-def _tenant(name: str, table: object, directory: Path) -> TenantConfig:
+def _folder(table: dict[str, Any], defaults: dict[str, Any], directory: Path) -> FolderConfig:
+    _check_keys(table, _FOLDER_RULES, "folder.")
+    if "path" not in table:
+        raise UsageError("folder.path: missing; it names the folder whose subfolders are tenants")
+    if "model" not in defaults:
+        raise UsageError("defaults.model: missing; it names the model of the folder's tenants")
+    template = TenantConfig("defaults", **_with_paths(defaults, _PATH_KEYS, directory))
+    return FolderConfig(defaults=template, **_with_paths(table, ["path"], directory))
+
+
+def _tenant(name: str, table: object, defaults: dict[str, Any], directory: Path) -> TenantConfig:
     try:
         prefix = f"tenants.{check_name(name)}"
     except UsageError as error:
@@ -147,18 +207,20 @@ def _tenant(name: str, table: object, directory: Path) -> TenantConfig:
         if key not in _TENANT_RULES and isinstance(value, dict) and "model" in value:
             raise UsageError(f'{prefix}.{key}: quote a name with a dot: [tenants."{name}.{key}"]')
     _check_keys(table, _TENANT_RULES, f"{prefix}.")
-    if "model" not in table:
+    if "model" not in defaults | table:
         raise UsageError(f"{prefix}.model: missing; it names a .py or .pt2 file, or a folder")
-    for key in table.keys() & _PATH_KEYS:
-        table[key] = directory / os.path.expanduser(table[key])
-    return TenantConfig(name, **table)
+    return TenantConfig(name, **_with_paths(defaults | table, _PATH_KEYS, directory))
 
 
-def check_files(tenant: TenantConfig) -> None:
+def _with_paths(table: dict[str, Any], keys: Sequence[str], directory: Path) -> dict[str, Any]:
+    return table | {key: directory / os.path.expanduser(table[key]) for key in table.keys() & keys}
+
+
+def check_files(tenant: TenantConfig, table: str | None = None) -> None:
     """Kept apart from parsing, so that one tenant's missing file stops no other from loading."""
     for key in _PATH_KEYS:
         if (path := getattr(tenant, key)) and (fault := _fault_of(key, path)):
-            raise UsageError(f"tenants.{tenant.name}.{key}: {fault}")
+            raise UsageError(f"{table or f'tenants.{tenant.name}'}.{key}: {fault}")
 
 
 def _fault_of(key: str, path: Path) -> str | None:

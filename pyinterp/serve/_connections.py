@@ -9,6 +9,7 @@ import resource
 from collections import deque
 from typing import Any, NoReturn
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
     HttpToolsProtocol,
@@ -125,7 +126,11 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._framing_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self._refuse(*(self._fault or (400, "the request is not valid HTTP/1.1")))
         if self.transport.is_closing():
             return
         # The parser keeps an unfinished header to itself, so no callback would see it grow.
@@ -133,6 +138,23 @@ class Connection(HttpToolsProtocol):
             self._refuse(431, f"the headers are larger than the limit, {MAX_HEADER_BYTES} bytes")
         elif self._in_body and not self._unanswered:
             self._all.pace_discarding(self)
+
+    def _parse(self, data: bytes) -> None:
+        """Decline each offer to upgrade, by reading the request again without it.
+
+        The parser would take the body of such a request for the start of the other protocol.
+        """
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                version = self.parser.get_http_version().encode()
+                lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+                lines += [b": ".join(header) for header in self.headers if header[0] != b"upgrade"]
+                data = b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
+                self._header_bytes = 0
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn
 
     def on_url(self, url: bytes) -> None:
         self._count_header_bytes(len(url))
@@ -153,17 +175,14 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if len(self._unanswered) == MAX_PIPELINED:
             self._stop_parsing(400, f"more than {MAX_PIPELINED} requests are pipelined")
-        # The parser would take the body for the start of the other protocol.
-        if self.parser.should_upgrade() and self._has_body():
-            self._stop_parsing(400, "the Upgrade header is not supported; send plain HTTP/1.1")
+        if self.parser.get_method() == b"CONNECT":
+            self._stop_parsing(405, "this server is no proxy")
+        if self.parser.should_upgrade():
+            return
         super().on_headers_complete()
         _cancel(self._idle_timer)
         self._unanswered.append(self.cycle)
         self._in_body = True
-
-    def _has_body(self) -> bool:
-        headers = dict(self.headers)
-        return b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 0
 
     def on_chunk_header(self) -> None:
         self._chunks += 1
@@ -176,17 +195,16 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         super().on_message_complete()
         self._in_body = False
         self._header_bytes = self._framing_bytes = self._chunks = 0
 
     def _stop_parsing(self, status: int, message: str) -> NoReturn:
-        """The parser turns any exception of a callback into a call of send_400_response."""
+        """The parser turns any exception of a callback into an HttpParserError."""
         self._fault = status, message
         raise ValueError(message)
-
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(*(self._fault or (400, msg)))
 
     def _refuse(self, status: int, message: str) -> None:
         earlier_answer_is_due = any(cycle is not self.cycle for cycle in self._unanswered)

@@ -109,11 +109,16 @@ def openai_error(error: HTTPException) -> dict[str, object]:
     return {"error": {"message": error.detail, "type": kind, "param": param, "code": code}}
 
 
+def route_path(request: Request) -> str:
+    path: str = request.scope["path"]
+    return path.removeprefix(request.scope.get("root_path", ""))
+
+
 async def error_response(request: Request, raised: Exception) -> Response:
     """The error in the form of the protocol that the request's path belongs to."""
     error, path = as_http(raised), request.scope["path"]
     if error.detail in ("Not Found", "Method Not Allowed"):  # The router's own.
         error.detail += f": {request.method} {path!r:.200}"
-    is_openai = path.removeprefix(request.scope.get("root_path", "")).startswith("/v1/")
+    is_openai = route_path(request).startswith("/v1/")
     content = openai_error(error) if is_openai else {"error": error.detail}
     return json_response(content, error.status_code, error.headers)

@@ -15,6 +15,8 @@ _ENCODING = 3
 def memory_bound(config: Config) -> int:
     pending = BODIES * config.max_json_bytes + parsed_bytes(config.max_json_bytes)
     shared = config.max_connections * CONNECTION_BYTES + pending
+    if config.folder:
+        shared += config.folder.max_loaded * _tenant_bound(config, config.folder.defaults)
     return shared + sum(_tenant_bound(config, tenant) for tenant in config.tenants.values())
 
 

@@ -1,11 +1,13 @@
-"""What /metrics reports. A label holds only a name from the config, never one from a request."""
+"""What /metrics reports. A label holds only a loaded tenant's name, and never a path."""
 
+import collections
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
 from pyinterp._program.sharing import pass_counts
@@ -33,6 +35,10 @@ class Metrics:
         self.prompt_tokens = metric(Counter, "prompt_tokens", "Tokens of prompts and of inputs.")
         self.generated_tokens = metric(Counter, "generated_tokens", "Tokens generated.")
 
+        self.loaded = Gauge("pyinterp_loaded_tenants", "Tenants in memory.", registry=self.registry)
+        text = "Idle tenants of the folder that were unloaded."
+        self.evictions = Counter("pyinterp_evictions", text, registry=self.registry)
+
         def seconds(name: str, text: str) -> Histogram:
             name = f"pyinterp_{name}_seconds"
             return Histogram(name, text, ["tenant"], registry=self.registry, buckets=_SECONDS)
@@ -46,6 +52,14 @@ class Metrics:
             metric.labels(name)
         for metric in (self.prompt_tokens, self.generated_tokens):
             metric.labels(name)
+
+    def remove_tenant(self, name: str) -> None:
+        for metric in vars(self).values():
+            if isinstance(metric, MetricWrapperBase) and metric not in (
+                self.loaded,
+                self.evictions,
+            ):
+                metric.remove_by_labels({"tenant": name})
 
     def count_request(self, tenant: str, status: int, seconds: float) -> None:
         self.requests.labels(tenant).inc()
@@ -78,15 +92,16 @@ class _Passes(Collector):
     def collect(self) -> Iterator[HistogramMetricFamily]:
         text = "Requests that shared each pass over a model's weights."
         family = HistogramMetricFamily("pyinterp_requests_per_pass", text, labels=["model"])
+        by_name = collections.defaultdict[str, collections.Counter[int]](collections.Counter)
         for path, model in self._models.items():
-            if model.program is None:
-                continue
-            passes = pass_counts(model.program)
+            if model.program is not None:
+                by_name[path.name].update(pass_counts(model.program))
+        for name, passes in by_name.items():
             buckets = [
                 (str(float(most)), sum(count for size, count in passes.items() if size <= most))
                 for most in _PASS_SIZES
             ]
             buckets.append(("+Inf", sum(passes.values())))
             requests = sum(size * count for size, count in passes.items())
-            family.add_metric([str(path)], buckets, requests)
+            family.add_metric([name], buckets, requests)
         yield family

@@ -49,12 +49,19 @@ class _Api:
         self._pending_bodies = pending
 
     async def models(self, request: Request) -> Response:
-        loaded = self._repository.loaded.values()
-        rows = [_describe(served) for served in loaded if served.tenant._abilities()]
+        names = await self._repository.names(request)
+        models = {name: self._repository.model_of(name) for name in names}
+        rows = [
+            self._describe(name)
+            for name, model in models.items()
+            if model and model._text and model._text.abilities
+        ]
         return json_response({"object": "list", "data": rows})
 
     async def model(self, request: Request) -> Response:
-        return json_response(_describe(self._find(request.path_params["name"])))
+        return json_response(
+            self._describe((await self._find(request, request.path_params["name"])).config.name)
+        )
 
     async def chat(self, exchange: Exchange) -> None:
         served, request = await self._admit(exchange, "chat", bodies.read_chat)
@@ -85,7 +92,7 @@ class _Api:
     ) -> tuple[Served, R]:
         fields, length = await self._pending_bodies.read(exchange.request)
         name = bodies.model_name(fields)
-        self._find(name)
+        await self._find(exchange.request, name)
         served = exchange.admit(name)
         if ability not in served.tenant._abilities():
             message = f"tenant {name!r} {_LACKS[ability]}, in a folder from `pyinterp export`"
@@ -94,17 +101,19 @@ class _Api:
         exchange.allowance.bodies.take(exchange, held)
         return served, read(fields)
 
-    def _find(self, name: str) -> Served:
+    async def _find(self, request: Request, name: str) -> Served:
         try:
-            return self._repository.find(name)
-        except HTTPException, UsageError:
+            return await self._repository.acquire(request, name)
+        except (HTTPException, UsageError) as error:
+            if isinstance(error, HTTPException) and error.status_code != 404:
+                raise
             message = f"there is no loaded tenant {name!r:.80}; GET /v1/models lists the names"
             raise Refusal(404, message, param="model", code="model_not_found") from None
 
-
-def _describe(served: Served) -> dict[str, object]:
-    name = served.config.name
-    return {"id": name, "object": "model", "created": served.loaded_at, "owned_by": "pyinterp"}
+    def _describe(self, name: str) -> dict[str, object]:
+        served = self._repository.loaded.get(name)
+        created = served.loaded_at if served else 0
+        return {"id": name, "object": "model", "created": created, "owned_by": "pyinterp"}
 
 
 def _embedding_pieces(head: Mapping[str, object], vectors: Tensor, packed: bool) -> Iterator[bytes]:

@@ -4,37 +4,28 @@ import asyncio
 import logging
 import time
 import weakref
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import prometheus_client
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
 import pyinterp
 from pyinterp._errors import UsageError
-from pyinterp._tenants.explaining import explain
-from pyinterp._tenants.model import Model, load_model
+from pyinterp._tenants.model import Model
 from pyinterp._tenants.tenant import check_name
+from pyinterp.serve._access import visit_of
 from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
+from pyinterp.serve._folder import Residents, names_in, tenant_in
 from pyinterp.serve._metrics import Metrics, TenantObserver
-from pyinterp.serve._threads import finished, in_thread
+from pyinterp.serve._models import Models
+from pyinterp.serve._threads import LoadError, loading
 from pyinterp.text.cache_budget import process_budget
-from pyinterp.text.errors import SetupError
 from pyinterp.text.tenant import Tenant
 
 log = logging.getLogger("pyinterp.serve")
-
-
-class LoadError(Exception):
-    """A tenant could not start. The message has no traceback; `details` does."""
-
-    def __init__(self, tenant: str, cause: BaseException) -> None:
-        super().__init__(f"tenant {tenant!r} failed to load: {type(cause).__name__}: {cause}")
-        self.details = f"tenant {tenant!r} failed to load:\n{explain(cause)}"
 
 
 @dataclass(frozen=True)
@@ -57,57 +48,126 @@ class Repository:
         self.loaded: dict[str, Served] = {}
         # It never falls, since a version that was replaced or unloaded may still have requests.
         self.drain_seconds = config.drain_seconds
+        self.models = Models()
+        self.folder_model: Model | None = None  # It stays loaded, so that tenants start quickly.
+        self.metrics = Metrics(self.models.newest)
+        self._residents = config.folder and Residents(config.folder, self._evict)
         self._allowances: dict[str, Allowance] = {}
-        self._reasons: dict[str, str] = {}  # why a tenant is not loaded
-        self._changing = defaultdict[str, asyncio.Lock](asyncio.Lock)
-        self._loading_model = defaultdict[Path, asyncio.Lock](asyncio.Lock)
-        self._models = weakref.WeakValueDictionary[Path, Model]()  # kept alive by their tenants
-        self._models_in_loads: list[Model] = []
-        self.metrics = Metrics(self._models)
-        self._draining: dict[asyncio.Task[None], Model] = {}
+        self._failed: set[str] = set()  # those of the config whose last load failed
+        self._changing = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._listing = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         process_budget()  # This checks its variable, which only a restart can mend.
-        tenants = [tenant for tenant in self.configured.values() if tenant.autoload]
-        for tenant in tenants:
-            check_files(tenant)
         if self.config.host_torch:
             try:
                 pyinterp.host_torch()
             except ImportError as error:
                 raise UsageError(str(error)) from None
         try:
-            for tenant in tenants:
-                await self._load(tenant)
+            await self._read_folder_model()
+            await self._autoload()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._residents:
+            await self._residents.settle()
         while self.loaded:
             self._retire(self.loaded.popitem()[1])
-        await asyncio.gather(*self._draining)
+        await self.models.settle()
+
+    async def _autoload(self) -> None:
+        """A broken tenant fails alone, unless that leaves nothing to serve."""
+        errors: list[LoadError | UsageError] = []
+        for tenant in self.configured.values():
+            try:
+                if tenant.autoload:
+                    await self._load(tenant)
+            except (LoadError, UsageError) as error:
+                errors.append(error)
+        fatal = errors.pop() if errors and not (self.loaded or self.config.folder) else None
+        for each in errors:
+            _log_failure(each)
+        if fatal:
+            raise fatal
+
+    # Finding tenants
 
     def knows(self, name: str) -> bool:
-        return name in self.loaded or name in self.configured
+        return name in self.loaded or self._config_of(name) is not None
 
-    def check_known(self, name: str) -> None:
-        if not self.knows(name):
+    def _config_of(self, name: str) -> TenantConfig | None:
+        folder = self.config.folder
+        return self.configured.get(name) or (tenant_in(folder, name) if folder else None)
+
+    def _in_folder(self, name: str) -> bool:
+        """For a known name."""
+        return self._residents is not None and name not in self.configured
+
+    def check_known(self, request: Request, name: str) -> None:
+        """To a caller that may not use a tenant, it looks like one that does not exist."""
+        visit = visit_of(request)
+        if len(name) > 256 or not (visit.caller.may_use(name) and self.knows(name)):
             if "/versions/" in name:
-                raise HTTPException(
-                    404, "tenants have no versions; leave /versions/ out of the URL"
-                )
+                message = "tenants have no versions; leave /versions/ out of the URL"
+                raise HTTPException(404, message)
             raise HTTPException(404, f"there is no tenant {check_name(name)!r}")
+        visit.notes["tenant"] = name
+
+    async def acquire(self, request: Request, name: str) -> Served:
+        """The request's tenant. One from the folder loads now, and stays until the request ends."""
+        self.check_known(request, name)
+        if self._residents and self._in_folder(name):
+            visit_of(request).cleanup.enter_context(self._residents.using(name))
+            if name not in self.loaded:
+                await self._residents.load(name, lambda: self._load_on_demand(name))
+        return self.find(name)
 
     def find(self, name: str) -> Served:
-        self.check_known(name)
-        if name not in self.loaded:
-            raise HTTPException(404, f"tenant {name!r} is not loaded")
-        return self.loaded[name]
+        if name in self.loaded:
+            return self.loaded[name]
+        if name in self._failed:
+            raise _failed_to_load(name)
+        raise HTTPException(404, f"tenant {name!r} is not loaded")
 
     def is_ready(self, name: str) -> bool:
-        return name in self.loaded and self.loaded[name].tenant._status().replicas > 0
+        """For a known name: whether a request would be taken."""
+        if name in self.loaded:
+            return self.loaded[name].tenant._status().replicas > 0
+        return self._in_folder(name)
+
+    async def names(self, request: Request) -> list[str]:
+        """All tenants that the caller may use."""
+        found = []
+        if self.config.folder:
+            async with self._listing:
+                found = await asyncio.to_thread(names_in, self.config.folder)
+        names = dict.fromkeys([*self.configured, *found, *self.loaded])
+        return list(filter(visit_of(request).caller.may_use, names))
+
+    def model_of(self, name: str) -> Model | None:
+        """For a known name: the model that would answer a request."""
+        if name in self.loaded:
+            return self.loaded[name].model
+        return self.folder_model if self._in_folder(name) else None
+
+    async def index(self, request: Request) -> list[dict[str, str]]:
+        try:
+            self._reread()
+        except UsageError as error:
+            log.warning("the index lists the last good config: %s", error)
+        rows = []
+        for name in await self.names(request):
+            if name in self.loaded:
+                reason = "" if self.is_ready(name) else "no interpreter left"
+            else:
+                reason = "failed to load" if name in self._failed else "not loaded"
+            state = "UNAVAILABLE" if reason else "READY"
+            rows.append({"name": name, "state": state, "reason": reason})
+        return rows
 
     def report(self) -> bytes:
         """The text of /metrics."""
@@ -116,43 +176,34 @@ class Repository:
             waiting = served.tenant._status().waiting if served else 0
             self.metrics.queue_depth.labels(name).set(waiting)
             self.metrics.admitted.labels(name).set(allowance.requests)
+        self.metrics.loaded.set(len(self.loaded))
         return prometheus_client.generate_latest(self.metrics.registry)
 
-    def index(self) -> list[dict[str, str]]:
-        try:
-            self._reread()
-        except UsageError as error:
-            log.warning("the index lists the last good config: %s", error)
-        rows = []
-        for name in dict.fromkeys([*self.configured, *self.loaded]):
-            reason = "no interpreter left" if name in self.loaded else "not loaded"
-            state = {"state": "UNAVAILABLE", "reason": self._reasons.get(name, reason)}
-            if self.is_ready(name):
-                state = {"state": "READY", "reason": ""}
-            rows.append({"name": name} | state)
-        return rows
+    # Changing tenants
 
-    async def load(self, name: str) -> None:
+    async def load(self, request: Request, name: str) -> None:
         """Add or replace a tenant, from the config and its files as they are now."""
         self._reread()
-        self.check_known(name)
-        if name not in self.configured:
+        self.check_known(request, name)
+        if (tenant := self._config_of(name)) is None:
             raise HTTPException(404, f"tenant {name!r} is no longer in the config")
-        tenant = self.configured[name]
-        check_files(tenant)
-        async with self._changing[name]:
-            try:
+        try:
+            if self._residents and self._in_folder(name):
+                await self._read_folder_model()
+                await self._residents.reload(name, lambda: self._load(tenant))
+            else:
                 await self._load(tenant)
-            except LoadError as error:
-                log.error("%s", error.details)
-                if name not in self.loaded:
-                    self._reasons[name] = "failed to load"
-                raise HTTPException(400, str(error)) from None
+        except LoadError as error:
+            _log_failure(error)
+            raise HTTPException(400, str(error)) from None
         log.info("tenant %r is loaded", name)
 
-    async def unload(self, name: str) -> None:
-        self.check_known(name)
-        async with self._changing[name]:
+    async def unload(self, request: Request, name: str) -> None:
+        self.check_known(request, name)
+        async with self._changing.setdefault(name, asyncio.Lock()):
+            if self._residents:
+                self._residents.forget(name)
+            self._failed.discard(name)
             if served := self.loaded.pop(name, None):
                 self._retire(served)
                 log.info("tenant %r is unloaded", name)
@@ -164,22 +215,53 @@ class Repository:
             except OSError as error:
                 raise UsageError(f"cannot read the config: {error}") from None
 
-    async def _load(self, config: TenantConfig) -> None:
-        model = await self._model(config)
-        self._models_in_loads.append(model)
-        try:
-            await self._start(config, model)
-        finally:
-            self._models_in_loads.remove(model)
+    async def _read_folder_model(self) -> None:
+        if folder := self.config.folder:
+            if not folder.path.is_dir():
+                raise UsageError(f"folder.path: there is no folder {folder.path}")
+            check_files(folder.defaults, "defaults")
+            model = await self.models.take(folder.defaults.model, folder.defaults.name)
+            if self.folder_model:
+                self.models.give_back(self.folder_model)
+            self.folder_model = model
 
-    async def _start(self, config: TenantConfig, model: Model) -> None:
+    async def _load_on_demand(self, name: str) -> None:
+        try:
+            if (tenant := self._config_of(name)) is None:
+                raise HTTPException(404, f"there is no tenant {name!r}")
+            await self._load(tenant)
+        except (LoadError, UsageError) as error:
+            _log_failure(error)
+            raise _failed_to_load(name) from None
+
+    async def _load(self, config: TenantConfig) -> None:
         name = config.name
-        tenant = await _loading(name, lambda: Tenant(model, name, **config.keywords()))
+        async with self._changing.setdefault(name, asyncio.Lock()):
+            if self.folder_model and self._in_folder(name):
+                model = self.models.share(self.folder_model)
+            else:
+                try:
+                    check_files(config)
+                    model = await self.models.take(config.model, name)
+                except LoadError, UsageError:
+                    self._failed.add(name)
+                    raise
+            try:
+                tenant = await loading(name, lambda: Tenant(model, name, **config.keywords()))
+            except BaseException:
+                self.models.give_back(model)
+                self._failed |= {name} & self.configured.keys()
+                del model  # The error's traceback would keep it.
+                raise
+            self._serve(tenant, model, config)
+
+    def _serve(self, tenant: Tenant, model: Model, config: TenantConfig) -> None:
+        name = config.name
         tenant._observer = observer = TenantObserver(self.metrics, name)
         for row in tenant.registrations():
             observer.counted({(row.op, row.key): row.calls})
         self.metrics.add_tenant(name)
-        self._reasons.pop(name, None)
+        self._failed.discard(name)
         if name not in self._allowances:
             everyone = self._allowances.values()
             self._allowances[name] = Allowance(self.config.max_buffered_bytes, everyone)
@@ -190,50 +272,21 @@ class Repository:
         if old:
             self._retire(old)
 
-    async def _model(self, config: TenantConfig) -> Model:
-        path = config.model.resolve()
-        async with self._loading_model[path]:
-            await self._forget_if_unused(path)
-            if (model := self._models.get(path)) is None:
-                model = await _loading(config.name, lambda: _read_model(config.model))
-                self._models[path] = model
-            return model
-
-    async def _forget_if_unused(self, path: Path) -> None:
-        """A tenant that drains, or the error of one that failed, may keep an old model alive."""
-        model = self._models.get(path)
-        in_use = [*self._models_in_loads, *(served.model for served in self.loaded.values())]
-        if model is None or model in in_use:
-            return
-        del self._models[path]
-        if model._file is not None:
-            # The file is about to run again, under the same name and with the same operators.
-            if drains := [task for task, its_model in self._draining.items() if its_model is model]:
-                await asyncio.wait(drains)
-            model._file.close()
+    def _evict(self, name: str) -> None:
+        """Nothing of it stays, so that memory does not grow with the tenants ever used."""
+        if self._in_folder(name):  # The config may have taken the name since.
+            self._retire(self.loaded.pop(name))
+            del self._allowances[name]
+            self.metrics.remove_tenant(name)
+            self.metrics.evictions.inc()
 
     def _retire(self, served: Served) -> None:
-        task = asyncio.create_task(finished(served.tenant._begin_close(drain=True)))
-        self._draining[task] = served.model
-        task.add_done_callback(self._draining.pop)
+        self.models.give_back(served.model, served.tenant._begin_close(drain=True))
 
 
-def _read_model(path: Path) -> Model:
-    model = load_model(path)
-    # Reading a tokenizer holds the GIL for long, which no request should have to wait for.
-    if (text_model := model._text) and text_model.abilities:
-        try:
-            text_model.prepare()
-        except SetupError as error:
-            # It still loads, for the routes that do not need the faulty part.
-            log.warning("%s will fail some or all of OpenAI's requests: %s", path, error)
-    return model
+def _failed_to_load(name: str) -> HTTPException:
+    return HTTPException(500, f"tenant {name!r} failed to load; see the server's log")
 
 
-async def _loading[T](name: str, step: Callable[[], T]) -> T:
-    """Take one slow step of loading a tenant, while the others are served."""
-    future = in_thread(step)
-    await finished(future)
-    if error := future.exception():
-        raise LoadError(name, error)
-    return future.result()
+def _log_failure(error: LoadError | UsageError) -> None:
+    log.error("%s", error.details if isinstance(error, LoadError) else error)

@@ -14,11 +14,13 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from pyinterp._errors import UsageError
+from pyinterp.serve._access import Access
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config
 from pyinterp.serve._connections import Connection, Connections
 from pyinterp.serve._memory import memory_bound
-from pyinterp.serve._repository import LoadError, Repository
+from pyinterp.serve._repository import Repository
+from pyinterp.serve._threads import LoadError
 
 TOKEN_VARIABLE = "PYINTERP_ADMIN_TOKEN"
 
@@ -30,9 +32,10 @@ def run_server(config: Config) -> int:
     logging.getLogger("pyinterp").setLevel(logging.INFO)
     # uvicorn drains at SIGTERM, then raises the signal again for the handler that it found.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    access = Access(config, os.environ.get(TOKEN_VARIABLE, "").strip())
     with listen(config.host, config.port) as listener:
         try:
-            asyncio.run(serve(Repository(config), listener))
+            asyncio.run(serve(Repository(config), access, listener))
         except LoadError as error:
             print(error.details, file=sys.stderr)
             return 1
@@ -74,14 +77,14 @@ def http_server(
     return _Server(settings, lambda: (repository or config).drain_seconds)
 
 
-async def serve(repository: Repository, listener: socket.socket) -> None:
+async def serve(repository: Repository, access: Access, listener: socket.socket) -> None:
     config = repository.config
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    app = create_app(repository, token, f"the server was started without {TOKEN_VARIABLE}")
+    app = create_app(repository, access, f"the server was started without {TOKEN_VARIABLE}")
     # Not in the app's lifespan, where uvicorn would bury a tenant's mistake in its own traceback.
     async with repository:
         host = f"[{config.host}]" if ":" in config.host else config.host
-        names = ", ".join(repository.loaded) or "no tenant yet"
+        folder = [f"the tenants in {config.folder.path}"] if config.folder else []
+        names = ", ".join([*repository.loaded, *folder]) or "no tenant yet"
         server = http_server(app, config, repository)
         log.info(
             "requests hold at most %d MiB, beside what models compute", memory_bound(config) >> 20

@@ -11,6 +11,16 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from pyinterp._tenants.explaining import explain
+
+
+class LoadError(Exception):
+    """A tenant could not start. The message has no traceback; `details` does."""
+
+    def __init__(self, tenant: str, cause: BaseException) -> None:
+        super().__init__(f"tenant {tenant!r} failed to load: {type(cause).__name__}: {cause}")
+        self.details = f"tenant {tenant!r} failed to load:\n{explain(cause)}"
+
 
 def in_thread[T](function: Callable[[], T]) -> Future[T]:
     future = Future[T]()
@@ -41,3 +51,14 @@ async def finished(future: Future[Any]) -> None:
     done = asyncio.Event()
     future.add_done_callback(waker(done))
     await done.wait()
+
+
+async def loading[T](tenant: str, step: Callable[[], T]) -> T:
+    """Take one slow step of loading a tenant, while the others are served."""
+    future = in_thread(step)
+    await finished(future)
+    if error := future.exception():
+        failure = LoadError(tenant, error)
+        del future, error  # Their frames hold the model.
+        raise failure
+    return future.result()

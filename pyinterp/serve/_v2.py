@@ -1,6 +1,6 @@
 """The routes of the Open Inference Protocol, with Triton's extensions."""
 
-import hmac
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +14,7 @@ from pyinterp._errors import UsageError
 from pyinterp._tenants.model import Model, TensorSpec
 from pyinterp._tenants.replica import Seat
 from pyinterp.serve import _v2_bodies as bodies
+from pyinterp.serve._access import unauthorised, visit_of
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
 from pyinterp.serve._http import content_encoding, expand, json_response
 from pyinterp.serve._json import get
@@ -21,11 +22,8 @@ from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository
 
 
-def routes(
-    repository: Repository, pending: PendingBodies, token: str | None, why_none: str
-) -> list[Route]:
-    status, control = _Status(repository), _Control(repository, pending, token, why_none)
-    # A name is matched as a path, so that one with a slash gets an error that says so.
+def routes(repository: Repository, pending: PendingBodies, why_no_admin: str | None) -> list[Route]:
+    status, control = _Status(repository), _Control(repository, pending, why_no_admin)
     return [
         Route("/v2/models/{name:path}/infer", TenantRoute(repository, _infer), methods=["POST"]),
         Route("/v2", status.server_metadata),
@@ -44,6 +42,7 @@ def routes(
 async def _infer(exchange: Exchange) -> None:
     request, limits = exchange.request, exchange.repository.config
     name = request.path_params["name"]
+    await exchange.repository.acquire(request, name)
     timeout = exchange.admit(name).config.timeout
     encoding = content_encoding(request)
     json_length = request.headers.get(bodies.JSON_LENGTH_HEADER)
@@ -99,19 +98,20 @@ class _Status:
 
     async def tenant_ready(self, request: Request) -> Response:
         name = request.path_params["name"]
-        self.repository.check_known(name)
+        self.repository.check_known(request, name)
         ready = self.repository.is_ready(name)
         return json_response({"name": name, "ready": ready}, 200 if ready else 400)
 
     async def metadata(self, request: Request) -> Response:
         name = request.path_params["name"]
-        tenant, _, action = name.partition("/")
-        if self.repository.knows(tenant) and "/" in name and not action.startswith("versions/"):
+        tenant, _, action = name.rpartition("/")
+        may_use, knows = visit_of(request).caller.may_use, self.repository.knows
+        if may_use(tenant) and knows(tenant) and not knows(name):
             # This route also catches every unknown path under a tenant.
             if action == "infer":
                 raise HTTPException(405, headers={"Allow": "POST"})
             raise HTTPException(404)
-        model = self.repository.find(name).model
+        model = (await self.repository.acquire(request, name)).model
         return json_response(
             {
                 "name": name,
@@ -123,7 +123,7 @@ class _Status:
 
     async def config(self, request: Request) -> Response:
         """Triton's ModelConfig. With a max_batch_size of 0, `dims` is a tensor's whole shape."""
-        served = self.repository.find(request.path_params["name"])
+        served = await self.repository.acquire(request, request.path_params["name"])
         model = served.model
         inputs = [
             row
@@ -143,23 +143,24 @@ class _Status:
         )
 
     async def overrides(self, request: Request) -> Response:
-        served = self.repository.find(request.path_params["name"])
+        served = await self.repository.acquire(request, request.path_params["name"])
         rows = [row._asdict() for row in served.tenant.registrations()]
+        if not visit_of(request).caller.is_admin:
+            rows = [row | {"site": os.path.basename(row["site"])} for row in rows]
         return json_response({"name": served.config.name, "overrides": rows})
 
 
 class _Control:
     def __init__(
-        self, repository: Repository, pending: PendingBodies, token: str | None, why_no_token: str
+        self, repository: Repository, pending: PendingBodies, why_no_admin: str | None
     ) -> None:
         self.repository = repository
         self.pending = pending
-        self.token = token
-        self.why_no_token = why_no_token
+        self.why_no_admin = why_no_admin
 
     async def index(self, request: Request) -> Response:
         only_ready = get(await self._document(request), "ready", bool, False)
-        rows = self.repository.index()
+        rows = await self.repository.index(request)
         return json_response([row for row in rows if row["state"] == "READY" or not only_ready])
 
     async def load(self, request: Request) -> Response:
@@ -169,13 +170,13 @@ class _Control:
                 f"load takes no parameters, and got {next(iter(parameters))!r:.80}: code and "
                 "settings come only from the files that the server was configured with"
             )
-        await self.repository.load(request.path_params["name"])
+        await self.repository.load(request, request.path_params["name"])
         return Response()
 
     async def unload(self, request: Request) -> Response:
         self._authorise(request)
         await self._document(request)
-        await self.repository.unload(request.path_params["name"])
+        await self.repository.unload(request, request.path_params["name"])
         return Response()
 
     async def _document(self, request: Request) -> dict[str, Any]:
@@ -183,10 +184,9 @@ class _Control:
         return fields
 
     def _authorise(self, request: Request) -> None:
-        if not self.token:
-            raise HTTPException(403, f"load and unload are off: {self.why_no_token}")
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        matches = hmac.compare_digest(given.strip().encode("latin-1"), self.token.encode())
-        if scheme.lower() != "bearer" or not matches:
-            message = "load and unload need the server's token, as 'Authorization: Bearer TOKEN'"
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if self.why_no_admin:
+            raise HTTPException(403, f"load and unload are off: {self.why_no_admin}")
+        if not visit_of(request).caller.is_admin:
+            raise unauthorised(
+                "load and unload need the server's token, as 'Authorization: Bearer TOKEN'"
+            )

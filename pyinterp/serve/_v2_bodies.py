@@ -54,15 +54,9 @@ class InferRequest:
 
     def check_outputs(self, available: Collection[str]) -> None:
         for name in self.outputs:
-            if _output_meant(name, available) not in available:
+            if name not in available:
                 has = ", ".join(available)
                 raise UsageError(f"unknown output {name!r:.80}; the model has {has}")
-
-
-def _output_meant(name: str, available: Collection[str]) -> str:
-    """A namedtuple's fields name its outputs, but clients of release 0.1.0 ask by position."""
-    by_position = {f"output_{i}": each for i, each in enumerate(available)}
-    return name if name in available else by_position.get(name, name)
 
 
 def describe(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
@@ -203,9 +197,7 @@ class InferResponse:
         request.check_outputs(outputs)
         self._head = {"model_name": tenant} | ({} if request.id is None else {"id": request.id})
         wanted = request.outputs or dict.fromkeys(outputs, request.binary)
-        self._outputs = [
-            (name, outputs[_output_meant(name, outputs)], binary) for name, binary in wanted.items()
-        ]
+        self._outputs = [(name, outputs[name], binary) for name, binary in wanted.items()]
 
     @property
     def tensor_bytes(self) -> int:

@@ -9,6 +9,7 @@ import ray
 from ray import serve
 from starlette.applications import Starlette
 
+from pyinterp.serve._access import Access
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config, read_config
 from pyinterp.serve._repository import Repository
@@ -44,7 +45,8 @@ def build(args: Mapping[str, Any]) -> Any:
 
     def make_app() -> Starlette:
         why = "a request reaches only one Ray replica; change the config and deploy again"
-        return create_app(Repository(read_config(path)), token=None, why_no_token=why)
+        current = read_config(path)
+        return create_app(Repository(current), Access(current), why)
 
     deployment = serve.deployment(
         serve.ingress(make_app)(_Replica),

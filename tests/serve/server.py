@@ -75,8 +75,8 @@ class Client:
             connection.request(method, path, body, headers or {})
             return read_reply(connection)
 
-    def get(self, path):
-        return self.request("GET", path)
+    def get(self, path, headers=None):
+        return self.request("GET", path, headers=headers)
 
     def post(self, path, body=None, headers=None):
         return self.request("POST", path, body, headers)
@@ -120,10 +120,10 @@ def read_reply(connection):
 
 
 @contextlib.contextmanager
-def serving(*arguments, token=TOKEN, program=(sys.executable, "-m", "pyinterp")):
+def serving(*arguments, token=TOKEN, keys="", program=(sys.executable, "-m", "pyinterp")):
     """Yields a Client, with the server's `process` and `log()`. SIGTERM must end it cleanly."""
     command = [*program, "serve", "--port=0", *map(str, arguments)]
-    environment = os.environ | {"PYINTERP_ADMIN_TOKEN": token}
+    environment = os.environ | {"PYINTERP_ADMIN_TOKEN": token, "PYINTERP_API_KEYS": keys}
     with (
         tempfile.TemporaryFile("a+") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process,

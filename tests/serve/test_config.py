@@ -28,7 +28,12 @@ TENANT = '[tenants.a]\nmodel = "model.py"\n'
         ("[[tenants]]\nname = 'a'", "tenants: expected tables"),
         ("[tenants]\na = 'a.py'", "tenants.a: expected a table"),
         ("[tenants.a]\nfile = 'a.py'", "tenants.a.model: missing"),
-        ("[tenants.'a/b']", "tenants: 'a/b' is not a valid tenant name"),
+        ("[tenants.'a//b']", "tenants: 'a//b' is not a valid tenant name"),
+        ("[defaults]\nreplica = 2\n" + TENANT, "defaults.replica: unknown key; did you mean"),
+        ("[folder]\npath = 'a'", "defaults.model: missing"),
+        ("[folder]\nmax_loaded = 2", "folder.path: missing"),
+        ("allowed_hosts = ['a.example:80']\n" + TENANT, "allowed_hosts: expected a list of names"),
+        ("allowed_origins = 'http://a'\n" + TENANT, "allowed_origins: expected a list"),
         (TENANT + "replicas = 0", "tenants.a.replicas: expected"),
         (TENANT + "replicas = true", "tenants.a.replicas: expected"),
         (TENANT + "timeout = nan", "tenants.a.timeout: expected"),
@@ -67,6 +72,15 @@ def test_a_file_saved_on_windows_reads_the_same_with_paths_from_its_own_folder(t
     assert (config.host, tenant.file, tenant.timeout) == ("127.0.0.1", tmp_path / "my é.py", 2)
 
 
+def test_a_tenants_own_keys_win_over_the_defaults(tmp_path):
+    path = tmp_path / "serve.toml"
+    path.write_text(
+        "[defaults]\nmodel = 'm.py'\ntimeout = 2\n[tenants.a]\n[tenants.b]\ntimeout = 3"
+    )
+    found = [(tenant.model, tenant.timeout) for tenant in read_config(path).tenants.values()]
+    assert found == [(tmp_path / "m.py", 2), (tmp_path / "m.py", 3)]
+
+
 def test_every_keyword_of_a_tenant_is_a_key():
     keys = {field.name for field in dataclasses.fields(TenantConfig)}
     assert set(inspect.signature(pyinterp.Tenant).parameters) <= keys
@@ -98,8 +112,15 @@ def start(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def test_a_tenant_that_cannot_start_stops_the_server_with_its_traceback(tmp_path):
-    config = write_config(tmp_path, {"good": "", "bad": "\n1 / 0"})
+def test_a_tenant_that_cannot_start_fails_alone(tmp_path):
+    with serving("--config", write_config(tmp_path, {"bad": "\n1 / 0", "good": ""})) as server:
+        assert server.result("good", -1, 2) == [1, 2] and 'bad.py", line 2' in server.log()
+        reply = server.infer("bad", 0, 0)
+        assert reply.status == 500 and "failed to load" in reply.json["error"]
+
+
+def test_a_server_with_no_tenant_that_can_start_stops_with_the_traceback(tmp_path):
+    config = write_config(tmp_path, {"bad": "\n1 / 0"})
     result = start("--port=0", "--config", config)
     assert (
         result.returncode == 1 and "'bad'" in result.stderr and 'bad.py", line 2' in result.stderr

@@ -23,7 +23,7 @@ max_buffered_bytes = {2 * MB}
 """
 SIZED = tenant_source("return pyinterp.ones(1, 2).expand(int(x[0, 0]), 2)")
 IN_BINARY = {"parameters": {"binary_data_output": True}}
-LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: x\r\n\r\n"
+LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,9 @@ def sockets():
 
 
 def posted(path, body=b"", length=None):
-    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(body)}\r\n\r\n"
+    head = (
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n\r\n"
+    )
     return head.encode() + body
 
 

@@ -192,8 +192,8 @@ def test_a_bad_body_gets_400_with_its_cause(server, cause):
     ("name", "status", "cause"),
     [
         ("absent", 404, "no tenant 'absent'"),
-        ("a/b", 400, "no slashes"),
-        ("../plain", 400, "no slashes"),
+        ("a/b", 404, "no tenant 'a/b'"),
+        ("../plain", 400, "not a valid tenant name"),
         ('a"} 1', 400, "quotes"),
         ("a\nERROR forged", 404, r"a\nERROR"),
         ("plain/versions/1", 404, "no versions"),
@@ -245,7 +245,7 @@ def test_overrides_and_metrics_count_each_tenants_own_calls(server):
         assert server.result("counted", -1, 2) == [2, 3]
     assert server.result(quote("naïve-1.0"), -1, 2) == [101, 102]
     (row,) = server.get("/v2/models/counted/overrides").json["overrides"]
-    assert (row["op"], row["calls"]) == ("aten::abs", 3) and row["site"].endswith("counted.py:2")
+    assert (row["op"], row["calls"]) == ("aten::abs", 3) and row["site"] == "counted.py:2"
     assert server.get("/v2/models/plain/overrides").json["overrides"] == []
     for tenant, count in [("counted", 3), ("naïve-1.0", 1)]:
         assert server.metric("override_calls_total", tenant=tenant, op="aten::abs") == count

@@ -1,3 +1,4 @@
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -106,9 +107,8 @@ def test_a_configured_tenant_can_be_loaded_and_unloaded(server):
         assert server.change("unload", "later").status == 200
 
 
-def test_a_tenant_added_to_the_config_shares_the_loaded_model(server):
+def test_a_tenant_added_to_the_config_can_be_loaded(server):
     config = server.directory / "serve.toml"
-    (server.directory / "model.py").write_text("raise AssertionError('read a second time')")
     good = config.read_text() + '[tenants.added]\nmodel = "./model.py"\n'
     config.write_text(good + "replicas = 0")
     assert "tenants.added.replicas" in server.change("load", "added").json["error"]
@@ -165,8 +165,38 @@ def forward(weights, x): return x + (int(open({str(pipe)!r}).read()) if x.sum() 
     assert first == second
 
 
-def test_a_request_to_upgrade_is_told_so_and_not_that_its_body_is_bad(server):
-    upgrade = {"Connection": "Upgrade", "Upgrade": "h2c"}
-    reply = server.post("/v2/models/steady/infer", query(0, 0), upgrade)
-    assert reply.status == 400 and "Upgrade header" in reply.json["error"]
-    assert server.post("/v2/repository/index", None, upgrade).status == 200
+@pytest.mark.parametrize("changed", ["model.py", "sibling.py", "factor.bin"])
+def test_a_load_shares_the_model_until_one_of_its_files_changes(tmp_path, changed):
+    files = {
+        "model.py": f"""import sibling
+def load():
+    with open({str(tmp_path / "reads")!r}, "a") as reads: reads.write(".")
+    return 1 * sibling.FACTOR * int(open({str(tmp_path / "factor.bin")!r}).read())
+def forward(factor, x): return x * factor""",
+        "sibling.py": "FACTOR = 1 * 1",
+        "factor.bin": "1 ",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with serving(tmp_path / "model.py", "--tenant=a", "--tenant=b") as server:
+        assert server.change("load", "a").status == 200
+        assert (tmp_path / "reads").read_text() == "."
+        (tmp_path / changed).write_text(files[changed].replace("1 ", "20 "))
+        assert server.change("load", "a").status == 200
+        assert [server.result(name, 1, 2) for name in "ab"] == [[20, 40], [1, 2]]
+        assert server.change("load", "b").status == 200 and server.result("b", 1, 2) == [20, 40]
+        assert (tmp_path / "reads").read_text() == ".."
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_to_upgrade_is_declined_and_the_request_is_answered(server, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AA"}
+    body = json.dumps(query(0, 1)).encode()
+    with server.connect() as connection:
+        for _ in range(2):
+            connection.request(
+                "POST", "/v2/models/steady/infer", [body] if chunked else body, offer
+            )
+            assert read_reply(connection).json["outputs"][0]["data"] == [-1000, -999]
+        connection.request("GET", "/health", headers=offer)
+        assert read_reply(connection).status == 200

@@ -18,7 +18,7 @@ LIFECYCLE = {
     str(Path(tenant_module.__file__).with_name(f"{n}.py")) for n in ("tenant", "crew", "jobs")
 }
 # They only check arguments and build plain data.
-PURE = ("Crew.__init__", "_keyword_steps", "_integer", "_seconds", "check_name")
+PURE = ("Crew.__init__", "_keyword_steps", "_integer", "_seconds", "check_name", "is_name")
 
 
 def interrupted_at(count, action):

@@ -174,7 +174,7 @@ def test_a_mode_that_the_file_enters_holds_for_its_requests(start):
         ({"replicas": 0}, "replicas must be an integer from 1"),
         ({"concurrency": True}, "concurrency must be an integer"),
         ({"timeout": -1}, "timeout must be a number of seconds"),
-        ({"name": "a/b"}, "not a valid tenant name"),
+        ({"name": "a/../b"}, "not a valid tenant name"),
     ],
 )
 def test_a_bad_keyword_is_refused_by_name(start, keywords, cause):
