@@ -18,6 +18,7 @@ from pyinterp._program.folder import PROGRAM
 
 from . import causal, others, saving
 from .checkpoint import Checkpoint
+from .checkpoint_names import checkpoint_names
 from .plan import Plan, Tensors
 
 # How far an output may be from PyTorch's, as a share of its largest value.
@@ -54,7 +55,7 @@ def _write(
     exported = plan.export()
 
     report("Writing the folder")
-    saving.save(exported, folder, checkpoint, plan.state)
+    saving.save(exported, folder, checkpoint, plan.state, checkpoint_names(plan.model))
     plan.manifest.write(folder)
     plan.model.config.save_pretrained(folder)
     if plan.model.can_generate():

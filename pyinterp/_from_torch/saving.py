@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pyinterp._program.folder import PROGRAM, WEIGHT_INDEX, WEIGHTS
+from pyinterp._program.folder import CHECKPOINT_NAMES, PROGRAM, WEIGHT_INDEX, WEIGHTS
 from pyinterp._program.safetensors import DTYPES
 
 from .checkpoint import Checkpoint
@@ -20,7 +20,13 @@ DTYPE_NAMES = {
 }
 
 
-def save(exported: Any, folder: Path, checkpoint: Checkpoint, zeros: Collection[str]) -> None:
+def save(
+    exported: Any,
+    folder: Path,
+    checkpoint: Checkpoint,
+    zeros: Collection[str],
+    checkpoint_names: dict[str, str],
+) -> None:
     """The weights named in `zeros` are not stored. It takes the weights out of `exported`."""
     index: dict[str, str | None] = dict.fromkeys(zeros)
     first_names: dict[object, str] = {}
@@ -34,18 +40,20 @@ def save(exported: Any, folder: Path, checkpoint: Checkpoint, zeros: Collection[
             empty = torch.empty(0, dtype=weight.dtype)
             is_parameter = isinstance(weight, torch.nn.Parameter)
             table[name] = torch.nn.Parameter(empty, weight.requires_grad) if is_parameter else empty
-    _write_graph(exported, index, folder / PROGRAM)
+    _write_graph(
+        exported, {WEIGHT_INDEX: index, CHECKPOINT_NAMES: checkpoint_names}, folder / PROGRAM
+    )
     _write_weights(stored, folder / WEIGHTS)
 
 
-def _write_graph(exported: Any, index: dict[str, str | None], path: Path) -> None:
+def _write_graph(exported: Any, extras: dict[str, object], path: Path) -> None:
     # Stack traces are most of the graph's text, and hold the paths of the exporting machine.
     for module in exported.graph_module.modules():
         for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)
     # In memory, since PyTorch's writer aborts the process when a write fails.
     plain = io.BytesIO()
-    torch.export.save(exported, plain, extra_files={WEIGHT_INDEX: json.dumps(index)})
+    torch.export.save(exported, plain, extra_files={k: json.dumps(v) for k, v in extras.items()})
     with zipfile.ZipFile(plain) as source, zipfile.ZipFile(path, "w") as target:
         for name in source.namelist():
             target.writestr(zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED)

@@ -12,7 +12,7 @@ import pyinterp
 from pyinterp import _C
 
 from . import literals
-from .folder import WEIGHT_INDEX
+from .folder import CHECKPOINT_NAMES, WEIGHT_INDEX
 
 MAX_JSON_BYTES = 128 << 20
 # The folder that holds a program, and its name. macOS adds files whose names start with a dot.
@@ -57,6 +57,11 @@ class Archive:
         """None unless the weights are in a file of their own."""
         name = f"extra/{WEIGHT_INDEX}"
         return self._json(name) if self._has(name) else None
+
+    def checkpoint_names(self) -> dict[str, str]:
+        name = f"extra/{CHECKPOINT_NAMES}"
+        names = self._json(name) if self._has(name) else {}
+        return {ours: str(theirs) for ours, theirs in names.items()}
 
     def tensors(self, names: list[str]) -> dict[str, pyinterp.Tensor]:
         """Reads each entry once, into frozen storage that all the tensors in it share."""

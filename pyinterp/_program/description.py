@@ -80,6 +80,7 @@ if TYPE_CHECKING:
         outputs: list[Port]
         modules: NotRequired[list[ModuleCall]]
         state: NotRequired[list[str]]  # names of weights
+        checkpoint_names: NotRequired[dict[str, str]]  # See folder.CHECKPOINT_NAMES.
 
 
 class Names:

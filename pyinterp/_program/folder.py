@@ -13,6 +13,8 @@ WEIGHTS = "model.safetensors"
 # An extra file of model.pt2. For each weight of the graph it has the name of its tensor in WEIGHTS,
 # or null for zeros. Tied weights have the same one.
 WEIGHT_INDEX = "pyinterp_weights.json"
+# Another: the name in transformers' checkpoints of each weight that has a different one there.
+CHECKPOINT_NAMES = "pyinterp_checkpoint_names.json"
 GENERATION, EMBEDDING, OTHER = "generation", "embedding", "other"
 
 

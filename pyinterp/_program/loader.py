@@ -126,6 +126,7 @@ def _describe(archive: Archive, folder: str | None) -> Description:
         "outputs": outputs,
         "modules": scope.whole.modules.calls,
         "state": state,
+        "checkpoint_names": archive.checkpoint_names(),
     }
 
 

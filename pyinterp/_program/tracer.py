@@ -61,6 +61,8 @@ class Recorder(pyinterp.TorchDispatchMode):
             name = self._name_in_module(identity) or f"constant_{len(self.weights)}"
             self.weights[name] = value
             self._known[identity] = value, weight_reference(name)
+        elif self._known[identity][1].startswith(b"@") and (tied := self._name_in_module(identity)):
+            self.weights[tied] = value
         return self._known[identity][1]
 
     def _name_in_module(self, identity: int) -> str | None:

@@ -21,7 +21,27 @@ _WHOLE_MODEL = re.compile(r"(base_|auto_)?model|module|_orig_mod|transformer|bac
 def model_names(
     given: Collection[str], known: Collection[str], what: str, program: Program | None = None
 ) -> dict[str, str]:
-    """For each of `given`, its name in `known`. They must all differ by the same prefix."""
+    """For each of `given`, its name in `known`, or the one that a checkpoint has it under."""
+    try:
+        return _with_same_prefix(given, known, what, program)
+    except UsageError:
+        if not (saved := _checkpoint_names(program)):
+            raise
+        ours = {saved.get(name, name): name for name in known}
+        found = _with_same_prefix(given, ours, what, program)
+        return {theirs: ours[name] for theirs, name in found.items()}
+
+
+def _checkpoint_names(program: Program | None) -> dict[str, str]:
+    try:
+        return program._part("checkpoint_names") if program else {}
+    except ValueError:  # Only a program from a file has that part.
+        return {}
+
+
+def _with_same_prefix(
+    given: Collection[str], known: Collection[str], what: str, program: Program | None
+) -> dict[str, str]:
     classes = {module.path: module.type for module in program.modules} if program else {}
     by_ending: dict[str, list[str]] = {}  # the prefixes that make an ending into a known name
     for name in known:

@@ -199,6 +199,16 @@ def check_float16(scratch):
         assert len(list(tenant.generate("w5 w6", max_new_tokens=1))) == 1
 
 
+def check_own_weights_under_a_checkpoints_older_names(scratch):
+    config = hf.ViTConfig(image_size=32, intermediate_size=16, **SMALL)
+    base, tuned = (hf.ViTForImageClassification(config).eval() for _ in range(2))
+    model, image = pyinterp.load_model(export(base, scratch)), torch.randn(1, 3, 32, 32)
+    tuned.save_pretrained(scratch / "tuned")
+    assert set(pyinterp.load_weights(scratch / "tuned")) - set(model.weights)
+    with pyinterp.Tenant(model, weights=scratch / "tuned") as tenant:
+        close(tenant.run(pixel_values=image.numpy())["logits"], tuned(image).logits)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     for name, check in list(globals().items()):

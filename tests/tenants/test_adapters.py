@@ -235,6 +235,19 @@ def test_tenants_that_untie_the_same_weight_run_one_graph(start, language_model,
     assert pass_counts(program) == {1: 2}
 
 
+def test_a_traced_program_unties_a_saved_weight_too(start, adapter):
+    table = pyinterp.eye(2)
+
+    def forward(ids):
+        with pyinterp.module_scope("", weights={"embed.weight": table, "lm_head.weight": table}):
+            x = pyinterp.module_scope("embed")(pyinterp.nn.functional.embedding)(ids, table)
+            return pyinterp.module_scope("lm_head")(pyinterp.nn.functional.linear)(x, table)
+
+    model = pyinterp.load_model(pyinterp.trace_program(forward, pyinterp.tensor([1])))
+    assert logit(start(model, adapter=adapter({"embed.weight": EYE * 3}))) == 3
+    assert logit(start(model, adapter=adapter(SAVED_HEAD))) == 10
+
+
 def test_a_tie_that_the_graph_cannot_undo_is_refused(start, language_model, adapter):
     model = language_model(head_module="other")
     with pytest.raises(ValueError, match="which of them module 'other' reads"):
