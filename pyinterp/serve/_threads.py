@@ -7,6 +7,7 @@ pass for ours, and one stuck call would keep the default executor from shutting 
 import asyncio
 import contextlib
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -59,6 +60,14 @@ async def loading[T](tenant: str, step: Callable[[], T]) -> T:
     await finished(future)
     if error := future.exception():
         failure = LoadError(tenant, error)
-        del future, error  # Their frames hold the model.
+        release_frames(error)
         raise failure
     return future.result()
+
+
+def release_frames(error: BaseException | None) -> None:
+    """Free the models, bodies and tensors that a traceback holds, which may be part of a cycle."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__context__
