@@ -16,7 +16,7 @@ from transformers.utils import cached_file, has_file
 from pyinterp._program import load_program
 from pyinterp._program.folder import PROGRAM
 
-from . import causal, others, saving
+from . import causal, others, saving, settings
 from .checkpoint import Checkpoint
 from .checkpoint_names import checkpoint_names
 from .plan import Plan, Tensors
@@ -57,6 +57,7 @@ def _write(
     report("Writing the folder")
     saving.save(exported, folder, checkpoint, plan.state, checkpoint_names(plan.model))
     plan.manifest.write(folder)
+    settings.write(plan, folder)
     plan.model.config.save_pretrained(folder)
     if plan.model.can_generate():
         # Its save_pretrained refuses settings that many published models have.
@@ -71,8 +72,7 @@ def _write(
 def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:
     config = transformers.AutoConfig.from_pretrained(source)
     architecture = next(iter(config.architectures or []), "")
-    is_reranker = architecture.endswith("ForSequenceClassification")
-    if not is_reranker and has_file(source, "modules.json"):
+    if has_file(source, "modules.json"):
         from . import sentences  # Only these models need sentence-transformers.
 
         return sentences.plan

@@ -1,7 +1,7 @@
 """What `pyinterp export` needs to know about one model."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ class Plan:
     trials: list[tuple[Tensors, Tensors]]
     processor: Any  # the tokenizer or the like, if the model has one
     state: Collection[str] = ()  # The buffers that start as zeros, whatever they hold here.
+    text: dict[str, Any] = field(default_factory=dict)  # what settings.py resolved
 
     def export(self) -> Any:
         self.model.forward = self.forward

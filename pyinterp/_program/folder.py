@@ -9,6 +9,7 @@ FORMAT = 2
 READABLE_FORMATS = (1, 2)  # Format 1 has its weights inside model.pt2.
 MANIFEST = "pyinterp.json"
 PROGRAM = "model.pt2"
+TEXT_SETTINGS = "text.json"  # what export learnt from the libraries that loaded the model
 WEIGHTS = "model.safetensors"
 # An extra file of model.pt2. For each weight of the graph it has the name of its tensor in WEIGHTS,
 # or null for zeros. Tied weights have the same one.

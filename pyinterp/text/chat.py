@@ -4,10 +4,11 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.runtime import Context
@@ -15,6 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pyinterp._errors import blame
 
+from .control_tokens import unescaped
 from .errors import ArgumentError, ContextError, SetupError
 
 MAX_SECONDS = 2.0  # of the processor's time, for one prompt
@@ -23,28 +25,18 @@ TURN_SECONDS = 0.0005
 
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: dict[str, str], where: str) -> None:
-        self._where = where
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True,
-            lstrip_blocks=True,
-            extensions=["jinja2.ext.loopcontrols", GenerationTag],
-        )
-        environment.filters.update(tojson=_to_json, _paced=_paced)
-        environment.globals.update(special_tokens, raise_exception=_refuse, strftime_now=_now)
+        self.source, self._special_tokens, self._where = source, special_tokens, where
         try:
-            tree = environment.parse(source)
-            for loop in list(tree.find_all(nodes.For)):
-                loop.iter = nodes.Filter(loop.iter, "_paced", [], [], None, None)
-            tree.set_lineno(1).set_environment(environment)
-            self._template = environment.from_string(tree)
+            self._template, self.variables = _compiled(source)
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"{where}, line {error.lineno}: {error.message}") from None
 
-    def render(self, messages: list[dict[str, Any]], max_characters: int) -> str:
-        variables = {"messages": messages, "add_generation_prompt": True, "_pace": Pace()}
+    def render(self, messages: list[dict[str, Any]], max_characters: int, /, **given: Any) -> str:
+        usual = {"add_generation_prompt": True, "tools": None, "documents": None}
+        variables = self._special_tokens | usual | given | {"messages": messages, "_pace": Pace()}
         parts, length = [], 0
         try:
-            for part in self._template.generate(variables, tools=None, documents=None):
+            for part in self._template.generate(variables):
                 parts.append(part)
                 length += len(part)
                 if length > max_characters:
@@ -57,6 +49,23 @@ class ChatTemplate:
         except (jinja2.TemplateError, TypeError, LookupError) as error:
             raise SetupError(f"{self._where} failed: {error}") from None
         return "".join(parts)
+
+
+@lru_cache(maxsize=256)  # Most adapters come with a copy of their base's template.
+def _compiled(source: str) -> tuple[jinja2.Template, set[str]]:
+    """With the names of the variables that it reads."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True,
+        lstrip_blocks=True,
+        extensions=["jinja2.ext.loopcontrols", GenerationTag],
+    )
+    environment.filters.update(tojson=_to_json, _paced=_paced)
+    environment.globals.update(raise_exception=_refuse, strftime_now=_now)
+    tree = environment.parse(source)
+    for loop in list(tree.find_all(nodes.For)):
+        loop.iter = nodes.Filter(loop.iter, "_paced", [], [], None, None)
+    tree.set_lineno(1).set_environment(environment)
+    return environment.from_string(tree), meta.find_undeclared_variables(tree)
 
 
 class Pace:
@@ -87,13 +96,13 @@ def _paced(context: Context, items: Iterable[Any]) -> Iterator[Any]:
 
 
 class GenerationTag(Extension):
-    """{% generation %} marks the assistant's words for training, and changes no text."""
+    """{% generation %} marks the assistant's words for training, and scopes what is set in it."""
 
     tags = {"generation"}  # noqa: RUF012
 
-    def parse(self, parser: Parser) -> list[nodes.Node]:
+    def parse(self, parser: Parser) -> nodes.Node:
         next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
@@ -102,7 +111,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 def _refuse(message: str) -> NoReturn:
-    raise ArgumentError(f"the chat template refused the chat: {message}", "prompt")
+    raise ArgumentError(f"the chat template refused the chat: {unescaped(str(message))}", "prompt")
 
 
 def _now(form: str) -> str:

@@ -4,24 +4,32 @@ import hashlib
 import json
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from pyinterp._program.folder import TEXT_SETTINGS
+
 from .errors import SetupError
 
 NAMED_TEMPLATES = "additional_chat_templates"
-# What `tokenizer.save_pretrained` writes. An adapter that has them has its own tokenizer.
-TOKENIZER_FILES = (
+PATTERNS = (
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
     f"{NAMED_TEMPLATES}/*.jinja",
+    "config.json",
+    "generation_config.json",
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "modules.json",
+    "*_Pooling/config.json",
+    TEXT_SETTINGS,
 )
-SETTINGS_FILES = ("config.json", "generation_config.json", "config_sentence_transformers.json")
 
 
 class Content:
@@ -59,20 +67,32 @@ class File:
             raise SetupError(f"{self.path} is not UTF-8: {error}") from None
 
     @cached_property
-    def fields(self) -> dict[str, Any]:
+    def value(self) -> Any:
         try:
-            fields = json.loads(self.content.data)
+            return json.loads(self.content.data)
         except (ValueError, RecursionError) as error:
             raise SetupError(f"{self.path} is not valid JSON: {error}") from None
-        if not isinstance(fields, dict):
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        if not isinstance(self.value, dict):
             raise SetupError(f"{self.path} must hold a JSON object")
-        return fields
+        return self.value
+
+
+@dataclass
+class Files:
+    base: dict[str, File]
+    adapter: dict[str, File] = field(default_factory=dict)
+
+    def get(self, name: str) -> File | None:
+        return self.adapter.get(name) or self.base.get(name)
 
 
 def read_files(folder: Path) -> dict[str, File]:
     """By their names within the folder."""
     return {
         path.relative_to(folder).as_posix(): File(path)
-        for pattern in TOKENIZER_FILES + SETTINGS_FILES
+        for pattern in PATTERNS
         for path in folder.glob(pattern)
     }

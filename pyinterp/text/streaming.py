@@ -20,15 +20,18 @@ class Detokenizer:
     def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
         self._decode = tokenizer.decode
         self._start_window(self._end_of(before))
+        # A prompt may end inside a character, which is then the first that the completion gives.
+        self._unfinished = self._given - len(self._decode(self._window).rstrip(INCOMPLETE))
+        self._given -= self._unfinished
+        self._context = 0 if self._unfinished else self._context
 
     def _end_of(self, before: Sequence[int]) -> list[int]:
-        """The fewest of its last tokens that make whole characters. Special tokens make none."""
+        """The fewest of its last tokens whose text starts with a whole character."""
         for count in range(1, min(len(before), MAX_CONTEXT_TOKENS) + 1):
-            tokens = list(before[-count:])
-            text = self._decode(tokens)
-            if text and INCOMPLETE not in text:
-                return tokens
-        return []
+            text = self._decode(before[-count:])
+            if text and not text.startswith(INCOMPLETE):
+                return list(before[-count:])
+        return list(before[-MAX_CONTEXT_TOKENS:])
 
     def add(self, token: int) -> str:
         self._window.append(token)
@@ -38,15 +41,39 @@ class Detokenizer:
             self._start_window(self._window[self._context :])
         else:
             self._given += len(new)
-        return new
+        return self._without_prompt(new) if new else new
 
     def rest(self) -> str:
         """An unfinished character at the very end, as the tokenizer would show it."""
-        return self._decode(self._window)[self._given :]
+        return self._without_prompt(self._decode(self._window)[self._given :])
+
+    def _without_prompt(self, new: str) -> str:
+        """Drops the prompt's last character if it turned out never to be finished."""
+        count, self._unfinished = self._unfinished, 0
+        return new[:count].lstrip(INCOMPLETE) + new[count:]
 
     def _start_window(self, context: list[int]) -> None:
         self._window, self._context = context, len(context)
         self._given = len(self._decode(context))
+
+
+class SpaceCleaner:
+    """transformers' clean_up_tokenization_spaces, which drops the space before punctuation."""
+
+    JOINED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def add(self, new: str, is_last: bool) -> str:
+        text = self._held + new
+        # Each of them starts with a space, so none reaches over three other characters.
+        ends = (end for end in range(len(text), 0, -1) if " " not in text[max(0, end - 3) : end])
+        safe = len(text) if is_last else next(ends, 0)
+        text, self._held = text[:safe], text[safe:]
+        for spaced in self.JOINED:
+            text = text.replace(spaced, spaced.strip())
+        return text
 
 
 class StopStrings:
@@ -69,7 +96,7 @@ class StopStrings:
         """They have no text, so each one that a stop string spells gets a character as its mark."""
         marked = []
         for stop in self._stops:
-            for token, spelling in tokenizer.special_tokens_in(stop, "stop").items():
+            for token, spelling in tokenizer.special_tokens_in(stop).items():
                 mark = self._marks.setdefault(token, chr(FIRST_MARK + len(self._marks)))
                 stop = stop.replace(spelling, mark)
             marked.append(stop)
@@ -91,6 +118,11 @@ class StopStrings:
     def held(self) -> str:
         """The text that could still become a stop string."""
         return self._unmarked(self._held)
+
+    def release(self) -> str:
+        """Give up on what is held."""
+        held, self._held = self.held, ""
+        return held
 
     def _unmarked(self, text: str) -> str:
         return text.translate(dict.fromkeys(map(ord, self._marks.values())))

@@ -51,7 +51,16 @@ def test_any_bytes_stream_to_the_text_that_they_decode_to(tmp_path):
     chance = random.Random(0)
     for _ in range(300):
         tokens = chance.choices([*"a é€😀".encode(), 256], k=12)
-        assert "".join(streamed(tokenizer, [0xC3], tokens)) == tokenizer.decode(tokens)
+        assert "".join(streamed(tokenizer, list(b"a"), tokens)) == tokenizer.decode(tokens)
+
+
+def test_a_completion_has_the_whole_character_that_its_prompt_ends_in(tmp_path):
+    tokenizer, text = Tokenizer(File(embedding_folder(tmp_path) / "tokenizer.json")), "a é€€😀😀 b"
+    tokens = list(text.encode())
+    for cut in range(len(tokens)):
+        whole = len(bytes(tokens[:cut]).decode(errors="ignore"))
+        assert "".join(streamed(tokenizer, tokens[:cut], tokens[cut:])) == text[whole:]
+    assert "".join(streamed(tokenizer, [0xC3] * 20, list(b"ab"))) == "ab"
 
 
 def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
@@ -72,6 +81,7 @@ def test_a_token_keeps_the_space_that_depends_on_the_one_before(tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
     tokenizer = Tokenizer(File(tmp_path / "tokenizer.json"))
     assert streamed(tokenizer, [0], [1, 2, 3, 2, 3, 0]) == [" b", "", "é", "", "é", " a", ""]
+    assert streamed(tokenizer, [0, 2], [3, 2, 3, 1]) == ["é", "", "é", " b", ""]
     assert streamed(tokenizer, [], [1, 0]) == ["b", " a", ""]
     assert streamed(tokenizer, [0, 2, 3, 4, 4, 4], [1]) == [" b", ""]
 
@@ -98,6 +108,8 @@ def test_a_template_has_what_transformers_gives_it():
         "{{ tools is none }}{{ strftime_now('%%') }}"
     )
     assert render(source) == '<s>"é<b>"2True%'
+    scoped = "{% set x = 1 %}{% generation %}{% set x = 2 %}{{ x }}{% endgeneration %}{{ x }}"
+    assert render(scoped) == "21"
     assert render("{{ messages[0].content }}", "{{ 1 + 1 }}") == "{{ 1 + 1 }}"
 
 
