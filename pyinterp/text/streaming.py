@@ -19,11 +19,12 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
         self._decode = tokenizer.decode
-        self._start_window(self._end_of(before))
+        self._window = self._end_of(before)
+        text = self._decode(self._window)
         # A prompt may end inside a character, which is then the first that the completion gives.
-        self._unfinished = self._given - len(self._decode(self._window).rstrip(INCOMPLETE))
-        self._given -= self._unfinished
-        self._context = 0 if self._unfinished else self._context
+        self._given = len(text.rstrip(INCOMPLETE))
+        self._unfinished = len(text) - self._given
+        self._context = 0 if self._unfinished else len(self._window)
 
     def _end_of(self, before: Sequence[int]) -> list[int]:
         """The fewest of its last tokens whose text starts with a whole character."""
