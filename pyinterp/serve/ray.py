@@ -1,20 +1,28 @@
 """The server's app as a Ray Serve deployment: `serve run pyinterp.serve.ray:build config=FILE`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import serve
 from starlette.applications import Starlette
+from starlette.types import Message, Scope
 
+from pyinterp.serve import _multiplexing
 from pyinterp.serve._access import Access
 from pyinterp.serve._app import create_app
-from pyinterp.serve._config import Config, read_config
+from pyinterp.serve._config import Config, TenantConfig, read_config
 from pyinterp.serve._repository import Repository
 
 __all__ = ["build"]
+
+
+def _make_app(path: Path) -> Starlette:
+    config = read_config(path)
+    why = "a request reaches only one Ray replica; change the config and deploy again"
+    return create_app(Repository(config), Access(config), why)
 
 
 class _Replica:
@@ -25,6 +33,36 @@ class _Replica:
         repository: Repository = self.app.state.repository
         if lost := [name for name in repository.loaded if not repository.is_ready(name)]:
             raise RuntimeError(f"these tenants have no interpreter left: {', '.join(lost)}")
+
+
+def _multiplexed_replica(path: Path, max_loaded: int) -> type:
+    """A replica behind the Router."""
+
+    class Replica(_Replica):
+        async def __init__(self) -> None:  # type: ignore[misc]
+            self.app = _make_app(path)
+            await self.app.state.repository.__aenter__()
+
+        async def __del__(self) -> None:
+            await self.app.state.repository.__aexit__()
+
+        # The repository loads and evicts. Serve loads one model at a time, so one slow tenant would
+        # hold up the others. It only keeps the list of recent names that its router goes by.
+        @serve.multiplexed(max_num_models_per_replica=max_loaded)  # type: ignore[untyped-decorator]
+        async def announce(self, name: str) -> None:
+            pass
+
+        async def answer(self, scope: Scope, body: bytes) -> AsyncIterator[Message]:
+            name, repository = serve.get_multiplexed_model_id(), self.app.state.repository
+
+            async def on_success() -> None:
+                if name in repository.loaded and name not in repository.configured:
+                    await self.announce(name)
+
+            async for message in _multiplexing.answer(self.app, scope, body, on_success):
+                yield message
+
+    return Replica
 
 
 def build(args: Mapping[str, Any]) -> Any:
@@ -43,21 +81,21 @@ def build(args: Mapping[str, Any]) -> Any:
     replicas = int(args.get("replicas", 1))
     cpus = float(args["cpus"]) if "cpus" in args else _cpus_used(config, replicas)
 
-    def make_app() -> Starlette:
-        why = "a request reaches only one Ray replica; change the config and deploy again"
-        current = read_config(path)
-        return create_app(Repository(current), Access(current), why)
+    # With Ray's small default, one stuck tenant's requests would shut the others out.
+    in_flight = sum(tenant.places + 1 for tenant in _most_tenants(config))
+    limits = {"num_replicas": replicas, "graceful_shutdown_timeout_s": config.drain_seconds}
+    limits["max_ongoing_requests"] = in_flight
+    deploy = serve.deployment(name="pyinterp", ray_actor_options={"num_cpus": cpus}, **limits)
+    if config.folder is None:
+        return deploy(serve.ingress(lambda: _make_app(path))(_Replica)).bind()
+    behind = deploy(_multiplexed_replica(path, config.folder.max_loaded)).bind()
+    router = serve.deployment(name="router", ray_actor_options={"num_cpus": 0}, **limits)
+    return router(_multiplexing.Router).bind(config, behind)
 
-    deployment = serve.deployment(
-        serve.ingress(make_app)(_Replica),
-        name="pyinterp",
-        num_replicas=replicas,
-        ray_actor_options={"num_cpus": cpus},
-        # With Ray's small default, one stuck tenant's requests would shut the others out.
-        max_ongoing_requests=sum(tenant.places + 1 for tenant in config.tenants.values()),
-        graceful_shutdown_timeout_s=config.drain_seconds,
-    )
-    return deployment.bind()
+
+def _most_tenants(config: Config) -> list[TenantConfig]:
+    folder = config.folder
+    return [*config.tenants.values(), *([folder.defaults] * folder.max_loaded if folder else [])]
 
 
 def _cpus_used(config: Config, replicas: int) -> int:
@@ -66,7 +104,7 @@ def _cpus_used(config: Config, replicas: int) -> int:
         nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     else:
         nodes = [os.process_cpu_count() or 1]
-    seats = sum(tenant.seats for tenant in config.tenants.values() if tenant.autoload)
+    seats = sum(tenant.seats for tenant in _most_tenants(config) if tenant.autoload)
     for cpus in range(min(seats, max(nodes)), 1, -1):
         if sum(node // cpus for node in nodes) >= replicas:
             return cpus

@@ -16,6 +16,12 @@ from text.folders import causal_folder
 
 from .server import Client, signing, tenant_source, wait_until, write_config
 
+PID_IN_LOG = """
+import os, pyinterp
+@pyinterp.after("aten::embedding")
+def note(*_):
+    with open({log!r}, "a") as log: print(os.getpid(), file=log)
+"""
 UNSHARE = "unshare --map-root-user --net --pid --fork --kill-child --mount-proc".split()
 
 
@@ -29,6 +35,13 @@ def test_two_ray_replicas_each_keep_their_tenants_apart(tmp_path):
     causal_folder(tmp_path / "text", script=b">hello")
     top = '[tenants.text]\nmodel = "text"\ngenerate_timeout = 40'
     config = write_config(tmp_path, tenants, top)
+    for number in range(4):
+        (tmp_path / "folder" / f"org/t{number}").mkdir(parents=True)
+        (tmp_path / "folder" / f"org/t{number}" / "t.py").write_text(
+            PID_IN_LOG.format(log=str(tmp_path / f"t{number}.log"))
+        )
+    folder = '[defaults]\nmodel = "text"\n[folder]\npath = "folder"\nfile = "t.py"\n'
+    (tmp_path / "folder.toml").write_text(folder)
     script = f"from {__name__} import check_inside; check_inside({str(config)!r})"
     # Ray keeps sockets under RAY_TMPDIR, whose path must therefore be short.
     with tempfile.TemporaryDirectory() as scratch:
@@ -81,5 +94,29 @@ def check_inside(config):
         return reply.status == 200 and reply.json["outputs"][0]["data"][0] not in pids
 
     wait_until(a_replica_was_replaced, seconds=300)
+    serve.delete("default")
+    directory = Path(config).parent
+    serve.run(build({"config": directory / "folder.toml", "replicas": "2"}))
+    check_multiplexing(client, directory)
     serve.shutdown()
     ray.shutdown()
+
+
+def check_multiplexing(client, directory):
+    """A tenant's requests stay on one replica, once Ray has heard that it is loaded there."""
+
+    def each_stays_on_one_replica():
+        for log in directory.glob("t?.log"):
+            log.unlink()
+        for number in [0, 1, 2, 3] * 6:
+            chunks = api.completions.create(model=f"org/t{number}", prompt=">", stream=True)
+            assert "".join(chunk.choices[0].text for chunk in chunks) == "hello"
+        return [len(set(log.read_text().split())) for log in directory.glob("t?.log")] == [1] * 4
+
+    with client.openai() as api:
+        for number in range(4):
+            name = f"org/t{number}"
+            assert api.models.retrieve(name).id == name
+        wait_until(each_stays_on_one_replica)
+    assert client.infer("absent", 0, 0).status == 404
+    assert client.get("/health", {"Host": "page.example"}).status == 403
