@@ -21,6 +21,7 @@ from .errors import ArgumentError, ContextError, SetupError
 
 MAX_SECONDS = 2.0  # of the processor's time, for one prompt
 TURN_SECONDS = 0.0005
+FAILURES = (jinja2.TemplateError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
 class ChatTemplate:
@@ -32,6 +33,17 @@ class ChatTemplate:
             raise SetupError(f"{where}, line {error.lineno}: {error.message}") from None
 
     def render(self, messages: list[dict[str, Any]], max_characters: int, /, **given: Any) -> str:
+        try:
+            return self._render(messages, max_characters, given)
+        except FAILURES as error:
+            reason = unescaped(str(error))
+        try:
+            self._render([{"role": "user", "content": "?"}], max_characters, {})
+        except FAILURES:
+            raise SetupError(f"{self._where} failed: {reason}") from None
+        raise ArgumentError(f"the chat template cannot render this chat: {reason}", "prompt")
+
+    def _render(self, messages: list[Any], max_characters: int, given: dict[str, Any]) -> str:
         usual = {"add_generation_prompt": True, "tools": None, "documents": None}
         variables = self._special_tokens | usual | given | {"messages": messages, "_pace": Pace()}
         parts, length = [], 0
@@ -46,8 +58,6 @@ class ChatTemplate:
                     )
         except jinja2.exceptions.SecurityError as error:
             raise blame(RuntimeError(f"the chat template is unsafe: {error}"), "model") from None
-        except (jinja2.TemplateError, TypeError, LookupError) as error:
-            raise SetupError(f"{self._where} failed: {error}") from None
         return "".join(parts)
 
 

@@ -110,11 +110,7 @@ def chat_text(
     if (count := sum(len(message["content"]) for message in messages)) > max_characters:
         check_characters(model, count, "prompt")
     template, control = model.template(with_tools=bool(tools)), model.control_tokens()
-    # The model's own markup, such as <think>, comes back in the messages that it wrote.
-    own = model.control_tokens(of_template=False)
-    messages = [
-        (own if m["role"] == "assistant" else control).escape(m, "prompt") for m in messages
-    ]
+    messages = [_escaped(model, message) for message in messages]
     tools = control.escape(tools, "tools")
     if "tools" not in template.variables:
         messages = spelled_out(messages, tools, template.source)
@@ -127,6 +123,15 @@ def chat_text(
         return template.render(messages, max_characters, tools=tools or None, **variables)
 
     return _continued(render, messages) if continue_final_message else render(messages)
+
+
+def _escaped(model: TextModel, message: Message) -> Message:
+    escaped: Message = model.control_tokens().escape(message, "prompt")
+    if message["role"] != "assistant":
+        return escaped
+    # The model's own markup, such as <think>, comes back in the text that it wrote.
+    content = model.control_tokens(of_template=False).escape(message["content"], "prompt")
+    return escaped | {"content": content}
 
 
 def _variables(given: Any) -> dict[str, Any]:

@@ -101,6 +101,35 @@ def embedding_folder(path, max_length=64):
     return path
 
 
+def classifier_folder(path, labels, max_length=16, **config):
+    """Its logits are the sum of a text's token vectors, and a pair is joined by END."""
+    graph = Graph()
+    ids = graph.input("input_ids", "b", "n", dtype="int64")
+    mask = graph.input("attention_mask", "b", "n", dtype="int64")
+    graph.ranges["n"]["max_val"] = max_length
+    call = graph.call
+    x = call("embedding", graph.weight("embed.weight", randn(VOCABULARY, labels)), ids)
+    logits = call("sum.dim_IntList", call("mul.Tensor", x, call("unsqueeze", mask, -1)), [1])
+    graph.values[logits] = meta(["b", labels])
+    _write_files(path, "other", max_length)
+    graph.save(path, logits=logits)
+    (path / "config.json").write_text(json.dumps(config))
+    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    joining = {
+        "type": "TemplateProcessing",
+        "single": [first],
+        "pair": [first, {"SpecialToken": {"id": "<end>", "type_id": 0}}, second],
+        "special_tokens": {"<end>": {"id": "<end>", "ids": [END], "tokens": ["<end>"]}},
+    }
+    tokenizer = json.loads((path / "tokenizer.json").read_text()) | {"post_processor": joining}
+    (path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return path
+
+
+def expected_class_logits(tokens, labels):
+    return randn(VOCABULARY, labels)[list(tokens)].sum(0)
+
+
 def expected_embedding(tokens):
     return (randn(VOCABULARY, WIDTH)[list(tokens)] @ randn(WIDTH, WIDTH).T).mean(0)
 

@@ -80,6 +80,14 @@ def test_messages_are_normalised(folder):
         prompt_tokens(model, user([{"type": "image_url"}]))
 
 
+def test_a_template_that_fails_blames_the_chat_only_if_it_can_render_another(folder):
+    model = text_model(folder, "{{ 'a' + (extra or '') }}")
+    with pytest.raises(ArgumentError, match="cannot render this chat"):
+        prompt_tokens(model, user(""), chat_template_kwargs={"extra": 1})
+    with pytest.raises(SetupError, match="chat template failed"):
+        prompt_tokens(text_model(folder, "{{ 'a' + 1 }}"), user(""))
+
+
 def test_the_final_message_can_be_continued(letters):
     chat = [{"role": "assistant", "content": "One, "}]
     assert bytes(prompt_tokens(letters._text, chat, continue_final_message=True)) == (
