@@ -1,68 +1,78 @@
-"""Exports a causal language model with its cache of keys and values as buffers."""
+"""Exports a causal language model with its KV cache as buffers."""
 
+import inspect
+import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
-from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
 from pyinterp._program.folder import GENERATION, Manifest
 
-from .plan import Plan, Tensors, checked_length, random_tokens
+from .kv_cache import BufferCache, own_layers
+from .plan import Plan, Tensors, checked_length, own_length, random_tokens, rope_settings
+from .references import generated, long_length, text_tokens
 
-DEFAULT_LENGTH = 2048
-# For each tensor of a cache's layer, the name that transformers' own export gives its buffer.
-BUFFERS = {"keys": "key_cache", "values": "value_cache", "cumulative_length": "cumulative_length"}
+DEFAULT_LENGTH = 2048  # where the config names no context, or each step pays for all of it
+PREFILL_CHUNK = 128
 
 
 def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).eval()
-    max_length = _cache_length(max_length, model)
-    trials = _trials(model)
-    cache = _static_cache(model, max_length)
-    slots = {
-        f"{name}_{index}": (layer, attribute)
-        for index, layer in enumerate(cache.layers)
-        if layer.keys is not None
-        for attribute, name in BUFFERS.items()
-    }
-    for name, (layer, attribute) in slots.items():
-        model.register_buffer(name, getattr(layer, attribute), persistent=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    context = _context(max_length, model)
+    layers = own_layers(model)
+    long = text_tokens(model, tokenizer, long_length(model, context, at_least=256))
+    trials = _trials(model, random_tokens(model, 1, 8)) + _trials(model, long)
+    answers = generated(model, tokenizer, context)
+
+    def with_cache(context: int, *, whole: bool) -> Plan:
+        cache = BufferCache(model, layers, context, whole=whole)
+        length = torch.export.Dim("length", min=1, max=context)
+        return Plan(
+            model,
+            Manifest(GENERATION, context),
+            _forward(model, cache),
+            example={"input_ids": random_tokens(model, 1, 3), "cache_position": torch.arange(3)},
+            dynamic_shapes={"input_ids": {1: length}, "cache_position": {0: length}},
+            trials=trials,
+            processor=tokenizer,
+            state=cache.buffers,
+            answers=answers,
+        )
+
+    if model.config.get_text_config(decoder=True)._attn_implementation == "sdpa":
+        return with_cache(context, whole=True)
+    # The loader cannot narrow eager attention, so the graph does, unless the model's code branches
+    # on the cache's length.
+    narrowed = with_cache(context, whole=False)
+    narrowed.fallback = partial(with_cache, max_length or min(context, DEFAULT_LENGTH), whole=True)
+    return narrowed
+
+
+def _forward(model: Any, cache: BufferCache) -> Callable[..., Tensors]:
     original = model.forward
+    takes_positions = "position_ids" in inspect.signature(original).parameters
 
     def forward(input_ids: Any, cache_position: Any) -> Tensors:
-        # Export swaps the buffers for stand-ins, and the cache must write to those.
-        for name, (layer, attribute) in slots.items():
-            setattr(layer, attribute, getattr(model, name))
-            if attribute == "cumulative_length":
-                layer.cumulative_length.copy_(cache_position[0])
-        logits = original(input_ids=input_ids, cache=cache, use_cache=True, logits_to_keep=1).logits
+        inputs = {"input_ids": input_ids, "cache": cache.at(cache_position)}
+        if takes_positions:
+            inputs["position_ids"] = cache_position.unsqueeze(0)
+        logits = original(**inputs, use_cache=True, logits_to_keep=1).logits
         if logits.shape[1] != 1:  # Some models ignore logits_to_keep.
             logits = logits[:, -1:]
-        return {"logits": logits if dtype == torch.float32 else logits.float()}
+        return {"logits": logits if logits.dtype == torch.float32 else logits.float()}
 
-    length = torch.export.Dim("length", min=1, max=max_length)
-    return Plan(
-        model,
-        Manifest(GENERATION, max_length),
-        forward,
-        example={"input_ids": random_tokens(model, 1, 3), "cache_position": torch.arange(3)},
-        dynamic_shapes={"input_ids": {1: length}, "cache_position": {0: length}},
-        trials=trials,
-        processor=transformers.AutoTokenizer.from_pretrained(source),
-        state=slots,
-    )
+    return forward
 
 
-def _cache_length(wanted: int | None, model: Any) -> int:
+def _context(wanted: int | None, model: Any) -> int:
     """Past its first context, LongRoPE turns every key anew, which a cache cannot follow."""
-    own = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
-    fills_lazily = model.config._attn_implementation == "sdpa"
-    length = checked_length(wanted, own if own and fills_lazily else DEFAULT_LENGTH, model)
-    rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
-    # A model may have one setting for all its layers, or one for each kind of layer.
-    for setting in (rope, *rope.values()):
-        if not isinstance(setting, dict) or setting.get("rope_type") != "longrope":
+    length = checked_length(wanted, own_length(model) or DEFAULT_LENGTH, model)
+    for setting in rope_settings(model):
+        if setting["rope_type"] != "longrope":
             continue
         limit: int = setting["original_max_position_embeddings"]
         if wanted is not None and wanted > limit:
@@ -74,41 +84,15 @@ def _cache_length(wanted: int | None, model: Any) -> int:
     return length
 
 
-def _static_cache(model: Any, max_length: int) -> Any:
-    """A KV cache of fixed size, shaped like the one that the model makes for itself."""
-    own = model(input_ids=random_tokens(model, 1, 2), use_cache=True).get("cache")
-    if not isinstance(own, transformers.Cache):
-        raise ValueError(f"{type(model).__name__} keeps no KV cache, so it cannot generate here")
-    layers = []
-    for index, layer in enumerate(own.layers):
-        if type(layer) is DummyLayer:  # It has no attention, or reads another layer's cache.
-            layers.append(layer)
-            continue
-        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer):
-            raise ValueError(
-                f"layer {index} keeps a {type(layer).__name__}, and only a cache of keys and "
-                "values can be exported"
-            )
-        static = transformers.StaticLayer(max_length)  # A sliding window is left to the mask.
-        if layer.is_initialized:
-            # Tracing reads only their shapes, so their memory is never touched.
-            static.keys, static.values = (
-                x.new_empty(1, x.shape[1], max_length, x.shape[3])
-                for x in (layer.keys, layer.values)
-            )
-            static.device, static.is_initialized = layer.keys.device, True
-        layers.append(static)
-    return transformers.Cache(layers=layers)
-
-
-def _trials(model: Any) -> list[tuple[Tensors, Tensors]]:
-    """A prompt in two pieces and then single tokens, against one run that has no cache."""
-    tokens = random_tokens(model, 1, 10)
-    logits = model(input_ids=tokens, use_cache=False).logits
+def _trials(model: Any, tokens: Any) -> list[tuple[Tensors, Tensors]]:
+    """A chunked prefill and then single tokens, against one run that has no cache."""
+    count = tokens.shape[1]
+    logits = model(input_ids=tokens, use_cache=False, logits_to_keep=5).logits[:, -5:].clone()
+    cuts = [*range(0, count - 4, PREFILL_CHUNK), count - 4, count - 2, count - 1, count]
     return [
         (
             {"input_ids": tokens[:, start:end], "cache_position": torch.arange(start, end)},
-            {"logits": logits[:, end - 1 : end]},
+            {"logits": logits[:, None, end - count - 1]} if end >= count - 4 else {},
         )
-        for start, end in [(0, 5), (5, 7), (7, 8), (8, 9), (9, 10)]
+        for start, end in itertools.pairwise(cuts)
     ]

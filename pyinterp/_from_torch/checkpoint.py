@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from transformers import core_model_loading
+from transformers import PreTrainedModel, core_model_loading
 
 NARROW = (torch.bfloat16, torch.float16)
 aten = torch.ops.aten
@@ -28,11 +28,21 @@ class Checkpoint(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._values: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # by placeholder's storage
         self._patches = ExitStack()
+        self.missing: dict[str, Any] = {}  # The weights that transformers had to make up.
 
     def __enter__(self) -> Self:
+        load = PreTrainedModel.from_pretrained.__func__
+
+        def from_pretrained(*args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+            model, info = load(*args, output_loading_info=True, **kwargs)
+            weights = model.state_dict(keep_vars=True)
+            self.missing |= {name: weights[name] for name in info["missing_keys"]}
+            return (model, info) if output_loading_info else model
+
         for patch in (
             mock.patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # A mode is for one thread.
             mock.patch.object(core_model_loading, "_materialize_copy", self._load),
+            mock.patch.object(PreTrainedModel, "from_pretrained", classmethod(from_pretrained)),
         ):
             self._patches.enter_context(patch)
         super().__enter__()

@@ -1,58 +1,37 @@
-"""Writes the folder of `pyinterp export`: all of it, checked against PyTorch, or none of it."""
+"""Writes the folder of `pyinterp export`."""
 
-import gc
 import shutil
-import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import cached_file, has_file
 
-from pyinterp._program import load_program
-from pyinterp._program.folder import PROGRAM
-
 from . import causal, others, saving, settings
 from .checkpoint import Checkpoint
 from .checkpoint_names import checkpoint_names
-from .plan import Plan, Tensors
+from .plan import Plan, References, Tensors
 
-# How far an output may be from PyTorch's, as a share of its largest value.
-TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
 PREPROCESSOR = "preprocessor_config.json"
 
 
-def export_folder(
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def write_folder(
     source: str, folder: Path, dtype: str, max_length: int | None, report: Callable[[str], None]
-) -> float:
-    """`report` hears of each step as it starts. It gives the largest difference from PyTorch."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as scratch:
-        staged = Path(scratch, "folder")  # Unlike `scratch`, it gets the usual permissions.
-        staged.mkdir()
-        with torch.no_grad():
-            trials = _write(source, staged, dtype, max_length, report)
-        gc.collect()  # PyTorch's copy of the model goes before ours comes.
-        report("Checking it against PyTorch")
-        difference = _check(staged, trials, dtype)
-        staged.rename(folder)
-    return difference
-
-
-def _write(
-    source: str, folder: Path, dtype: str, max_length: int | None, report: Callable[[str], None]
-) -> list[tuple[Tensors, Tensors]]:
+) -> References:
+    """`report` hears of each step as it starts."""
     report(f"Loading {source}")
     torch.manual_seed(0)
     with Checkpoint() as checkpoint:
         plan = _planner(source)(source, getattr(torch, dtype), max_length)
     _refuse_subclasses(plan.model)
     report(f"Exporting {type(plan.model).__name__}")
-    exported = plan.export()
+    plan, exported = _exported(plan)
+    _refuse_missing(exported, checkpoint.missing)
 
     report("Writing the folder")
     saving.save(exported, folder, checkpoint, plan.state, checkpoint_names(plan.model))
@@ -66,7 +45,18 @@ def _write(
         plan.processor.save_pretrained(folder)
     elif has_file(source, PREPROCESSOR):
         shutil.copyfile(cached_file(source, PREPROCESSOR), folder / PREPROCESSOR)
-    return plan.trials
+    return References(plan.manifest.task, plan.trials, plan.answers)
+
+
+def _exported(plan: Plan) -> tuple[Plan, Any]:
+    """If the fallback fails too, the first error says more."""
+    try:
+        return plan, plan.export()
+    except Exception:
+        if plan.fallback is not None:
+            with suppress(Exception):
+                return _exported(plan.fallback())
+        raise
 
 
 def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:
@@ -90,34 +80,24 @@ def _refuse_subclasses(model: Any) -> None:
             )
 
 
-def _check(folder: Path, trials: list[tuple[Tensors, Tensors]], dtype: str) -> float:
-    instance = load_program(folder / PROGRAM).instantiate()
-    differences: dict[str, list[float]] = {}
-    for inputs, expected in trials:
-        result = instance(**{name: tensor.numpy() for name, tensor in inputs.items()})
-        outputs = result if isinstance(result, dict) else dict.fromkeys(expected, result)
-        for name, tensor in expected.items():
-            difference = _difference(np.asarray(outputs[name]), tensor.double().numpy())
-            differences.setdefault(name, []).append(difference)
-
-    for name, values in differences.items():
-        # In 16 bits, rounding alone throws the odd input far off: on some, PyTorch's own bfloat16
-        # logits for SmolLM2 are a third away from its float32 ones. So the median counts there.
-        judged = np.max(values)
-        if dtype != "float32" and np.isfinite(judged):
-            judged = np.median(values)
-        if not judged <= TOLERANCES[dtype]:
-            raise ValueError(
-                f"output {name!r} differs from PyTorch's by {judged:.2g} of its largest value, "
-                f"and the limit is {TOLERANCES[dtype]}"
-            )
-    return max(map(max, differences.values()))
-
-
-def _difference(ours: Any, theirs: Any) -> float:
-    """It is NaN or infinite unless the two agree in shape and in where they are infinite."""
-    if ours.shape != theirs.shape:
-        return float("inf")
-    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-30)
-    differing = ours != theirs
-    return float(np.abs(ours[differing] - theirs[differing]).max(initial=0) / scale)
+def _refuse_missing(exported: Any, missing: Tensors) -> None:
+    """A weight that reaches no output, such as an embedding model's pooler, may be missing."""
+    pending = [
+        node for node in exported.graph.nodes if node.op != "placeholder" and node.is_impure()
+    ]
+    needed = set()
+    while pending:
+        node = pending.pop()
+        if node.name not in needed:
+            needed.add(node.name)
+            pending += node.all_input_nodes
+    specs = exported.graph_signature.input_specs
+    used = [exported.state_dict.get(spec.target) for spec in specs if spec.arg.name in needed]
+    addresses = {weight.data_ptr() for weight in used if weight is not None}
+    names = sorted(name for name, weight in missing.items() if weight.data_ptr() in addresses)
+    if names:
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        raise ValueError(
+            f"the checkpoint lacks {', '.join(names[:3])}{more}, which would be random. It may be "
+            "for another class, or have a prefix such as '_orig_mod.' before its names"
+        )

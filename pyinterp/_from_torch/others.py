@@ -9,6 +9,7 @@ import transformers
 from pyinterp._program.folder import OTHER, Manifest
 
 from .plan import Plan, Tensors, checked_length, padded_tokens, random_tokens
+from .references import long_length
 
 DEFAULT_LENGTH = 512
 DEFAULT_IMAGE_SIZE = 224
@@ -49,6 +50,10 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     dynamic, static = torch.export.Dim.DYNAMIC, torch.export.Dim.STATIC
     lengths = dict.fromkeys(TOKEN_INPUTS, dynamic(max=max_length)) | {"input_values": dynamic}
     samples = [_inputs(model, processor, 1, 7), _inputs(model, processor, 3, 4)]
+    if max_length is not None and model.main_input_name == "input_ids":
+        # First, since a short input makes some models give up their sparse attention for good.
+        length = long_length(model, max_length) - config.is_encoder_decoder
+        samples.insert(0, _inputs(model, processor, 1, length))
     return Plan(
         model,
         Manifest(OTHER, max_length),

@@ -1,16 +1,18 @@
 """Write a Hugging Face model as a folder that runs without PyTorch.
 
-A causal language model gets a cache, for `generate`, and a sentence-transformers model its pooling,
-for `embed`. The folder appears only once its results have matched PyTorch's.
+A causal language model gets a KV cache, for `generate`, and a sentence-transformers model its
+pooling, for `embed`. The folder appears only once its results have matched PyTorch's.
 """
 
 import argparse
+import gc
 import signal
 import sys
 import time
 from pathlib import Path
 
 from pyinterp._errors import UsageError
+from pyinterp._program.staging import staged
 
 MIN_LENGTH, MAX_LENGTH = 16, 1 << 24
 MAX_ERROR_LINES = 12
@@ -25,14 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype",
         choices=["float32", "bfloat16", "float16"],
         default="float32",
-        help="of the weights (default: float32)",
+        help="to compute in (default: float32). No weight is stored wider than in the checkpoint",
     )
     parser.add_argument(
         "--max-length",
         type=int,
         metavar="N",
-        help="the most tokens that it takes (default: the model's own limit, and for a causal "
-        "language model at most 2048)",
+        help="the most tokens that it takes (default: the model's own limit)",
     )
 
 
@@ -55,10 +56,15 @@ def main(args: argparse.Namespace) -> int:
     }
     try:
         progress.report("Importing PyTorch")
-        from pyinterp._from_torch.folders import export_folder
+        from pyinterp._from_torch.folders import write_folder
+        from pyinterp.cli._export_check import check
 
         name = str(source) if source.exists() else args.model
-        difference = export_folder(name, folder, args.dtype, args.max_length, progress.report)
+        with staged(folder) as hidden:
+            references = write_folder(name, hidden, args.dtype, args.max_length, progress.report)
+            gc.collect()  # PyTorch's copy of the model goes before ours comes.
+            progress.report("Checking it against PyTorch")
+            difference = check(hidden, references, args.dtype)
     except ModuleNotFoundError as error:
         raise UsageError(
             f"exporting needs {error.name or error}: pip install 'pyinterp-dispatch[torch]'"

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import resource
 import signal
 import sys
 from collections import namedtuple
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -145,6 +147,56 @@ def check_longrope_stays_within_its_first_context(scratch):
     expected = model.generate(torch.tensor([prompt]), max_new_tokens=4, do_sample=False)
     with pyinterp.Tenant(pyinterp.load_model(export_saved(source, scratch))) as tenant:
         assert [piece.token for piece in tenant.generate(prompt)] == expected[0, 36:].tolist()
+
+
+def check_dynamic_rope_within_its_context(scratch):
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0}
+    config = hf.LlamaConfig(max_position_embeddings=32, rope_parameters=rope, **TEXT)
+    program = pyinterp.load_model(export(hf.LlamaForCausalLM(config), scratch)).program
+    assert program.weights["key_cache_0"].shape[2] == 32
+
+
+def check_recurrent_layers_are_refused_by_name(scratch):
+    kinds = ["conv", "full_attention"]
+    config = hf.Lfm2Config(
+        num_key_value_heads=2, layer_types=kinds, **TEXT | {"num_hidden_layers": 2}
+    )
+    source = save(hf.Lfm2ForCausalLM(config), scratch / "source")
+    export_saved(source, scratch, code=2, says="layer 0 keeps a LinearAttentionLayer")
+
+
+def check_a_missing_weight_is_an_error_if_an_output_needs_it(scratch):
+    source = save(hf.BertModel(hf.BertConfig(**TEXT), add_pooling_layer=False), scratch / "plain")
+    export_saved(source, scratch, code=2, says="the checkpoint lacks pooler.dense.bias")
+    whole = SentenceTransformer(str(source))
+    whole.tokenizer.pad_token = "w1"
+    whole[0].auto_model.pooler = None
+    whole.save(str(scratch / "source"))
+    export_saved(scratch / "source", scratch)
+
+
+def check_attention_that_changes_on_long_inputs(scratch):
+    sparse = {"block_size": 4, "num_random_blocks": 1, "sep_token_id": 3}  # past 28 tokens
+    config = hf.BigBirdConfig(max_position_embeddings=64, initializer_range=0.3, **sparse, **TEXT)
+    source = save(hf.BigBirdModel(config), scratch / "source")
+    export_saved(source, scratch, code=2, says="on an input of shape [1, 64]")
+    export_saved(source, scratch, "--max-length", "28")
+
+
+def check_text_that_pyinterp_would_read_otherwise(scratch):
+    source = save(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), scratch / "source")
+    with mock.patch("pyinterp.cli._export_check.prompt_tokens", return_value=[7]):
+        export_saved(source, scratch, "--max-length", "128", code=2, says="becomes the tokens [7]")
+
+
+def check_a_full_disk(scratch):
+    source = save(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), scratch / "source")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, before[1]))
+    try:
+        export_saved(source, scratch, "--max-length", "16", code=2, says="File too large")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def check_a_truncated_embedding_of_the_longest_text(scratch):

@@ -17,12 +17,12 @@ SOURCES = {
 }
 
 
-def run_with_torch(*arguments):
+def run_with_torch(*arguments, path=()):
     """Runs the Python that has PyTorch 2.10, with this pyinterp on its path."""
     python = os.environ.get("PYINTERP_OLD_ORACLE_PYTHON")
     if not python:
         pytest.skip("PYINTERP_OLD_ORACLE_PYTHON does not name a Python 3.14 that has PyTorch")
-    path = os.pathsep.join(str(Path(each).parent) for each in pyinterp.__path__)
+    path = os.pathsep.join(map(str, [*(Path(each).parent for each in pyinterp.__path__), *path]))
     subprocess.run([python, "-P", *arguments], env=os.environ | {"PYTHONPATH": path}, check=True)
 
 

@@ -4,6 +4,7 @@ A seeded sample runs by default. PYINTERP_ZOO may be another seed, or `all`, as 
 """
 
 import fcntl
+import json
 import os
 import random
 import subprocess
@@ -15,7 +16,8 @@ import pytest
 import pyinterp
 from pyinterp._program.description import leaves
 
-from .zoo.architectures import FORMS, RECIPES
+from .folders import run_with_torch
+from .zoo.architectures import CANNOT_GENERATE, DECODERS, FORMS, RECIPES
 
 FOLDER = Path(__file__).parents[2] / "build" / "models" / "zoo"
 CHOICE = os.environ.get("PYINTERP_ZOO", "0")
@@ -34,6 +36,11 @@ def chosen_models():
 
 
 MODELS = chosen_models()
+# One for each way in which a decoder's cache is exported, or refused.
+FEW_DECODERS = [
+    f"{name}ForCausalLM" for name in ("OPT", "DeepseekV3", "Mpt", "GPTNeo", "XGLM", "Git", "Mamba")
+]
+GENERATING = DECODERS if CHOICE == "all" else FEW_DECODERS
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +88,17 @@ def test_pytorch_exports_most_of_them(zoo, form):
     """Or a change in PyTorch or transformers could turn the whole zoo into skips."""
     exported = [model for model in MODELS if (zoo / model / f"{form}.pt2").exists()]
     assert len(exported) >= (150 if CHOICE == "all" else 0.75 * len(MODELS))
+
+
+def test_decoders_export_and_generate_as_transformers_does(tmp_path):
+    run_with_torch("-m", "zoo.generate", tmp_path, *GENERATING, path=[Path(__file__).parent])
+    wrong = {}
+    for model in GENERATING:
+        outcome = json.loads((tmp_path / f"{model}.json").read_text())
+        if model in CANNOT_GENERATE:
+            is_right = CANNOT_GENERATE[model] in outcome.get("refusal", "")
+        else:
+            is_right = "tokens" in outcome and outcome["tokens"] == outcome["expected"]
+        if not is_right:
+            wrong[model] = outcome
+    assert wrong == {}

@@ -273,3 +273,13 @@ add("text", text, causal("SmolLM3 Exaone4 Arcee Apertus DiffLlama Ernie4_5 SeedO
 add("text", text, causal("Gemma3"), layer_types=["sliding_attention", "full_attention"],
     **TWO_LAYERS)  # fmt: skip
 add("text", text, causal("GPTNeo"), attention_types=[[["local"], 1]], window_size=4)
+
+DECODERS = [name for name in RECIPES if name.endswith(("ForCausalLM", "LMHeadModel"))]
+# Those that `pyinterp export` refuses, with a part of its reason.
+CANNOT_GENERATE = {
+    **same("keeps a LinearAttention", causal("Mamba FalconMamba Mamba2 Bamba FalconH1 Jamba Lfm2")),
+    **same("keeps a LinearAttention", causal("Lfm2Moe GraniteMoeHybrid Qwen3Next")),
+    **same("keeps a MiniMaxCache", causal("MiniMax")),
+    **same("keeps no KV cache", causal("RecurrentGemma Rwkv") + " OpenAIGPTLMHeadModel"),
+    **same("branches on a tensor's values", causal("Git")),
+}
