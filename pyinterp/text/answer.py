@@ -90,11 +90,6 @@ class Answer:
         self._reader = CallReader(form, tools)
         self._markup = model.tokenizer().special_tokens_in(form.markup)
 
-    @property
-    def is_slow(self) -> bool:
-        """Whether `add` has been seen to take long enough to hold up other requests."""
-        return any(grammar.is_slow for grammar in (self._grammar, self._strict_call) if grammar)
-
     def mask(self) -> Bitmask | None:
         """A bit for each token that may come next, or None if any may."""
         wanted, saved = self._grammar.mask if self._grammar else None, self._model.generation

@@ -8,6 +8,7 @@ the model reads the same characters as ordinary tokens.
 import json
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from .errors import ArgumentError
@@ -22,7 +23,7 @@ class ControlTokens:
     def __init__(self, tokenizer: Tokenizer, spellings: Iterable[str]) -> None:
         self._tokenizer = tokenizer
         names = [name for name in spellings if name in tokenizer.added and not name.isspace()]
-        either = "|".join(map(re.escape, names)) or "(?!)"
+        either = _any_of(sorted(names)) if names else "(?!)"
         self._spelled = re.compile(either)
         self._first_character = re.compile(f"(?={either}).", re.DOTALL)
         self._uncuttable = [name for name in names if len(name) == 1]
@@ -55,6 +56,15 @@ class ControlTokens:
         if sum(map(self._ids.__contains__, ids)) > spelled:
             raise _cannot_stay_text(parameter)
         return ids
+
+
+def _any_of(names: list[str]) -> str:
+    """A pattern in the form of a trie, since some tokenizers have thousands that start alike."""
+    branches = [
+        re.escape(first) + _any_of([name[1:] for name in group]) if first else ""
+        for first, group in groupby(names, key=lambda name: name[:1])
+    ]
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
 
 
 def unescaped(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from .messages import plain
 from .model import TextModel
 
 MAX_CHARACTERS = 100_000  # of a schema as JSON, or of a regex
-SLOW_SECONDS = 0.001  # of the processor's time, for one token
 # With free white space, a model can write nothing else until its tokens run out.
 JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -74,7 +72,6 @@ class Grammar:
             self._matcher = LLMatcher(self._tokenizer, lark, log_level=0, limits=limits)
         except ValueError as error:
             raise ArgumentError(f"{parameter} is not supported: {error}", parameter) from None
-        self.is_slow = False
         self._find_mask()
 
     @property
@@ -82,10 +79,8 @@ class Grammar:
         return bool(self._matcher.is_stopped())
 
     def advance(self, token: int) -> None:
-        started = time.thread_time()
         self._matcher.consume_token(token)
         self._find_mask()
-        self.is_slow |= time.thread_time() - started > SLOW_SECONDS
 
     def restart(self, text: str) -> bool:
         """Go back to the start, and past `text`, if the grammar allows that text."""

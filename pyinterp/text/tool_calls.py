@@ -24,7 +24,7 @@ class CallFormat:
         opening, closing = _pattern(field, "open"), _pattern(field, "close")
         if known is None or set(self._options) != known or opening is None:
             raise ValueError("it has no reader")
-        self.open = regex.compile(rf"\s*(?:{opening})", regex.DOTALL)
+        self.open = regex.compile(rf"\s{{0,16}}(?:{opening})", regex.DOTALL)
         self.close = regex.compile(closing or "(?!)", regex.DOTALL)
         self.markup = f"{opening}\0{closing}".replace("\\", "")
         wrapped = {"type": "function", "function": "{content}"}

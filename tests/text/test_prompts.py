@@ -63,6 +63,17 @@ def test_a_templates_own_markup_is_for_the_assistant_alone(folder):
     assert prompt_tokens(model, said) == [THINK, *b"<end>", THINK]
 
 
+def test_sentencepiece_adds_no_space_inside_a_spelled_token(folder):
+    pieces = ["▁", "\n", *"<end>a"]
+    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
+    vocabulary = {"type": "BPE", "vocab": {p: i for i, p in enumerate(pieces)}, "merges": []}
+    changes = {"model": vocabulary, "pre_tokenizer": spaces, "decoder": spaces}
+    changes["added_tokens"] = [added(len(pieces), "<end>", True)]
+    model = text_model(folder, "{{ messages[0].content }}", **changes)
+    tokens = prompt_tokens(model, user("a<end> a"))
+    assert "".join(pieces[token] for token in tokens) == "▁a<end>▁a"
+
+
 def test_text_that_a_normaliser_would_make_special_is_refused(folder):
     tokens = [added(END, "<end>", True) | {"normalized": True}]
     model = text_model(folder, added_tokens=tokens, normalizer={"type": "Lowercase"})
