@@ -10,6 +10,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 option(PYINTERP_WERROR "Treat warnings as errors" OFF)
+option(PYINTERP_MANYLINUX "Link so that a wheel fits older distributions" OFF)
 set(PYINTERP_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread or address,undefined")
 
 find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module NumPy
@@ -49,5 +50,8 @@ add_subdirectory(csrc)
 add_subdirectory(deploy)
 if(NOT SKBUILD)
   add_subdirectory(stress/host)
+endif()
+if(PYINTERP_MANYLINUX)
+  include(cmake/manylinux.cmake)
 endif()
 include(cmake/package.cmake)

@@ -29,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: build test-programs configure demo minilm test bench serve lint format stubs
-.PHONY: test-ray test-pythons venv help clean
+.PHONY: wheel test-ray test-pythons venv help clean
 
 build: configure ## Compile, and put the checkout and a `pyinterp` command in the environment
 	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc)
@@ -70,6 +70,9 @@ stubs: build ## Write the generated files again, after adding an operator or a p
 	$(PY) tools/package_stub.py >pyinterp/__init__.pyi
 	$(PY) tools/tensor_stub.py >pyinterp/_tensor/operator_methods.pyi
 	$(PY) tools/operator_table.py
+
+wheel: ## Build a manylinux wheel and the sdist, into dist/
+	WERROR=$(WERROR) tools/wheel.sh '$(BASE_PYTHON)' dist
 
 test-ray: build $(VENV)/.has-test $(VENV)/.has-ray ## Test two replicas on a local Ray
 	PYINTERP_TEST_RAY=1 $(PY) -m pytest tests/serve/test_ray.py
