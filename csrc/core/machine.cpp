@@ -2,11 +2,13 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <fstream>
+#include <sstream>
 
 namespace pyinterp {
 namespace {
@@ -38,7 +40,31 @@ void tighten_by_folder(CgroupLimits& limits, const std::string& folder) {
   tighten(limits.cores,
           ratio(limit_in(folder + "/cpu.cfs_quota_us"), limit_in(folder + "/cpu.cfs_period_us")));
   tighten(limits.memory, limit_in(folder + "/memory.max"));
+  tighten(limits.memory, limit_in(folder + "/memory.high"));  // Past it, the process crawls.
   tighten(limits.memory, limit_in(folder + "/memory.limit_in_bytes"));
+}
+
+/// Where a hierarchy is mounted, and which of its cgroups is the top folder there.
+struct Mount {
+  std::string folder, top;
+};
+
+/// Version 2 names no controllers. Without a row in mountinfo, this gives the usual place.
+Mount find_mount(const std::string& root, const std::string& controllers) {
+  const std::string option = "," + controllers.substr(0, controllers.find(',')) + ",";
+  std::ifstream mounts(root + "/proc/self/mountinfo");
+  // A line is "id parent device top folder ... - type source options".
+  for (std::string line; std::getline(mounts, line);) {
+    std::string skipped, type, options;
+    Mount mount;
+    std::istringstream fields(line);
+    fields >> skipped >> skipped >> skipped >> mount.top >> mount.folder;
+    while (fields >> skipped && skipped != "-") continue;
+    fields >> type >> skipped >> options;
+    const bool has_controller = ("," + options + ",").find(option) != options.npos;
+    if (controllers.empty() ? type == "cgroup2" : type == "cgroup" && has_controller) return mount;
+  }
+  return {"/sys/fs/cgroup/" + controllers, "/"};
 }
 
 int cores_in_mask() {
@@ -56,7 +82,9 @@ CgroupLimits cgroup_limits(const std::string& root) {
   for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
                                               std::getline(memberships, controllers, ':') &&
                                               std::getline(memberships, path);) {
-    const std::string mount = root + "/sys/fs/cgroup/" + controllers;
+    const auto [folder, top] = find_mount(root, controllers);
+    const std::string mount = root + folder;
+    if ((path + '/').starts_with(top + '/')) path.erase(0, top.size());
     while (path.starts_with('/')) {
       tighten_by_folder(limits, mount + path);
       path.resize(path.rfind('/'));
@@ -74,11 +102,19 @@ int usable_cores() {
   return known_cores = std::max(1, static_cast<int>(*cores));
 }
 
-int64_t usable_memory() {
+int64_t machine_memory() {
   if (const int64_t known = known_memory.load(std::memory_order_relaxed)) return known;
   std::optional<double> bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES) * getpagesize());
   tighten(bytes, cgroup_limits().memory);
   return known_memory = static_cast<int64_t>(*bytes);
+}
+
+int64_t usable_memory() {
+  auto bytes = static_cast<rlim_t>(machine_memory());
+  for (const auto resource : {RLIMIT_DATA, RLIMIT_AS}) {
+    if (rlimit limit; getrlimit(resource, &limit) == 0) bytes = std::min(bytes, limit.rlim_cur);
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 }  // namespace pyinterp

@@ -12,6 +12,9 @@ namespace pyinterp {
 int usable_cores();
 
 /// Physical memory in bytes, or the cgroup's limit if that is less. It is read on first use.
+int64_t machine_memory();
+
+/// The same, or RLIMIT_DATA or RLIMIT_AS if either is less. Each call reads those two again.
 int64_t usable_memory();
 
 struct CgroupLimits {

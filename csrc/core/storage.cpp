@@ -15,8 +15,8 @@ constexpr size_t kHeaderBytes = sizeof(Storage) + kAlignment;
 
 // The kernel would grant more than this, and kill the process when the pages are touched.
 void check_machine_has(int64_t nbytes) {
-  PYINTERP_CHECK_AS(Memory, nbytes <= usable_memory(), "cannot allocate ", nbytes,
-                    " bytes: the machine has ", usable_memory(), " for this process");
+  PYINTERP_CHECK_AS(Memory, nbytes <= machine_memory(), "cannot allocate ", nbytes,
+                    " bytes: the machine has ", machine_memory(), " for this process");
 }
 
 void* allocate_block(size_t nbytes) {

@@ -192,3 +192,38 @@ def test_the_tightest_cgroup_limits_are_found(tmp_path, membership, files, expec
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert _C.cgroup_limits(str(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "mount", "files", "expected"),
+    [
+        (
+            "4:cpuacct,cpu:/job",
+            "/ /cg/cpu,cpuacct rw shared:1 - cgroup cgroup rw,cpuacct,cpu",
+            {"cpu,cpuacct/job/cpu.cfs_quota_us": "20", "cpu,cpuacct/job/cpu.cfs_period_us": "10"},
+            (2, None),
+        ),
+        (
+            "0::/pod/app",
+            "/pod /cg rw - cgroup2 none rw",
+            {"app/memory.high": "5000", "memory.max": "6000", "pod/app/memory.max": "1"},
+            (None, 5000),
+        ),
+    ],
+)
+def test_cgroups_are_found_where_they_are_mounted(tmp_path, membership, mount, files, expected):
+    mounts = f"1 0 0:1 / /other rw - cgroup cgroup rw,cpuset\n2 0 0:2 {mount}"
+    contents = {"proc/self/cgroup": membership, "proc/self/mountinfo": mounts}
+    for name, text in (contents | {f"cg/{name}": text for name, text in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert _C.cgroup_limits(str(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("limit", ["RLIMIT_DATA", "RLIMIT_AS"])
+def test_usable_memory_follows_a_resource_limit(limit):
+    code = f"""from resource import *; from pyinterp._C import usable_memory
+whole, limits = usable_memory(), getrlimit({limit})
+setrlimit({limit}, (whole // 2, limits[1])); assert usable_memory() == whole // 2
+setrlimit({limit}, limits); assert usable_memory() == whole"""
+    subprocess.run([sys.executable, "-c", code], check=True)
