@@ -10,7 +10,7 @@ using enum DispatchKey;
 constexpr DispatchKeySet kBackends{CPU, PrivateUse1, Meta};
 constexpr DispatchKeySet kAutograd{AutogradCPU, AutogradPrivateUse1, AutogradMeta};
 
-enum Tier : uint64_t { kNever, kFallback, kAutogradAlias, kImplicit, kExplicit, kDirect };
+enum Tier : uint64_t { kNever, kFallback, kAutogradAlias, kImplicit, kExplicit, kBuiltIn, kDirect };
 // A rank is a tier in its top bits and an age in the rest, so ranks compare by tier first.
 constexpr int kTierShift = 60;
 constexpr Tier tier_of(uint64_t rank) { return static_cast<Tier>(rank >> kTierShift); }
@@ -21,7 +21,8 @@ bool is_hook(const Registration& registration) {
 }
 
 // The entry for a key is the first of these that exists, and the newest if there are several:
-//   1. A kernel registered on the key, or on an Override alias of it.
+//   1. A kernel registered on the key, or on an Override alias of it. Built-in kernels and their
+//      variants come last: a precision calls nothing underneath, so it would hide a user's kernel.
 //   2. For a backend key or Undefined: CompositeExplicitAutograd, then CompositeImplicitAutograd.
 //   3. For AutogradX: CompositeImplicitAutograd, if there is neither an X kernel nor an explicit
 //      composite (build_table checks that). Then the Autograd alias.
@@ -34,7 +35,8 @@ Tier tier_on(DispatchKey key, const Registration& registration) {
   if (registration.kind == Registration::Kind::Fallback) {
     return direct || by_autograd ? kFallback : kNever;
   }
-  if (direct) return kDirect;
+  if (direct)
+    return registration.origin == Origin::Builtin || registration.variant ? kBuiltIn : kDirect;
   const bool backend = key == Undefined || kBackends.has(key);
   if (on == CompositeExplicitAutograd && backend) return kExplicit;
   if (on == CompositeImplicitAutograd && (backend || kAutograd.has(key))) return kImplicit;

@@ -197,3 +197,15 @@ def test_a_precision_is_listed_and_stacks_with_other_overrides():
 @pytest.mark.parametrize("capability", ["baseline", "avx2"])
 def test_the_same_on_a_narrower_instruction_set(capability):
     run_on(capability, __file__)
+
+
+def test_an_earlier_override_stays_above_a_precision():
+    x, weight = pyinterp.randn(2, 64), pyinterp.randn(64, 64).freeze()
+    with pyinterp.recipes.precision("int8"):
+        low = x.mm(weight)
+    with (
+        pyinterp.override("aten::mm", lambda base, a, b: -base(a, b)),
+        pyinterp.recipes.precision("int8"),
+    ):
+        assert x.mm(weight).equal(-low)
+    assert not low.equal(x.mm(weight))
