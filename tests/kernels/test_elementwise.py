@@ -240,3 +240,15 @@ def test_endless_reduction_can_be_interrupted():
         started.read(1)
         tenant.interrupt()
         assert "was interrupted" in str(future.exception())
+
+
+@pytest.mark.parametrize("method", ["copy_", "add_"])
+@pytest.mark.parametrize("shift", [1, -1])
+def test_views_with_gaps_that_overlap_are_read_before_they_are_written(method, shift):
+    parts = [(slice(None), slice(1, None)), (slice(None), slice(-1))]
+    written, read = parts[::shift]
+    x = pyinterp.arange(120.0).view(3, 40)
+    expected = x.clone()
+    getattr(expected[written], method)(x[read])
+    getattr(x[written], method)(x[read])
+    assert x.equal(expected)

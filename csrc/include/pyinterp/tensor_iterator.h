@@ -83,7 +83,7 @@ class TensorIterator {
   void set_up_strided(Promotion promotion);
   DType choose_dtypes(Promotion promotion);
   Device choose_device() const;
-  void check_output(IntSpan shape, DType dtype) const;
+  void check_output(IntSpan shape, DType dtype);
   Dims order_dimensions(IntSpan shape, int first_operand) const;
   void merge_dimensions(IntSpan shape, IntSpan order);
   void visit(void (*fn)(const Block&, void*), void* closure) const;
@@ -91,6 +91,7 @@ class TensorIterator {
   const Tensor* tensors_[kMaxOperands];
   char* data_[kMaxOperands];
   Tensor allocated_;
+  std::unique_ptr<Tensor[]> copies_;  ///< Of inputs that the output may overlap.
   Args parameters_;
   int64_t numel_;
   int count_;

@@ -83,21 +83,25 @@ void check_no_internal_overlap(const Tensor& out) {
   }
 }
 
-void check_no_partial_overlap(const Tensor& out, const Tensor& input) {
-  if (out.is_same(input) || out.is_meta() || out.device() != input.device()) return;
+bool check_no_partial_overlap(const Tensor& out, const Tensor& input) {
+  if (out.is_same(input) || out.is_meta() || out.device() != input.device()) return true;
   // Addresses, not storages: two imports of one array overlap too.
   const auto range = [](const Tensor& tensor) {
     const auto first = reinterpret_cast<uintptr_t>(tensor.data());
     return std::pair(first, first + extent(tensor) * item_size(tensor.dtype()));
   };
   const auto written = range(out), read = range(input);
-  if (std::max(written.first, read.first) >= std::min(written.second, read.second)) return;
-  if (!is_dense(out) || !is_dense(input)) return;
+  if (std::max(written.first, read.first) >= std::min(written.second, read.second)) return true;
+  if (!is_dense(out) || !is_dense(input)) {
+    return written == read && same_shape(out.shape(), input.shape()) &&
+           same_shape(out.strides(), input.strides());
+  }
   const bool in_step = written == read && out.numel() == input.numel() &&
                        ((out.is_contiguous() && input.is_contiguous()) ||
                         same_shape(out.strides(), input.strides()));
   PYINTERP_CHECK(in_step, "some elements of the input tensor and the written-to tensor refer to ",
                  "a single memory location; clone() the input first");
+  return true;
 }
 
 }  // namespace pyinterp

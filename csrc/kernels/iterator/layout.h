@@ -22,8 +22,8 @@ Dims preserved_strides(const Tensor& tensor);
 
 /// Throws if elements of `out` share an address, as after expand().
 void check_no_internal_overlap(const Tensor& out);
-/// Throws if writing an element of `out` would change a different element of `input`. As in ATen,
-/// tensors with gaps are given the benefit of the doubt.
-void check_no_partial_overlap(const Tensor& out, const Tensor& input);
+/// Throws if writing an element of `out` would change a different element of `input`. For tensors
+/// with gaps, which ATen accepts, it gives false if that may be so: read a copy of `input` then.
+bool check_no_partial_overlap(const Tensor& out, const Tensor& input);
 
 }  // namespace pyinterp

@@ -121,7 +121,7 @@ Device TensorIterator::choose_device() const {
   return device.value_or(Device::CPU);
 }
 
-void TensorIterator::check_output(IntSpan shape, DType dtype) const {
+void TensorIterator::check_output(IntSpan shape, DType dtype) {
   const Tensor& out = output();
   PYINTERP_CHECK(same_shape(out.shape(), shape), "output with shape ", out.shape(),
                  " doesn't match the broadcast shape ", shape, "; a tensor is never resized");
@@ -129,7 +129,12 @@ void TensorIterator::check_output(IntSpan shape, DType dtype) const {
                  " can't be cast to the desired output type ", out.dtype());
   out.mutable_data();
   check_no_internal_overlap(out);
-  for (int i = 1; i < count_; ++i) check_no_partial_overlap(out, tensor(i));
+  for (int i = 1; i < count_; ++i) {
+    if (check_no_partial_overlap(out, tensor(i)) || out.device() != Device::CPU) continue;
+    if (!copies_) copies_ = std::make_unique<Tensor[]>(kMaxOperands);
+    tensors_[i] = &(copies_[i] = tensor(i).deep_copy());
+    data_[i] = address(tensor(i));
+  }
 }
 
 Dims TensorIterator::order_dimensions(IntSpan shape, int first_operand) const {
