@@ -34,6 +34,7 @@ TEST(instances_carry_state_between_a_host_and_its_interpreters) {
   thrown("instantiate()", [&] { program.call(one); });
 
   const Ref<Instance> instance = program.instantiate();
+  CHECK(&Value(instance).to_object() == instance.get());
   CHECK(number(instance->call(one)) == 9);
   const Ref<Instance> fork = instance->copy();
   const Obj inside = session.from_value(Ref<Object>::share(instance.get()));

@@ -53,7 +53,10 @@ class Value {
     owned_ = tensor_.defined();
     if (owned_) tag_ = Tag::Tensor;
   }
-  Value(Ref<Object> value) : pointer_(value.release()), tag_(Tag::Object), owned_(true) {}
+  /// Any kind of Object, such as a Program.
+  template <class T>
+  Value(Ref<T> value)
+      : pointer_(static_cast<Object*>(value.release())), tag_(Tag::Object), owned_(true) {}
   Value(std::string_view value) : Value(owning(borrow(value))) {}
   Value(const std::string& value) : Value(std::string_view(value)) {}
   Value(const char* value) : Value(std::string_view(value)) {}
