@@ -1,11 +1,15 @@
 // Static registration, and shared libraries that use it.
 #include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cfenv>
+#include <cstring>
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 #include "dispatch/native.h"
@@ -24,17 +28,17 @@ struct Block {
 // An exception must not unwind through dlopen, so blocks wait here until it has returned.
 thread_local std::vector<Block>* deferred = nullptr;
 
-struct OpenLibrary {
-  std::vector<Block> blocks;
-  bool in_base = false;
-  /// A hash of its file, from its first load for one interpreter.
-  std::optional<size_t> contents;
-};
+using Blocks = std::vector<Block>;
 
 struct Loader {
   std::recursive_mutex mutex;
-  /// By dlopen's handle. Static initialisers run only once, so the blocks are kept for later loads.
-  std::map<void*, OpenLibrary> libraries;
+  /// By dlopen's handle: the libraries that were opened from their own files, and of those, the
+  /// ones that have been applied to the base.
+  std::set<void*> opened, in_base;
+  /// By interpreter, path and a hash of the file. Static initialisers run only once, so the blocks
+  /// are kept for later loads.
+  std::map<std::tuple<int64_t, std::string, size_t>, Blocks> instances;
+  size_t copies = 0;
 };
 
 Loader& loader() {
@@ -63,33 +67,63 @@ std::string as_file(const std::string& path) {
   return path.find('/') == path.npos ? "./" + path : path;
 }
 
-// The caller holds the loader's lock. A library is never closed, since tables and tensors may
-// point into it.
-OpenLibrary& open_library(const std::string& path) {
+std::string read_file(const std::string& path) {
   PYINTERP_CHECK_AS(FileNotFound, access(path.c_str(), F_OK) == 0, "cannot load the library ", path,
                     ": no such file");
-  std::vector<Block> found;
-  std::vector<Block>* outer = std::exchange(deferred, &found);
+  std::ostringstream stream;
+  stream << std::ifstream(path, std::ios::binary).rdbuf();
+  std::string bytes = std::move(stream).str();
+  // dlopen would map the missing pages, and touching one kills the process.
+  if (ElfW(Ehdr) header; bytes.size() >= sizeof header && bytes.starts_with(ELFMAG)) {
+    std::memcpy(&header, bytes.data(), sizeof header);
+    PYINTERP_CHECK_AS(OS,
+                      header.e_shoff + size_t{header.e_shnum} * header.e_shentsize <= bytes.size(),
+                      "cannot load the library ", path, ": the file is cut short");
+  }
+  return bytes;
+}
+
+// Null unless the process has a library of this name or from this file.
+void* find_open(const std::string& path) {
+  return dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NOLOAD);
+}
+
+// A library is never closed, since tables and tensors may point into it.
+void* open_file(const std::string& file, const std::string& path, Blocks& found) {
+  Blocks* outer = std::exchange(deferred, &found);
   // A library that was linked with -ffast-math makes the thread that loads it flush subnormals.
   std::fenv_t float_mode;
   std::fegetenv(&float_mode);
-  void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NODELETE);
+  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_NODELETE);
   std::fesetenv(&float_mode);
   deferred = outer;
   PYINTERP_CHECK_AS(OS, handle, "cannot load the library ", path, ": ", dlerror());
-  OpenLibrary& library = loader().libraries[handle];
-  library.blocks.insert(library.blocks.end(), found.begin(), found.end());
-  return library;
+  return handle;
 }
 
-// dlopen gives the library that it already has under a name, whatever the file now holds.
-void check_unchanged(OpenLibrary& library, const std::string& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  const size_t contents = std::hash<std::string_view>()(bytes.view());
-  if (!library.contents) library.contents = contents;
-  PYINTERP_CHECK_AS(OS, library.contents == contents, "cannot load the library ", path,
-                    ": it has changed since this process loaded it; give the new one another name");
+void open_copy(const std::string& path, std::string_view bytes, Blocks& found) {
+  const int descriptor = memfd_create("pyinterp-library", MFD_CLOEXEC);
+  PYINTERP_CHECK_AS(OS, descriptor >= 0, "cannot copy the library ", path, ": ", strerror(errno));
+  const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,
+                                                                [](const int* fd) { close(*fd); });
+  PYINTERP_CHECK_AS(OS, write(descriptor, bytes.data(), bytes.size()) == std::ssize(bytes),
+                    "cannot copy the library ", path, ": ", strerror(errno));
+  // dlopen knows a library by its name, and descriptors are reused. So the name spells a count.
+  std::string name = "/proc/self/fd/";
+  for (size_t count = ++loader().copies; count; count /= 2) name += count % 2 ? "./" : ".//";
+  open_file(concat(name, descriptor), path, found);
+}
+
+// Opens the library with static variables of its own, and gives its blocks. The first to ask gets
+// the file itself, which debuggers and profilers can read. The caller holds the loader's lock.
+Blocks open_instance(const std::string& path, std::string_view bytes) {
+  Blocks found;
+  if (find_open(path)) {
+    open_copy(path, bytes, found);
+  } else {
+    loader().opened.insert(open_file(as_file(path), path, found));
+  }
+  return found;
 }
 
 }  // namespace
@@ -115,29 +149,31 @@ extern "C" bool pyinterp_once_loaded(void (*step)()) {
 
 void load_library(const std::string& path) {
   const std::lock_guard lock(loader().mutex);
-  OpenLibrary& library = open_library(path);
-  if (!library.in_base) apply(library.blocks);
-  library.in_base = true;
+  const std::string bytes = read_file(path);
+  if (is_library_loaded(path)) return;
+  apply(open_instance(path, bytes));
+  loader().in_base.insert(find_open(path));
 }
 
 bool is_library_loaded(const std::string& path) {
   const std::lock_guard lock(loader().mutex);
-  void* handle = dlopen(as_file(path).c_str(), RTLD_NOW | RTLD_NOLOAD);
-  if (!handle) return false;
+  void* handle = find_open(path);
   // One that we did not open was linked in, and its blocks were applied as it started.
-  const auto found = loader().libraries.find(handle);
-  return found == loader().libraries.end() || found->second.in_base;
+  return handle && (!loader().opened.contains(handle) || loader().in_base.contains(handle));
 }
 
-std::vector<NativeRequest> read_library(const std::string& path) {
+std::vector<NativeRequest> read_library(const std::string& path, int64_t interpreter) {
   const std::lock_guard lock(loader().mutex);
-  OpenLibrary& opened = open_library(path);
-  check_unchanged(opened, path);
-  PYINTERP_CHECK(!opened.blocks.empty(), path, " has no PYINTERP_LIBRARY block, so it would ",
+  const std::string bytes = read_file(path);
+  Blocks& blocks = loader().instances[{interpreter, path, std::hash<std::string>()(bytes)}];
+  // One that was linked in is part of the program, and a second copy of it would do harm.
+  const bool linked_in = find_open(path) && !loader().opened.contains(find_open(path));
+  if (blocks.empty() && !linked_in) blocks = open_instance(path, bytes);
+  PYINTERP_CHECK(!blocks.empty(), path, " has no PYINTERP_LIBRARY block, so it would ",
                  "register nothing");
   std::vector<NativeRequest> requests;
   const CollectRequests collecting(requests);
-  for (const Block& block : opened.blocks) {
+  for (const Block& block : blocks) {
     PYINTERP_CHECK(block.body, "cannot load ", path, " for one interpreter: it adds a backend or ",
                    "its loops, which every interpreter shares; use scope=\"process\"");
     Library library(block.ns, block.key);

@@ -30,8 +30,8 @@ struct NativeRequest {
 std::vector<NativeRequest> offered_overrides(std::string_view label);
 
 /// Loads a shared library, and gives what its PYINTERP_LIBRARY blocks ask for, without registering
-/// any of it.
-std::vector<NativeRequest> read_library(const std::string& path);
+/// any of it. Each interpreter gets static variables of its own.
+std::vector<NativeRequest> read_library(const std::string& path, int64_t interpreter);
 
 /// While it lasts, every Library on this thread adds to `requests`, and leaves the base alone.
 class CollectRequests {

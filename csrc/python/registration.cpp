@@ -47,6 +47,13 @@ PyRef calls(PyObject* self) {
   return py_int(handle.callback->calls);
 }
 
+PyRef change(PyObject* self) {
+  const auto& callback = cast<HandleObject>(self).callback;
+  if (!callback) return py_none();
+  const std::lock_guard guard(callback->lock);
+  return callback->change.empty() ? py_none() : py_str(callback->change);
+}
+
 PyRef new_handle(State& state) {
   PyRef self = allocate(state.objects.handle_type);
   auto& handle = cast<HandleObject>(self.get());
@@ -231,10 +238,11 @@ PyRef add_requests(PyObject* owner, const std::vector<NativeRequest>& requests,
 // add_library(owner, path, patterns)
 PyRef add_library(PyObject*, PyArgs args) {
   const std::string path = path_bytes(args[1]);
+  const int64_t interpreter = State::current().interpreter.id();
   std::vector<NativeRequest> requests;
   {
     const ReleaseGil unlocked;  // Another interpreter may be in the middle of a slow load.
-    requests = read_library(path);
+    requests = read_library(path, interpreter);
   }
   return add_requests(args[0], requests, args[2]);
 }
@@ -292,7 +300,7 @@ void withdraw_handle(PyObject* self, std::string_view reason) {
 }
 
 void add_registration(State& state, PyObject* module) {
-  static PyGetSetDef properties[] = {property<calls>("calls"), {}};
+  static PyGetSetDef properties[] = {property<calls>("calls"), property<change>("change"), {}};
   state.objects.handle_type = add_type(
       module, "pyinterp._C.Handle", sizeof(HandleObject), Py_TPFLAGS_DISALLOW_INSTANTIATION,
       {slot(Py_tp_dealloc, deallocate<HandleObject>), slot(Py_tp_traverse, traverse),

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 from .. import _C
 from .._dispatch.native import load_privately
 from .._dispatch.registration import as_strings
+from ._cpp_build import Build
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,9 +53,9 @@ def load_inline(
 ) -> NativeKernels:
     """Compile C++ source, and apply its PYINTERP_LIBRARY blocks to this interpreter alone.
 
-    The build is cached until the source, a header that it includes, the flags or the compiler
-    change. `where` limits its overrides to some modules, and the result's `remove()` undoes it all.
-    It replaces what this interpreter loaded earlier under the same `name`.
+    The build is cached until the source, a file that it includes or links, the flags or the
+    compiler change. `where` limits its overrides to some modules, and the result's `remove()`
+    undoes it all. It replaces what this interpreter loaded earlier under the same `name`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise ValueError(f"name must be up to 100 letters, digits, _, - and ., not {name!r}")
@@ -82,7 +79,7 @@ def load_inline(
         *(extra_cflags or ()),
     ]
     linking = [f"-L{libraries}", "-lpyinterp_core", *(extra_ldflags or ())]
-    build = _Build(Path(build_directory or _cache()).absolute(), name, source, command, linking)
+    build = Build(Path(build_directory or _cache()).absolute(), name, source, command, linking)
     return load_privately(str(build.library(verbose)), patterns, name)
 
 
@@ -100,72 +97,3 @@ def _cache() -> Path:
     return Path(
         os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pyinterp", "extensions"
     )
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-class _Build:
-    """One source with one command, in a folder of its own.
-
-    The library's name depends on the headers that went into it, because a process cannot load a
-    changed file under a name that it has loaded before.
-    """
-
-    def __init__(
-        self, root: Path, name: str, source: str, command: list[str], linking: list[str]
-    ) -> None:
-        self.name, self.source, self.command, self.linking = name, source, command, linking
-        compiler_version = os.stat(command[0]).st_mtime_ns
-        self.folder = root / f"{name}-{_digest(source, command, linking, compiler_version)}"
-        self.dependencies = self.folder / "dependencies.d"
-
-    def library(self, verbose: bool) -> Path:
-        """The library, which is built now unless it is in the cache."""
-        if found := self._cached():
-            return found
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Whoever comes first builds, while other interpreters and processes wait.
-        with open(self.folder / "lock", "wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            return self._cached() or self._compile(verbose)
-
-    def _cached(self) -> Path | None:
-        try:
-            path = self._path_for(self.dependencies)
-        except FileNotFoundError:
-            return None
-        return path if path.exists() else None
-
-    def _path_for(self, dependencies: Path) -> Path:
-        # A rule for make: the target, and then the files, with a backslash before each space.
-        words = re.findall(r"(?:\\[ #]|[^\s\\])+", os.fsdecode(dependencies.read_bytes()))
-        files = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words[1:]]
-        contents = [Path(file).read_bytes() for file in files]
-        return self.folder / f"{self.name}-{_digest(contents)}.so"
-
-    def _compile(self, verbose: bool) -> Path:
-        file = self.folder / f"{self.name}.cpp"
-        file.write_text(self.source, encoding="utf-8")
-        # Both outputs get their real names only when they are complete.
-        library, dependencies = self.folder / "partial.so", self.folder / "partial.d"
-        command = [*self.command, str(file), *self.linking, "-o", str(library)]
-        command += ["-MMD", "-MT", "library", "-MF", str(dependencies)]
-        if verbose:
-            print(shlex.join(command), file=sys.stderr)
-        result = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            check=False,
-        )
-        if result.returncode:
-            raise RuntimeError(f"cannot compile {self.name}:\n{result.stdout.rstrip()}")
-        if verbose:
-            print(result.stdout, end="", file=sys.stderr)
-        path = library.replace(self._path_for(dependencies))
-        dependencies.replace(self.dependencies)
-        return path

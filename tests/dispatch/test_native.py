@@ -1,13 +1,16 @@
 """C++ kernels for one interpreter."""
 
+import ctypes
 import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import pyinterp
+from pyinterp.utils._cpp_build import Build
 from pyinterp.utils.cpp_extension import load_inline
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rms_norm" / "cpp_norm.py"
@@ -30,6 +33,7 @@ bool holds_gil(const Tensor&) {
 PYINTERP_LIBRARY(mine, m) {
   m.def("scale(Tensor x) -> Tensor", scale);
   m.def("holds_gil(Tensor x) -> bool", holds_gil);
+  m.def("count() -> int", []() -> int64_t { static int64_t calls; return ++calls; });
   m.def("fail() -> ()", []() -> void { throw std::out_of_range("too far"); });
 }
 PYINTERP_LIBRARY_IMPL(aten, OverrideCPU, m) { m.impl("neg", neg); }
@@ -147,14 +151,57 @@ def test_a_private_load_does_not_count_as_the_processs(twice, blue, green):
         green.exec(f"ops.load_library({twice!r})")
 
 
-def test_a_file_that_changed_under_its_name_is_refused(libraries, tmp_path):
+def test_a_file_that_changed_under_its_name_is_read_again(libraries, tmp_path, x):
     path = tmp_path / "kernels.so"
-    shutil.copy(libraries[0][0], path)
-    pyinterp.ops.load_library(path, scope="interpreter").remove()
-    path.unlink()
-    shutil.copy(libraries[0][1], path)
-    with pytest.raises(OSError, match="has changed since"):
+    for built, factor in zip(libraries[0], (2, 3), strict=True):
+        path.unlink(missing_ok=True)
+        shutil.copy(built, path)
+        with pyinterp.ops.load_library(path, scope="interpreter"):
+            assert pyinterp.ops.mine.scale(x).equal(x * factor)
+
+
+def test_a_file_that_is_cut_short_is_refused(libraries, tmp_path):
+    path = Path(shutil.copy(libraries[0][0], tmp_path))
+    os.truncate(path, path.stat().st_size // 4)
+    with pytest.raises(OSError, match="cut short"):
         pyinterp.ops.load_library(path, scope="interpreter")
+
+
+def test_each_interpreter_has_its_own_static_variables(libraries, blue, green):
+    for tenant in (blue, green, blue):
+        tenant.exec(LOAD.format(libraries[0][0], None))
+        tenant.exec("count = ops.mine.count(); kernels.remove()")
+    assert (blue.eval("count"), green.eval("count")) == (2, 1)
+
+
+def test_a_build_is_reused_only_while_all_that_went_into_it_is_the_same(tmp_path):
+    header, saved = tmp_path / "n.h", tmp_path / "saved.h"
+    compiler = tmp_path / "compiler"  # It stands in for a user who saves a file during the build.
+    compiler.write_text(f'#!/bin/sh\nc++ "$@" && if [ -e {saved} ]; then mv {saved} {header}; fi')
+    compiler.chmod(0o755)
+    source = f'#include "{header}"\nint linked();\nextern "C" int get() {{ return N + linked(); }}'
+    command, linking = [str(compiler), "-shared", "-fPIC"], [f"-L{tmp_path}", "-lpart"]
+    build = Build(tmp_path / "cache", "sum", source, command, linking)
+
+    def archive(number):
+        (tmp_path / "part.cpp").write_text(f"int linked() {{ return {number}; }}")
+        subprocess.run(
+            "c++ -fPIC -c part.cpp && ar r libpart.a part.o", shell=True, cwd=tmp_path, check=True
+        )
+
+    def value():
+        return ctypes.CDLL(shutil.copy(build.library(False), tmp_path)).get()
+
+    archive(10)
+    header.write_text("#define N 1")
+    saved.write_text("#define N 2")
+    assert [value(), value()] == [11, 12]
+    archive(20)
+    assert value() == 22
+    whole = build.library(False).read_bytes()
+    for damaged in (build.library(False), build.library(False).with_suffix(".json")):
+        os.truncate(damaged, 9)
+        assert build.library(False).read_bytes() == whole
 
 
 def test_a_library_with_no_blocks_is_refused():
