@@ -32,6 +32,10 @@ __version__ = "0.2.0"
 __all__ = sorted(name for name in (*_public.HOMES, *_public.PACKAGES) if not name.startswith("_"))
 
 _sys.meta_path.append(_moved.Finder())
+if not _C.is_main:
+    from ._torch_api.refusal import RefuseTorch as _RefuseTorch
+
+    _sys.meta_path.insert(0, _RefuseTorch())
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from . import utils as utils
 from ._C import InterpreterError as InterpreterError
 from ._C import OpOverload as OpOverload
 from ._C import OpOverloadPacket as OpOverloadPacket
+from ._C import Size as Size
 from ._C import Tensor as Tensor
 from ._C import device as device
 from ._C import dtype as dtype
@@ -52,11 +53,11 @@ from ._dispatch.modules import current_module as current_module
 from ._dispatch.modules import module_scope as module_scope
 from ._dispatch.module_overrides import override_module as override_module
 from ._dispatch.profiling import profile as profile
+from ._dispatch.tags import Tag as Tag
 from ._dispatch.threads import get_num_threads as get_num_threads
 from ._dispatch.threads import set_num_threads as set_num_threads
 from ._dispatch.registration import registrations as registrations
 from ._dispatch.schema import parse_schema as parse_schema
-from ._torch_api.porting import Tag as Tag
 from ._torch_api.porting import _check as _check
 from ._torch_api.porting import cuda as cuda
 from ._interpreters.errors import Interrupted as Interrupted

@@ -7,7 +7,7 @@ functions are in `_torch_api.names`.
 
 _NAMES = {
     "_C": """
-    InterpreterError OpOverload OpOverloadPacket Tensor device dtype layout memory_format
+    InterpreterError OpOverload OpOverloadPacket Size Tensor device dtype layout memory_format
     bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64
     strided contiguous_format channels_last channels_last_3d preserve_format
     from_dlpack manual_seed
@@ -24,10 +24,11 @@ _NAMES = {
     "_dispatch.modules": "current_module module_scope",
     "_dispatch.module_overrides": "override_module",
     "_dispatch.profiling": "profile",
+    "_dispatch.tags": "Tag",
     "_dispatch.threads": "get_num_threads set_num_threads",
     "_dispatch.registration": "registrations",
     "_dispatch.schema": "parse_schema",
-    "_torch_api.porting": "Tag _check cuda",
+    "_torch_api.porting": "_check cuda",
     "_interpreters.errors": "Interrupted",
     "_interpreters.interpreter": "Interpreter",
     "_interpreters.pool": "InterpreterPool",

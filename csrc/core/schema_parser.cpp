@@ -172,7 +172,7 @@ class Parser {
     std::string_view word = in_.identifier("a type");
     if (word == "None") word = "NoneType";
     result.name = word;
-    if (word == "__torch__") {  // The dotted path of a TorchScript class.
+    if (word == "__torch__" || (word == "enum" && in_.peek() == '.')) {  // A class's dotted path.
       while (in_.accept(".")) result.name.append(".").append(in_.identifier("a class name"));
       return;
     }

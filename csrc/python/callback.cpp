@@ -6,6 +6,13 @@ std::string Callback::describe(std::string_view noun) const {
   return concat("the ", noun, " at ", site, " (", home_->context(), ')');
 }
 
+void Callback::note_change(const Tensor& result, std::string_view role, const Tensor& other) const {
+  const std::lock_guard guard(lock);
+  if (!change.empty()) return;
+  change = concat("returned ", result.dtype(), ' ', result.shape(), ' ', role, ' ', other.dtype(),
+                  ' ', other.shape());
+}
+
 void CallFrame::add_keyword(PyRef name, PyRef value) {
   if (!names_) names_ = PyRef::take(PyList_New(0));
   ok(PyList_Append(names_.get(), name.get()));

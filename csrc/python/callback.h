@@ -21,10 +21,22 @@ class Callback {
   }
   /// As in `the kernel at mine.py:3 (interpreter "blue")`.
   std::string describe(std::string_view noun) const;
+  /// Sets `change`, once. `role` says what `other` is, as in "in place of".
+  [[gnu::cold]] void note_change(const Tensor& result, std::string_view role,
+                                 const Tensor& other) const;
+  /// Notes a floating-point result whose dtype is not that of the first argument.
+  void compare_dtypes(Args args, const Value& result) const {
+    if (args.empty() || !args[0].is_tensor() || !result.is_tensor()) return;
+    const Tensor &given = args[0].to_tensor(), &made = result.to_tensor();
+    if (made.dtype() != given.dtype() && is_floating(made.dtype()) && is_floating(given.dtype()))
+      note_change(made, "for an input of", given);
+  }
 
   State& state;
   const Site site;
-  mutable FieldLock lock;  ///< Guards the three below.
+  mutable FieldLock lock;  ///< Guards the four below.
+  /// How it first changed a dtype or a shape. That is allowed, but may explain a later error.
+  mutable std::string change;
   mutable int64_t calls = 0;
   PyObject* function = nullptr;      ///< Null once removed.
   mutable PyObject* base = nullptr;  ///< A kernel's latest, since the next is usually alike.

@@ -73,6 +73,13 @@ PyRef dlpack_device(PyObject* self, PyArgs) {
                   py_int(0));
 }
 
+// PyTorch ignores the read-only flag, and DLPack does not say who is asking.
+bool is_called_by_pytorch() {
+  PyObject* globals = PyEval_GetGlobals();
+  PyObject* name = globals ? PyDict_GetItemString(globals, "__name__") : nullptr;
+  return name && PyUnicode_Check(name) && utf8(name).starts_with("torch.");
+}
+
 PyRef to_dlpack(PyObject* self, PyObject* args, PyObject* kwargs) {
   PyObject *stream = Py_None, *version = Py_None, *device = Py_None, *copy = Py_None;
   parse_args(args, kwargs, "|$OOOO:__dlpack__",
@@ -83,7 +90,10 @@ PyRef to_dlpack(PyObject* self, PyObject* args, PyObject* kwargs) {
   };
   PYINTERP_CHECK_AS(Buffer, Py_IsNone(device) || first_of(device) == kCpu,
                     "a tensor exports to the CPU only");
-  const bool copied = is_true(copy);
+  const bool protects = tensor_in(self).storage().read_only() && is_called_by_pytorch();
+  PYINTERP_CHECK_AS(Buffer, !protects || !Py_IsFalse(copy),
+                    "the tensor is frozen and PyTorch could write to it, so it needs a copy");
+  const bool copied = protects || is_true(copy);
   const Tensor tensor = copied ? readable_tensor_in(self).deep_copy() : readable_tensor_in(self);
   const bool writable = tensor.storage().mark_exported();
   if (!Py_IsNone(version) && first_of(version) >= 1) {

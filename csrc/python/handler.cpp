@@ -82,6 +82,7 @@ void note_base_failure(const Error& error, Args args) {
     why = "returned a tensor with a __torch_dispatch__, which a hosted kernel cannot hand over";
   }
   if (!why.empty()) throw_attributed(ErrorKind::Runtime, origin, concat(who(), ' ', why));
+  compare_dtypes(args, *value);
   if (outer) outer->remember_result(std::move(result));
   return value;
 }

@@ -138,8 +138,14 @@ void PythonAfterHook::run(const Operator& op, Args args, Value& result) const {
   if (!returned) throw_from(who(), "use the result that the hook is given");
   if (Py_IsNone(returned.get())) return;
   std::string why;
+  const Value before = std::move(result);
   if (!bind_result(state, op.schema(), returned.get(), result, why)) {
     throw_attributed(ErrorKind::Runtime, ErrorOrigin::Override, concat(who(), ' ', why));
+  }
+  if (before.is_tensor() && result.is_tensor()) {
+    const Tensor &old = before.to_tensor(), &made = result.to_tensor();
+    if (made.dtype() != old.dtype() || !same_shape(made.shape(), old.shape()))
+      note_change(made, "in place of", old);
   }
   if (outer) outer->remember_result(std::move(returned));
 }
@@ -181,6 +187,7 @@ std::optional<std::vector<Value>> PythonModuleOverride::try_run(Args inputs, siz
   if (!why.empty()) {
     throw_attributed(ErrorKind::Runtime, ErrorOrigin::Override, concat(who(), ' ', why));
   }
+  if (!values.empty()) compare_dtypes(inputs, values[0]);
   return values;
 }
 

@@ -90,6 +90,21 @@ void push_despite_error(ThreadState& thread, PyObject* stack, PyObject* mode) {
   PyErr_SetRaisedException(raised);
 }
 
+// The keys that the calls of __torch_dispatch__ under way on this thread have excluded.
+thread_local constinit DispatchKeySet suspended_keys;
+
+class SuspendKeys {
+ public:
+  explicit SuspendKeys(const ThreadState& thread)
+      : outer_(std::exchange(suspended_keys,
+                             suspended_keys | (kAbovePython - thread.keys.excluded))) {}
+  ~SuspendKeys() { suspended_keys = outer_; }
+
+ private:
+  DispatchKeySet outer_;
+  ExcludeKeys above_{kAbovePython};
+};
+
 class PythonDispatch final : public Kernel {
  public:
   explicit PythonDispatch(State& state) : state_(state) {}
@@ -128,7 +143,7 @@ class PythonDispatch final : public Kernel {
         PyDict_GET_SIZE(state.objects.dispatch_rules) ? state.helper(Helper::RunRule) : PyRef();
 
     // The layers above have had their turn at this call, as in PyTorch.
-    const ExcludeKeys above(kAbovePython);
+    const SuspendKeys above(thread);
     // A mode is off while it runs, so that its own calls reach the next one.
     const PyRef mode = pop(thread, stack.get());
     const auto who = [&] {
@@ -186,6 +201,8 @@ void hide_modes(PyObject*, PyArgs args) {
   while (PyList_GET_SIZE(stack.get()) > 0) pop(own_thread(state), stack.get());
 }
 
+PyRef get_suspended_keys(PyObject*, PyArgs) { return py_int(suspended_keys.bits()); }
+
 // Outermost first.
 PyRef active_modes(PyObject*, PyArgs) {
   return PyRef::take(PySequence_List(mode_stack(State::current()).get()));
@@ -206,6 +223,16 @@ HiddenModes::~HiddenModes() {
     PyErr_WriteUnraisable(nullptr);
 }
 
+void announce_read(PyObject* tensor) {
+  State& state = State::current();
+  if (!own_thread(state).keys.included.has(DispatchKey::Python)) return;
+  const PyRef modes = PyRef::take(PyList_AsTuple(mode_stack(state).get()));
+  for (PyObject* mode : tuple_items(modes.get())) {
+    if (ok(PyObject_HasAttrStringWithError(mode, "_before_read")))
+      PyRef::share(mode).attr("_before_read")(tensor);
+  }
+}
+
 void add_modes(State& state, PyObject* module) {
   state.python_dispatch = std::make_unique<PythonDispatch>(state);
   state.interpreter.context().python_dispatch = state.python_dispatch.get();
@@ -217,6 +244,7 @@ void add_modes(State& state, PyObject* module) {
   static PyMethodDef functions[] = {def<enter_mode, 1>("enter_mode"),
                                     def<hide_modes, 1>("hide_modes"),
                                     def<active_modes, 0>("active_modes"),
+                                    def<get_suspended_keys, 0>("suspended_keys"),
                                     {}};
   ok(PyModule_AddFunctions(module, functions));
   add_scopes(state, module);

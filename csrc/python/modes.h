@@ -16,4 +16,8 @@ class HiddenModes {
   PyRef hidden_;
 };
 
+/// Python is about to read a tensor's data with no operator. This calls `_before_read(tensor)` on
+/// each active mode that has it, so that a trace can refuse.
+void announce_read(PyObject* tensor);
+
 }  // namespace pyinterp::python

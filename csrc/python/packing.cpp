@@ -121,7 +121,8 @@ class Packer {
       const Tensor& tensor = tensor_in(object);
       return tensor.storage().read_only() ? tensor.freeze() : tensor.deep_copy();
     }
-    if (PyTuple_CheckExact(object)) return pack_items(Tag::Tuple, tuple_items(object), depth);
+    if (PyTuple_CheckExact(object) || Py_IS_TYPE(object, state_.objects.size_type))
+      return pack_items(Tag::Tuple, tuple_items(object), depth);
     if (PyList_CheckExact(object)) {
       const PyRef snapshot = PyRef::take(PyList_AsTuple(object));
       return pack_items(Tag::List, tuple_items(snapshot.get()), depth);

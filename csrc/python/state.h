@@ -31,7 +31,7 @@ class State final : public Bridge {
   struct Objects {
     PyTypeObject *tensor_type, *overload_type, *packet_type, *handle_type, *continuation_type;
     PyTypeObject *object_type, *constant_types[4];
-    PyTypeObject *undoable_type, *module_type, *module_base_type;
+    PyTypeObject *undoable_type, *module_type, *module_base_type, *size_type;
     PyObject* constants[4][kNumDTypes];  ///< By Value::Tag from DType on, then by value.
     PyObject *argument_error, *interpreter_error;
     PyObject *overloads, *packets;  ///< Caches, which give each operator one object.
@@ -84,6 +84,7 @@ auto guarded(Body body) noexcept {
 
 // Each file adds its own types and functions to the module. module.cpp calls them in this order.
 void add_constants(State& state, PyObject* module);
+void add_size(State& state, PyObject* module);
 void add_tensor(State& state, PyObject* module);
 void add_tensor_data(State& state, PyObject* module);
 void add_buffers(State& state, PyObject* module);

@@ -1,6 +1,8 @@
 // The Tensor type and its metadata. Operators and indexing are added to it from Python.
 #include "python/tensor.h"
 
+#include "python/modes.h"
+
 #include "dispatch/thread_state.h"
 #include "python/buffer.h"
 #include "python/constants.h"
@@ -135,7 +137,7 @@ State& state_of(PyObject* self) {
   return *cast<TensorObject>(self).state;
 }
 
-PyRef shape(PyObject* self) { return tuple_of(tensor_in(self).shape(), py_int); }
+PyRef shape(PyObject* self) { return new_size(state_of(self), tensor_in(self).shape()); }
 PyRef dtype(PyObject* self) { return constant_object(state_of(self), tensor_in(self).dtype()); }
 PyRef device(PyObject* self) { return constant_object(state_of(self), tensor_in(self).device()); }
 PyRef ndim(PyObject* self) { return py_int(tensor_in(self).dim()); }
@@ -148,12 +150,14 @@ PyRef integer(PyObject* self, PyArgs) {
   return py_int((tensor_in(self).*get)());
 }
 
-template <IntSpan (Tensor::*all)() const, int64_t (Tensor::*one)(int64_t) const>
+PyRef strides(PyObject* self) { return tuple_of(tensor_in(self).strides(), py_int); }
+
+template <PyRef (*all)(PyObject*), int64_t (Tensor::*one)(int64_t) const>
 PyRef per_dimension(PyObject* self, PyObject* args, PyObject* kwargs) {
   PyObject* dim = Py_None;
   parse_args(args, kwargs, "|O", {"dim", nullptr}, &dim);
   const Tensor& tensor = tensor_in(self);
-  return Py_IsNone(dim) ? tuple_of((tensor.*all)(), py_int) : py_int((tensor.*one)(to_int64(dim)));
+  return Py_IsNone(dim) ? all(self) : py_int((tensor.*one)(to_int64(dim)));
 }
 
 PyRef element_size(PyObject* self, PyArgs) { return py_int(item_size(tensor_in(self).dtype())); }
@@ -214,6 +218,7 @@ Tensor wrap_complex(PyObject* number) {
 
 const Tensor& readable_tensor_in(PyObject* object) {
   const Tensor& tensor = with_data(object);
+  announce_read(object);
   PYINTERP_CHECK(tensor.device() == Device::CPU, "cannot read the data of a tensor on the device ",
                  tensor.device());
   return tensor;
@@ -247,8 +252,8 @@ void add_tensor(State& state, PyObject* module) {
       def<integer<&Tensor::dim>, 0>("dim"),
       def<integer<&Tensor::numel>, 0>("numel"),
       def<integer<&Tensor::storage_offset>, 0>("storage_offset"),
-      def_keywords<per_dimension<&Tensor::shape, &Tensor::size>>("size"),
-      def_keywords<per_dimension<&Tensor::strides, &Tensor::stride>>("stride"),
+      def_keywords<per_dimension<shape, &Tensor::size>>("size"),
+      def_keywords<per_dimension<strides, &Tensor::stride>>("stride"),
       def<element_size, 0>("element_size"),
       def<is_contiguous, 0>("is_contiguous"),
       def<data_ptr, 0>("data_ptr"),

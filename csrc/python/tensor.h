@@ -40,6 +40,8 @@ const Tensor& readable_tensor_in(PyObject* object);
 /// with a __torch_dispatch__.
 Value tensor_value(State& state, PyObject* object);
 PyRef new_tensor_object(State& state, Tensor tensor);
+/// A `pyinterp.Size`.
+PyRef new_size(State& state, IntSpan sizes);
 PyRef number_object(const Scalar& number);
 /// The same, for the only element of a CPU tensor, which may be complex.
 PyRef number_object(const Tensor& tensor);

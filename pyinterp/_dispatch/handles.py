@@ -39,6 +39,8 @@ class _OpOverload:
     def _overloadpacket(self: Any) -> Any:
         return self.overloadpacket
 
+    _namespace = namespace
+
     @property
     def _schema(self: Any) -> FunctionSchema:
         from .schema import parse_schema
@@ -51,8 +53,9 @@ class _OpOverload:
 
     @property
     def tags(self: Any) -> list[Any]:
-        """Always empty: tags guide PyTorch's compiler, and are not kept."""
-        return []
+        from .tags import tags_of
+
+        return tags_of(self.name())
 
     def has_kernel_for_dispatch_key(self: Any, key: object) -> bool:
         """Whether a kernel that was registered on `key` wins on any key of its table."""
@@ -71,6 +74,9 @@ class _OpOverload:
             if source == "CompositeImplicitAutograd":
                 return _C.get_kernel(self, key)(*args, **kwargs)
         return NotImplemented
+
+    def _can_decompose(self: Any) -> bool:
+        return bool(self.has_kernel_for_dispatch_key("CompositeImplicitAutograd"))
 
     def __str__(self: Any) -> str:
         return f"{self.namespace}.{self.__name__}"

@@ -58,7 +58,7 @@ def _host(torch: Any, name: str) -> bool:
 
 
 class _TorchKernel:
-    """Calls one of PyTorch's operators on our tensors' memory."""
+    """Calls one of PyTorch's operators on our tensors' memory, and on copies of frozen ones."""
 
     def __init__(self, torch: Any, name: str, schema: Any) -> None:
         self.torch, self.name, self.schema = torch, name, schema
@@ -146,7 +146,8 @@ class _Conversion:
             dtype = self.to_torch(value.dtype)
             theirs = torch.empty_strided(value.shape, value.stride(), dtype=dtype, device="meta")
         else:
-            theirs = torch.from_dlpack(value.__dlpack__(max_version=(1, 0)))
+            # PyTorch would write to frozen memory as to any other, whatever the schema says.
+            theirs = torch.from_dlpack(value.__dlpack__(max_version=(1, 0), copy=value.is_frozen))
         self.pairs.append((value, theirs))
         return theirs
 
@@ -169,7 +170,7 @@ class _Conversion:
         if not isinstance(value, torch.Tensor):
             return value
         for ours, theirs in self.pairs:
-            if value is theirs:
+            if value is theirs and not ours.is_frozen:
                 return ours
         dtype = self._constant(value.dtype)
         self._constant(value.layout)
@@ -182,12 +183,11 @@ class _Conversion:
         for ours, theirs in self.pairs:
             if not self.torch._C._is_alias_of(value, theirs):
                 continue
-            # A view of an argument must be a view of ours, or it could write to a frozen one.
+            if ours.is_frozen:  # It is a view of the copy, and must refuse writes as ours would.
+                return _C.from_dlpack(value).freeze()
             if value.dtype == theirs.dtype:
                 offset = ours.storage_offset() + value.storage_offset() - theirs.storage_offset()
                 return ops.aten.as_strided(ours, tuple(value.shape), value.stride(), offset)
-            if ours.is_frozen:
-                return _C.from_dlpack(value.clone()).freeze()
         return _C.from_dlpack(value)
 
     @staticmethod

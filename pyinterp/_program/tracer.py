@@ -43,6 +43,13 @@ class Recorder(pyinterp.TorchDispatchMode):
         self._outer_path = outside[-1][0] if outside else ""
         # Each tensor is kept, so that no later one can take its identity.
         self._known: dict[int, tuple[Tensor, bytes]] = {}
+        # The storages whose contents may be different in the next run.
+        self.varying: set[int] = set()
+
+    def _before_read(self, tensor: Tensor) -> None:
+        """Called for `tolist()`, buffers and DLPack, which reach no operator."""
+        if _storage(tensor) in self.varying:
+            raise _leak("tolist(), numpy() or a buffer")
 
     def define(self, tensor: Tensor, name: str) -> bytes:
         reference = self.names.new(name)
@@ -58,6 +65,11 @@ class Recorder(pyinterp.TorchDispatchMode):
             return value
         identity = _C.tensor_identity(value)
         if identity not in self._known:
+            if _storage(value) in self.varying:
+                raise RuntimeError(
+                    "trace_program: a tensor shares memory with one that depends on an input, but "
+                    "no operator made it; use view() or detach() to get it"
+                )
             name = self._name_in_module(identity) or f"constant_{len(self.weights)}"
             self.weights[name] = value
             self._known[identity] = value, weight_reference(name)
@@ -96,13 +108,13 @@ class Recorder(pyinterp.TorchDispatchMode):
             if isinstance(value, Tensor):
                 return self.define(value, stem)
             if value is not None and not stem.startswith(("sym_", "is_contiguous")):
-                raise RuntimeError(
-                    f"trace_program: {target} gives Python a value that depends on a tensor's "
-                    "data, which the program would keep for good; compute it with tensors"
-                )
+                raise _leak(target)
             return None
 
         results = map_leaves(define, result)
+        is_random = "nondeterministic_seeded" in (tag.name for tag in op.tags)
+        if is_random or _storages((args, kwargs)) & self.varying:
+            self.varying |= _storages((result, _written(op, args, kwargs or {})))
         self.nodes.append(
             {
                 "target": target,
@@ -114,6 +126,27 @@ class Recorder(pyinterp.TorchDispatchMode):
             }
         )
         return result
+
+
+def _leak(reader: str) -> RuntimeError:
+    return RuntimeError(
+        f"trace_program: {reader} gives Python a value that depends on a tensor's data, which the "
+        "program would keep for good; compute it with tensors"
+    )
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor._storage_bytes()[1]
+
+
+def _storages(tree: Any) -> set[int]:
+    return {_storage(leaf) for _, leaf in leaves(tree) if isinstance(leaf, Tensor)}
+
+
+def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    formals = op._schema.arguments
+    given = dict(zip((each.name for each in formals), args, strict=False)) | kwargs
+    return [given.get(each.name) for each in formals if each.is_write]
 
 
 def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -157,6 +190,7 @@ def trace(fn: Callable[..., Any], given: tuple[Any, ...]) -> Program:
         if isinstance(value, Tensor)
     ]
     parameters = map_leaves(recorder.refer, arguments)
+    recorder.varying = _storages(arguments)
     with pyinterp.exclude_keys(*AUTOGRAD_KEYS), recorder:
         returned = fn(*arguments.values())
     result = map_leaves(recorder.refer, returned)

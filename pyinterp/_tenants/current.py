@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import _C
+from .params import own_copy
 from .siblings import Siblings, open_folders
 
 TYPE_CHECKING = False
@@ -101,7 +102,7 @@ def _unpickle(parts: tuple[Any, ...], siblings: Siblings) -> object:
     from .._interpreters import pickling
 
     try:
-        return pickling.loads(parts, siblings.name_here)
+        return pickling.loads(own_copy(parts), siblings.name_here)
     except ImportError as error:
         if _raised_in_users_module(error, siblings):
             raise

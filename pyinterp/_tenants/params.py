@@ -31,6 +31,11 @@ def own_params(snapshot: object) -> Any:
     return pickling.loads(copy)
 
 
+def own_copy(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A pickle's parts, with a copy of each that can be written to."""
+    return tuple(_copy(parts, {}))
+
+
 def _copy(item: Any, copies: dict[object, Any]) -> Any:
     key: object = id(item)
     if type(item) is _C.Tensor:  # One tensor arrives as several objects over the same memory.
@@ -40,6 +45,8 @@ def _copy(item: Any, copies: dict[object, Any]) -> Any:
     if type(item) is _C.Tensor:
         # `freeze` copies read-only memory that is borrowed, whose owner may still write to it.
         copies[key] = item.freeze() if item.is_frozen else item.clone()
+    elif isinstance(item, _C.Object) and hasattr(item, "copy"):  # a program's instance
+        copies[key] = item.copy()
     elif type(item) is dict:
         copies[key] = {}
         copies[key].update({name: _copy(value, copies) for name, value in item.items()})

@@ -141,7 +141,7 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
 
 def taken(name: str, value: Any) -> Any:
     """`value` with other libraries' arrays as tensors over the same memory."""
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple, pyinterp.Size):
         return type(value)(taken(name, item) for item in value)
     if type(value) is dict:
         return {key: taken(name, item) for key, item in value.items()}

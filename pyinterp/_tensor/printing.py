@@ -6,6 +6,7 @@ import math
 
 from .. import _C
 from .._C import Tensor
+from .._dispatch.modes import HiddenModes
 from .._ops import ops
 
 TYPE_CHECKING = False
@@ -67,7 +68,8 @@ def __repr__(self: Tensor, *, tensor_contents: str | None = None) -> str:
 
 
 def _elements(tensor: Tensor, indent: int) -> str:
-    values = _shown(tensor.as_subclass(Tensor), tensor.numel())
+    with HiddenModes():  # Printing is no part of the computation, for a trace or any other mode.
+        values = _shown(tensor.as_subclass(Tensor), tensor.numel())
     formatter = _complex_formatter if tensor.is_complex() else _formatter
     return _block(values, tensor.ndim, indent, *formatter(list(_leaves(values))))
 

@@ -19,11 +19,11 @@ _HOMES = homes(
     "pyinterp._torch_api",
     dtype_info="finfo iinfo",
     python_functions="""
-    Size is_tensor numel get_default_dtype split einsum meshgrid broadcast_tensors
+    is_tensor numel get_default_dtype split einsum meshgrid broadcast_tensors
     atleast_1d atleast_2d cdist tensordot
     """,
 )
-_SUBMODULES = ("fft", "linalg", "nn", "special", "testing")
+_SUBMODULES = ("fft", "linalg", "nn", "overrides", "special", "testing", "types")
 _CONSTANTS = {
     "short": _C.int16,
     "int": _C.int32,

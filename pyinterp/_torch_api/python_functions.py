@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 aten = ops.aten
 
-Size: type[tuple[int, ...]] = tuple
-
 
 def is_tensor(obj: object) -> bool:
     return isinstance(obj, Tensor)

@@ -4,6 +4,7 @@ from .. import _C
 from .._dispatch.keys import DispatchKey, DispatchKeySet
 from .._dispatch.local_keys import _Scope, exclude_keys, include_keys
 from .._dispatch.schema import parse_schema
+from .._ops import find_overload
 
 __all__ = [
     "DispatchKey",
@@ -14,6 +15,7 @@ __all__ = [
     "_IncludeDispatchKeyGuard",
     "_after_autograd_keyset",
     "_disabled_torch_function_impl",
+    "_dispatch_has_kernel_for_dispatch_key",
     "_dispatch_keyset_full_after",
     "parse_schema",
 ]
@@ -28,6 +30,10 @@ def _AutoDispatchBelowAutograd() -> _Scope:
 
 def _DisableTorchDispatch() -> _Scope:
     return exclude_keys("Python")
+
+
+def _dispatch_has_kernel_for_dispatch_key(name: str, key: DispatchKey | str) -> bool:
+    return bool(find_overload(name).has_kernel_for_dispatch_key(key))  # type: ignore[attr-defined]
 
 
 def _dispatch_keyset_full_after(key: DispatchKey | str) -> DispatchKeySet:

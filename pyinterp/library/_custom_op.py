@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 class CustomOpDef:
     """What `custom_op` returns. Calling it calls the operator."""
 
-    def __init__(self, qualname: str, schema: str, function: Function) -> None:
+    def __init__(
+        self, qualname: str, schema: str, function: Function, tags: Sequence[Any] = ()
+    ) -> None:
         from .._dispatch.schema import parse_schema
 
         self._namespace, self._name = split_name(qualname)
@@ -40,7 +42,7 @@ class CustomOpDef:
             earlier._lib._destroy()
         self._qualname, self._schema = qualname, schema
         self._lib: Library = Library(self._namespace, "FRAGMENT")
-        self._lib.define(qualname + schema)
+        self._lib.define(qualname + schema, tags=tags)
         self._opoverload = find_overload(qualname)
         self.__wrapped__, self.__doc__ = function, function.__doc__
         self._kernels: dict[str, Function] = {}  # By key; the latest on each.
@@ -136,7 +138,8 @@ def custom_op(
         device_keys(device_types)  # A bad one raises before anything is defined.
         if schema is not None:
             _check_mutations(name + schema, mutated)
-        op = CustomOpDef(name, schema or infer_schema(function, mutates_args=mutated), function)
+        text = schema or infer_schema(function, mutates_args=mutated)
+        op = CustomOpDef(name, text, function, tags or ())
         op.register_fake(op._no_fake)
         op.register_kernel(device_types, function)
         return op

@@ -24,6 +24,7 @@ _TYPES: dict[object, str] = {
 
 def _type(annotation: Any) -> str:
     import collections.abc
+    import enum
     import typing
 
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
@@ -38,9 +39,11 @@ def _type(annotation: Any) -> str:
         return f"{_type(parts[0])}[]"
     elif origin is None and annotation in _TYPES:
         return _TYPES[annotation]
+    elif isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return "enum.Enum"
     raise ValueError(
         f"the type {annotation!r} is not supported; use Tensor, int, float, bool, str, dtype, "
-        "device, or a list or optional of one"
+        "device, an Enum, or a list or optional of one"
     )
 
 

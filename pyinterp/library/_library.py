@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .._dispatch.registration import Function
-    from ._custom_op import CustomOpDef
+    from .._dispatch.tags import Tag
 
 _KINDS = ("DEF", "IMPL", "FRAGMENT")
 _ALIAS_ANALYSES = ("", "FROM_SCHEMA", "CONSERVATIVE", "PURE_FUNCTION")
@@ -97,7 +97,9 @@ class Library(_C.Undoable):
             f"{where}; use a FRAGMENT to add to it"
         )
 
-    def define(self, schema: str, alias_analysis: str = "", *, tags: Sequence[Any] = ()) -> str:
+    def define(
+        self, schema: str, alias_analysis: str = "", *, tags: Tag | Sequence[Tag] = ()
+    ) -> str:
         """Define an operator, and return its name without the overload."""
         self._check_alive()
         if not isinstance(schema, str):
@@ -107,11 +109,20 @@ class Library(_C.Undoable):
         if self.kind == "IMPL" or self.ns == "_":
             raise RuntimeError(f"cannot define an operator in {self}; use DEF or FRAGMENT")
         self._on_undo(_C.define(self._hosted, *caller_site(), self.ns, schema))
-        return schema.partition("(")[0].partition(".")[0].strip()
+        name = schema.partition("(")[0].strip()
+        if tags:
+            self._keep_tags(_C.qualify(self.ns, name), tags)
+        return name.partition(".")[0]
+
+    def _keep_tags(self, name: str, tags: Tag | Sequence[Tag]) -> None:
+        from .._dispatch.tags import Tag, given
+
+        self._on_undo((given.pop, name, None))
+        given[name] = [tags] if isinstance(tags, Tag) else list(tags)
 
     def impl(
         self,
-        op_name: str | _C.OpOverload | CustomOpDef,
+        op_name: str | _C.OpOverload | Function,
         fn: Function,
         dispatch_key: DispatchKey | str = "",
         *,

@@ -10,11 +10,19 @@ if TYPE_CHECKING:
     from typing import Any
 
 __all__ = [
+    "BaseTorchDispatchMode",
     "TorchDispatchMode",
     "is_in_torch_dispatch_mode",
     "is_traceable_wrapper_subclass",
     "return_and_correct_aliasing",
 ]
+
+
+class BaseTorchDispatchMode(TorchDispatchMode):
+    """Passes every call on."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
 
 
 def _get_current_dispatch_mode_stack() -> list[Any]:

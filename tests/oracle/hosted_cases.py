@@ -64,12 +64,8 @@ def results_are_pytorchs():
     assert "torch.float16" in ops.theirs.kinds(pyinterp.float16, "cpu", pyinterp.channels_last)
 
 
-def tensors_are_not_copied():
-    frozen = x.clone().freeze()
-    assert [ops.theirs.address(each) for each in (x[1], frozen)] == [
-        x[1].data_ptr(),
-        frozen.data_ptr(),
-    ]
+def writable_tensors_are_not_copied():
+    assert ops.theirs.address(x[1]) == x[1].data_ptr()
     y = pyinterp.zeros(3)
     assert ops.theirs.bump_(y) is y and y.tolist() == [1, 1, 1]
     assert ops.theirs.tail(y[1:]).data_ptr() == y[2:].data_ptr()
@@ -114,7 +110,7 @@ def tenants_run_and_override_them_in_an_exported_model():
 for case in (
     it_adds_all_that_is_missing_and_nothing_else,
     results_are_pytorchs,
-    tensors_are_not_copied,
+    writable_tensors_are_not_copied,
     frozen_tensors_stay_frozen,
     a_change_of_shape_in_place_is_refused,
     random_numbers_follow_the_callers_seed,

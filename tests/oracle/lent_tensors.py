@@ -40,10 +40,16 @@ def conjugates_are_resolved(tenant):
     assert tenant.call(lambda z, y: (z.item(), y.item()), conjugate, conjugate.imag) == (1 - 2j, -2)
 
 
-def pytorch_ignores_the_read_only_flag(tenant):
-    """docs/reference/tensors.md warns of this."""
-    frozen = pyinterp.zeros(1).freeze()
+def pytorch_gets_no_frozen_memory(tenant):
+    frozen = pyinterp.ones(1).freeze()
     torch.from_dlpack(frozen).add_(1)
+
+    @torch.library.custom_op("lent::halved", mutates_args=())
+    def halved(weight: torch.Tensor) -> torch.Tensor:
+        return weight.div_(2).clone()
+
+    pyinterp.host_torch()
+    assert tenant.call(pyinterp.ops.lent.halved, frozen).item() == 0.5
     assert frozen.item() == 1
 
 
@@ -69,6 +75,6 @@ with pyinterp.Interpreter() as interpreter:
         lent_by_a_hosted_kernel,
         lent_to_a_tenant,
         conjugates_are_resolved,
-        pytorch_ignores_the_read_only_flag,
+        pytorch_gets_no_frozen_memory,
     ):
         check(interpreter)

@@ -105,3 +105,36 @@ def test_modules_and_their_weights_are_recorded_call_by_call():
     with pyinterp.Interpreter() as tenant:
         tenant.exec("import pyinterp; pyinterp.override_module('block')(lambda base, x: x * 3)")
         close(tenant.call(program, randn(3)), -9 * randn(3))
+
+
+def _through_a_view(x):
+    buffer = pyinterp.zeros(2)
+    buffer[:1].copy_(x[:1])
+    return x * buffer.tolist()[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / max(x.tolist()),
+        lambda x: x * memoryview(x + 1)[0],
+        lambda x: x * float(x.numpy()[0]),
+        lambda x: x * pyinterp.rand(1).tolist()[0],
+        lambda x: pyinterp.from_dlpack(x) + 1,
+        lambda x: x.as_subclass(pyinterp.Tensor) + 1,
+        _through_a_view,
+    ],
+    ids=["tolist", "buffer", "numpy", "random", "dlpack", "alias", "written"],
+)
+def test_no_value_that_varies_becomes_a_constant(function):
+    with pytest.raises(RuntimeError, match="trace_program"):
+        pyinterp.trace_program(function, pyinterp.ones(2))
+
+
+def test_constants_may_be_read_and_anything_printed(capsys):
+    def function(x):
+        print(x)
+        return x * pyinterp.arange(4).tolist()[3]
+
+    assert pyinterp.trace_program(function, pyinterp.ones(1))(pyinterp.tensor([2.0])).item() == 6
+    assert capsys.readouterr().out == "tensor([1.])\n"

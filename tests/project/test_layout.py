@@ -18,7 +18,7 @@ PYTHON_FLOORS = [
     "_C _host _ops _public _errors _moved _from_cpp",
     "_dispatch",
     "_tensor",
-    "library nn _torch_api utils linalg special fft testing",
+    "library nn _torch_api utils linalg special fft testing overrides types",
     "_interpreters",
     "_program",
     "_from_torch",

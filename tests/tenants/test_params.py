@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from programs.archives import Graph
 
 import pyinterp
 
@@ -62,3 +63,16 @@ def test_a_read_only_view_of_memory_that_changes_is_copied(start, tmp_path):
     tenant = start(model, file, weights={"b": mapped}, params={"c": mapped})
     np.load(path, mmap_mode="r+")[0] = 50
     assert answer(tenant) == 3
+
+
+def test_each_tenant_has_its_own_copy_of_an_instance(start, tmp_path):
+    graph = Graph()
+    total = graph.buffer("total", np.zeros(1, "f"))
+    path = graph.save(tmp_path, graph.call("add_.Tensor", total, graph.input("x", 1)))
+    model = f"""
+    import pyinterp
+    def load(): return pyinterp.load_program({str(path)!r}).instantiate()
+    def forward(count, x): return count(x + 1)
+    """
+    first = start(model)
+    assert [answer(first), answer(first), answer(start(first.model))] == [1, 2, 1]
