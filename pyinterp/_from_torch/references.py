@@ -1,6 +1,7 @@
 """What the unchanged model makes of real text, short and long. The folder must do the same."""
 
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -39,9 +40,11 @@ def text_tokens(model: Any, tokenizer: Any, length: int) -> Any:
 
 def generated(model: Any, tokenizer: Any, max_length: int) -> list[Answer]:
     """The greedy continuations of a text and a chat, under the model's saved settings."""
-    if not tokenizer.is_fast:  # It has no tokenizer.json, so its folder takes no text.
+    if not _takes_text(model, tokenizer):
         return []
-    prompts: list[tuple[Any, list[int]]] = [(PARAGRAPH, tokenizer(PARAGRAPH)["input_ids"])]
+    prompts: list[tuple[Any, list[int]]] = [
+        (PARAGRAPH, tokenizer(PARAGRAPH, verbose=False)["input_ids"])
+    ]
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": SHORT_TEXT}]
         encoded = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=True)
@@ -60,6 +63,24 @@ def generated(model: Any, tokenizer: Any, max_length: int) -> list[Answer]:
             )
             answers.append(Answer("generate", (prompt,), tokens[0, len(ids) :].tolist(), ids))
     return answers
+
+
+def embedded(whole: Any, max_length: int) -> list[Answer]:
+    """What a SentenceTransformer makes of a short text and of one that it may have to cut."""
+    model = whole[0].auto_model
+    texts = [SHORT_TEXT, long_text(long_length(model, max_length))]
+    if not _takes_text(model, whole.tokenizer):
+        return []
+    with mock.patch.object(whole.tokenizer, "model_max_length", max_length):
+        rows = [whole.encode(text, convert_to_tensor=True) for text in texts]
+    return [Answer("embed", (texts,), torch.stack(rows))]
+
+
+def _takes_text(model: Any, tokenizer: Any) -> bool:
+    """Only a fast tokenizer has a tokenizer.json."""
+    return tokenizer.is_fast and _in_vocabulary(
+        model, tokenizer(SHORT_TEXT + PARAGRAPH, verbose=False)["input_ids"]
+    )
 
 
 def _in_vocabulary(model: Any, ids: list[int]) -> bool:

@@ -17,6 +17,7 @@ from pyinterp._program.folder import EMBEDDING, OTHER, Manifest, read_json
 
 from . import settings
 from .plan import Plan, Tensors, checked_length, padded_tokens
+from .references import embedded, long_length
 
 CONFIG = "config_sentence_transformers.json"
 KINDS = {"SentenceTransformer": SentenceTransformer, "CrossEncoder": CrossEncoder}
@@ -39,8 +40,11 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         names += {"token_type_ids"} & set(inspect.signature(model.forward).parameters)
     if not all(getattr(module, "include_prompt", True) for module in later):
         names.append("pooling_mask")  # the attention mask, less the prompt's tokens
-    samples = [_inputs(model, names, 1, 7), _inputs(model, names, 3, 4)]
+    # The long one first, since a short input makes some models give up their sparse attention.
+    shapes = [(1, long_length(model, max_length)), (1, 7), (3, 4)]
+    samples = [_inputs(model, names, *size) for size in shapes]
     trials = [(each, {output: _unpadded(whole, each, feature)[:, :width]}) for each in samples]
+    answers = [] if is_reranker else embedded(whole, max_length)
     head = torch.nn.Sequential(*later)
     if later:
         model.sentence_head = head
@@ -74,6 +78,7 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         trials=trials,
         processor=whole.tokenizer,
         text=resolved,
+        answers=answers,
     )
 
 

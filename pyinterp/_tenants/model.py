@@ -17,6 +17,7 @@ from pyinterp._errors import blame
 from pyinterp._interpreters import pickling
 from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._tenants.current import MODEL_MODULE
+from pyinterp._tenants.model_cache import exported, model_path
 from pyinterp._tenants.params import is_plain
 from pyinterp._tenants.siblings import Siblings, naming_lock
 from pyinterp._tenants.signature import ProgramSignature, Signature, path_of
@@ -112,7 +113,11 @@ class Model:
 
 
 def load_model(model: str | os.PathLike[str] | Program) -> Model:
-    """A model from a .py file, a .pt2 file, a folder from `pyinterp export`, or a Program."""
+    """A model from a .py file, a .pt2 file, a folder from `pyinterp export`, or a Program.
+
+    A name on Hugging Face, such as "organisation/model", or a folder downloaded from there, is
+    exported into a cache on its first use, which alone needs PyTorch.
+    """
     if isinstance(model, Program):
         return Model(ProgramSignature(model), program=model)
     if not isinstance(model, str | os.PathLike):
@@ -120,7 +125,7 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
             f"load_model takes a path or a Program, not {type(model).__name__}; "
             "pyinterp.from_torch makes a Program of a PyTorch module"
         )
-    path = Path(model)
+    path = exported(model_path(model) if isinstance(model, str) else Path(model))
     if path.is_dir():
         try:
             manifest = read_manifest(path)
@@ -135,8 +140,8 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
         return load_model(_load_program(path))
     path.stat()
     raise UsageError(
-        f"{path}: a model is a .py file, a .pt2 file from torch.export.save, or a folder from "
-        "`pyinterp export`"
+        f"{path}: a model is a .py file, a .pt2 file from torch.export.save, a folder, or a "
+        "name on Hugging Face"
     )
 
 

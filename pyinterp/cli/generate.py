@@ -9,7 +9,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import pyinterp
@@ -29,7 +28,7 @@ OPTIONS = ("max_new_tokens", "temperature", "top_p", "top_k", "seed", "stop")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="FOLDER", help="a language model from `pyinterp export`")
+    add("model", metavar="MODEL", help="a language model's folder, or its name on Hugging Face")
     add_tenant_option(parser)
     add("--prompt", required=True, metavar="TEXT", help="the text to continue")
     add("--chat", action="store_true", help="send the prompt as a user's message instead")
@@ -50,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
             each["file"].stat()
     if args.host_torch:
         host_torch()
-    model = load_model(args.folder)
+    model = load_model(args.model)
     prompt = [{"role": "user", "content": args.prompt}] if args.chat else args.prompt
     options = {name: getattr(args, name) for name in OPTIONS}
     if args.seed is None:  # So that the texts differ only where the tenants do.

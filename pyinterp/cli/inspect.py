@@ -8,7 +8,6 @@ import argparse
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyinterp
@@ -17,6 +16,7 @@ from pyinterp._program import Port
 from pyinterp._program.description import map_leaves
 from pyinterp._program.folder import PROGRAM, read_manifest
 from pyinterp._program.tracer import AUTOGRAD_KEYS
+from pyinterp._tenants.model_cache import exported, model_path
 from pyinterp.cli._shared import print_table
 
 HOW_TO_SUPPLY = """\
@@ -32,9 +32,8 @@ Or let PyTorch run them, with --host-torch or pyinterp.host_torch()."""
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
-        type=Path,
         metavar="MODEL",
-        help="a .pt2 file from torch.export.save, or a folder from `pyinterp export`",
+        help="a .pt2 file from torch.export.save, a model's folder, or its name",
     )
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--code", action="store_true", help="print the graph as Python instead")
@@ -47,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     try:
-        path = args.model
+        path = exported(model_path(args.model))
         if path.is_dir():
             read_manifest(path)
             path /= PROGRAM

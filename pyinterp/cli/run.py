@@ -27,10 +27,9 @@ from pyinterp.cli._shared import (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
-        type=Path,
         metavar="MODEL",
-        help="a .py file with load() and forward(weights, **inputs), an exported .pt2 file, or "
-        "a folder from `pyinterp export`",
+        help="a .py file with load() and forward(weights, **inputs), an exported .pt2 file, a "
+        "model's folder, or its name on Hugging Face",
     )
     add_tenant_option(parser, required=True)
     parser.add_argument(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyinterp import demo
 from pyinterp._errors import UsageError
+from pyinterp._tenants.model_cache import model_path
 from pyinterp.cli._shared import add_host_torch_option, add_tenant_option, tenant_keywords
 from pyinterp.serve._config import Config, FolderConfig, TenantConfig, read_config
 
@@ -18,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         nargs="?",
-        type=Path,
+        type=model_path,
         metavar="MODEL",
-        help="a .py or .pt2 file, or a folder from `pyinterp export`",
+        help="a .py or .pt2 file, a model's folder, or its name on Hugging Face",
     )
     add_tenant_option(parser)
     parser.add_argument(

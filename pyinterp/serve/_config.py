@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinterp._errors import UsageError
+from pyinterp._tenants.model_cache import is_named, model_path
 from pyinterp._tenants.tenant import check_name
 
 
@@ -213,7 +214,10 @@ def _tenant(name: str, table: object, defaults: dict[str, Any], directory: Path)
 
 
 def _with_paths(table: dict[str, Any], keys: Sequence[str], directory: Path) -> dict[str, Any]:
-    return table | {key: directory / os.path.expanduser(table[key]) for key in table.keys() & keys}
+    paths = {key: directory / os.path.expanduser(table[key]) for key in table.keys() & keys}
+    if "model" in paths:
+        paths["model"] = model_path(table["model"], directory)
+    return table | paths
 
 
 def check_files(tenant: TenantConfig, table: str | None = None) -> None:
@@ -225,6 +229,8 @@ def check_files(tenant: TenantConfig, table: str | None = None) -> None:
 
 def _fault_of(key: str, path: Path) -> str | None:
     """A model or weights may be a file or a folder."""
+    if key == "model" and is_named(path):
+        return None
     if not path.exists():
         return f"there is no {'folder' if key == 'adapter' else 'file'} {path}"
     if key == "adapter" and not path.is_dir():

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from pyinterp._tenants.model import Model, load_model
+from pyinterp._tenants.model_cache import exported
 from pyinterp._tenants.siblings import top_of
 from pyinterp._tenants.snapshot import read_source
 from pyinterp.serve._threads import finished, in_thread, loading
@@ -88,6 +89,7 @@ def _return_memory() -> None:
 
 
 def _read(path: Path) -> tuple[Model, Stamps]:
+    exported(path)  # A name has no files before this.
     stamps = _stamps(_files_of(path))  # First, so that a change during the reading shows later.
     model = load_model(path)
     # Reading a tokenizer holds the GIL for long, which no request should have to wait for.

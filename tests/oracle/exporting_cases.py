@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import resource
 import signal
 import sys
@@ -187,6 +188,16 @@ def check_text_that_pyinterp_would_read_otherwise(scratch):
     source = save(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), scratch / "source")
     with mock.patch("pyinterp.cli._export_check.prompt_tokens", return_value=[7]):
         export_saved(source, scratch, "--max-length", "128", code=2, says="becomes the tokens [7]")
+
+
+def check_a_downloaded_folder_is_enough(scratch):
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(initializer_range=0.5, eos_token_id=None, **TEXT))
+    expected = model.generate(torch.tensor([[5, 6]]), max_new_tokens=4, do_sample=False)
+    with mock.patch.dict(os.environ, PYINTERP_MODELS_DIR=str(scratch / "cache")):
+        loaded = pyinterp.load_model(save(model, scratch / "source"))
+    with pyinterp.Tenant(loaded) as tenant:
+        pieces = tenant.generate("w5 w6", max_new_tokens=4, temperature=0)
+        assert [piece.token for piece in pieces] == expected[0, 2:].tolist()
 
 
 def check_a_full_disk(scratch):
