@@ -59,7 +59,7 @@ class Speaker:
         self._tokens_left = 1
         self._orders: SimpleQueue[int] = SimpleQueue()
         self._stops: SimpleQueue[None] = SimpleQueue()
-        self._generation = tenant.generate(prompt, max_new_tokens=800, _on_logits=self._note)
+        self._generation = tenant._generate(prompt, max_new_tokens=800, on_logits=self._note)
 
     def go(self, tokens: int) -> None:
         self.times = [time.perf_counter()]

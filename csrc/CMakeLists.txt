@@ -1,6 +1,6 @@
 # One library holds everything below the Python line, so that all its users see one dispatcher.
 file(GLOB_RECURSE call_path CONFIGURE_DEPENDS core/*.cpp dispatch/*.cpp)
-file(GLOB_RECURSE kernels_and_graph CONFIGURE_DEPENDS kernels/*.cpp graph/*.cpp)
+file(GLOB_RECURSE kernels_and_graph CONFIGURE_DEPENDS kernels/*.cpp graph/*.cpp engine/*.cpp)
 list(FILTER kernels_and_graph EXCLUDE REGEX "/kernels/loops/")
 add_library(pyinterp_core SHARED ${call_path} ${kernels_and_graph})
 # Not the call path, the bindings or the loops, where the size of a unit must not sway the inliner.

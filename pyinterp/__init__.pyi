@@ -69,10 +69,11 @@ from ._program import trace_program as trace_program
 from ._from_torch.exporting import from_torch as from_torch
 from ._from_torch.hosting import host_torch as host_torch
 from ._tenants.current import current_tenant as current_tenant
+from ._tenants.current_request import current_request as current_request
 from ._tenants.model import Model as Model
 from ._tenants.model import load_model as load_model
 from ._tenants.weights import load_weights as load_weights
-from .text.tenant import Tenant as Tenant
+from ._tenants.tenant import Tenant as Tenant
 
 __version__: str
 

@@ -11,6 +11,15 @@ class UsageError(ValueError):
     origin = "request"
 
 
+class SetupError(UsageError):
+    """A mistake in the model's folder, the installation or the environment, and not the request's.
+
+    Its message may have paths, so a server keeps it from the client.
+    """
+
+    origin = "model"
+
+
 class QueueFull(RuntimeError):
     """The tenant already has as many requests as it may."""
 
@@ -33,7 +42,7 @@ class TimedOut(TimeoutError):
     """A request passed its deadline. Its `stage` was "admitted", "waiting" or "running"."""
 
     origin = "pyinterp"
-    stage = "running"
+    stage = state = "running"  # `state` says it in words.
 
 
 def blame[E: BaseException](error: E, origin: str) -> E:

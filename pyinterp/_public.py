@@ -36,9 +36,10 @@ _NAMES = {
     "_from_torch.exporting": "from_torch",
     "_from_torch.hosting": "host_torch",
     "_tenants.current": "current_tenant",
+    "_tenants.current_request": "current_request",
     "_tenants.model": "Model load_model",
     "_tenants.weights": "load_weights",
-    "text.tenant": "Tenant",
+    "_tenants.tenant": "Tenant",
 }
 
 HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

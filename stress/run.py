@@ -19,7 +19,6 @@ SCENARIOS = [
     "interrupts",
     "kernels",
     "module_scopes",
-    "sharing",
     "serve",
     "mixed",
     "limit",

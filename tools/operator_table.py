@@ -19,6 +19,7 @@ FAMILIES = {
     "shape": "Views, joining, padding and repeating",
     "indexing": "Indexing, sorting and searching",
     "factories": "Factories and random numbers",
+    "sampling": "Sampling tokens",
 }
 INTRODUCTION = """\
 # Operators

@@ -8,10 +8,12 @@
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <thread>
 
 #include "core/machine.h"
+#include "core/memory_account.h"
 
 namespace pyinterp {
 namespace {
@@ -150,13 +152,24 @@ std::shared_ptr<char> allocate_lasting(size_t nbytes) {
   return {block, [shelf, size](char* freed) { give_back_pages({freed, size}); }};
 }
 
+// A block ends with the account that it was charged to.
 void* allocate_large(size_t nbytes) {
-  void* block = pool().take(rounded(nbytes));
-  return block ? block : map(rounded(nbytes), nbytes);
+  Ref<MemoryAccount> account = MemoryAccount::charge(static_cast<int64_t>(nbytes));
+  const size_t size = rounded(nbytes + sizeof account);
+  void* block = pool().take(size);
+  if (!block) block = map(size, nbytes);
+  if (!block && account) account->refund(static_cast<int64_t>(nbytes));
+  if (!block) return nullptr;
+  MemoryAccount* const owned = account.release();
+  std::memcpy(static_cast<char*>(block) + nbytes, &owned, sizeof owned);
+  return block;
 }
 
 void free_large(void* address, size_t nbytes) noexcept {
-  const Block block{address, rounded(nbytes), std::this_thread::get_id()};
+  MemoryAccount* owned;
+  std::memcpy(&owned, static_cast<char*>(address) + nbytes, sizeof owned);
+  if (owned) Ref<MemoryAccount>::adopt(owned)->refund(static_cast<int64_t>(nbytes));
+  const Block block{address, rounded(nbytes + sizeof owned), std::this_thread::get_id()};
   for (Block spare; (spare = pool().put(block)).address;) {
     munmap(spare.address, spare.size);
     if (spare.address == address) break;

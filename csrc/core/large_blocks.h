@@ -17,7 +17,8 @@ inline constexpr size_t kLargeBlock = -1;  // The sanitizer can check only what 
 inline constexpr size_t kLargeBlock = 128 << 10;
 #endif
 
-/// Null if the system has no more. Neither of these ever waits for another thread.
+/// Null if the system has no more, and it throws past a request's limit (memory_account.h). Neither
+/// of these ever waits for another thread.
 void* allocate_large(size_t nbytes);
 void free_large(void* block, size_t nbytes) noexcept;
 

@@ -38,6 +38,8 @@ class Context {
   const std::string name;
   /// Changes whenever its definitions do. No two contexts ever share a value.
   std::atomic<uint64_t> definitions_stamp{0};
+  /// Changes whenever its registrations do, or anything else that decides its tenant's answers.
+  std::atomic<uint64_t> version{0};
   /// Runs modes and tensor subclasses. The bindings set it, once.
   std::atomic<const Kernel*> python_dispatch{nullptr};
   /// Does the work of `leave_scopes`. The bindings set it, once.

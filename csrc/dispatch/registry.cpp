@@ -2,6 +2,7 @@
 #include "dispatch/registry.h"
 
 #include "dispatch/registry_state.h"
+#include "dispatch/request.h"
 
 namespace pyinterp {
 namespace {
@@ -13,6 +14,12 @@ constexpr uint64_t kOwn = uint64_t{1} << 59;
 
 void admit(RegistryLock& registry, Context& context, Registration& registration) {
   PYINTERP_CHECK_AS(Interpreter, !context.closed, "cannot register: ", context, " is closing");
+  const Request* request = Request::current(context);
+  PYINTERP_CHECK(!request || !request->is_concurrent, "cannot register at ", registration.site,
+                 " during a request: a registration is for all of ", context,
+                 ", which runs several requests at once. Register when the tenant starts, and ",
+                 "choose what to do from pyinterp.current_request()");
+  ++context.version;
   registration.context = &context;
   registration.age = ++registry->clock | (context.is_base() ? 0 : kOwn);
 }
@@ -52,6 +59,7 @@ void withdraw(RegistryLock& registry, const std::shared_ptr<Registration>& regis
               std::string_view reason) {
   Context* context = std::exchange(registration->context, nullptr);
   if (!context) return;
+  ++context->version;
   if (registration->kind == Kind::Fallback) {
     std::erase(context->fallbacks, registration);
     if (context->fallbacks.empty()) registry->with_fallbacks.erase(context);

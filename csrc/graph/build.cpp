@@ -206,6 +206,7 @@ class GraphBuilder {
       node.autocast.emplace();
       if (autocast.tag() == Tag::DType) node.autocast->dtype = autocast.to_dtype();
     }
+    node.takes_last_row = find_field(description, "takes_last_row") != nullptr;
     node.results = define(field(description, "results"));
     graph_.nodes.push_back(std::move(node));
   }
@@ -340,16 +341,13 @@ void complete(const Plan& plan, Graph& graph, const Module* outer) {
   scope_fusions(graph);
 }
 
-void count_matmuls(Plan& plan) {
-  for (const Node& node : plan.graph.nodes) {
-    const auto found = std::ranges::find_if(
-        node.fusions, [](const Fusion& fusion) { return fusion.matmul != nullptr; });
-    if (found == node.fusions.end()) continue;
-    const Tensor weight = plan.graph.exported_weight(*found->matmul->weight);
-    if (!weight.defined()) continue;
-    ++plan.matmuls;
-    plan.matmul_bytes += weight.numel() * item_size(weight.dtype());
-  }
+bool has_matmuls(const Graph& graph) {
+  const auto multiplies_a_weight = [&](const Fusion& fusion) {
+    return fusion.matmul && graph.exported_weight(*fusion.matmul->weight).defined();
+  };
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::any_of(node.fusions, multiplies_a_weight);
+  });
 }
 
 }  // namespace
@@ -369,7 +367,7 @@ std::shared_ptr<const Plan> build_plan(const Value& description) {
   builder.add_nodes_and_result(plan->description);
   find_state(*plan, indices);
   complete(*plan, plan->graph, nullptr);
-  count_matmuls(*plan);
+  plan->has_matmuls = has_matmuls(plan->graph);
   return plan;
 }
 

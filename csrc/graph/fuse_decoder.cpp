@@ -99,12 +99,14 @@ std::optional<int64_t> take_rotated_halves(PatternMatch& pattern, const Operand&
 /// A key or value, whose heads the graph repeats: (b, h, s, d) -> (b, h, r, s, d) -> (b, hr, s, d).
 struct Heads {
   const Operand* source;
-  const Node *expand, *merge;
+  /// Both are null if the graph repeats nothing.
+  const Node *expand = nullptr, *merge = nullptr;
 
   /// Null unless the nodes would make `query_heads` heads of it, each repeated alike.
   const Tensor* unrepeated(const Frame& frame, int64_t query_heads) const {
     const Tensor* tensor = tensor_in(*source, frame);
     if (!tensor || tensor->dim() != 4 || tensor->numel() == 0) return nullptr;
+    if (!expand) return tensor;
     const IntSpan s = tensor->shape();
     const bool repeats =
         has_shape(*expand, frame, Dims{s[0], s[1], query_heads / s[1], s[2], s[3]});
@@ -118,12 +120,14 @@ struct Heads {
   }
 };
 
-std::optional<Heads> take_heads(PatternMatch& pattern, const Operand& operand) {
-  const Node* merge = pattern.take(operand, "aten::reshape");
-  const Node* expand = merge ? pattern.take(merge->args[0], "aten::expand") : nullptr;
-  const Node* unsqueeze = expand ? pattern.take(expand->args[0], "aten::unsqueeze", 1, 2) : nullptr;
-  if (!unsqueeze) return std::nullopt;
-  return Heads{&unsqueeze->args[0], expand, merge};
+Heads take_heads(PatternMatch& pattern, const Operand& operand) {
+  PatternMatch longer = pattern;
+  const Node* merge = longer.take(operand, "aten::reshape");
+  const Node* expand = merge ? longer.take(merge->args[0], "aten::expand") : nullptr;
+  const Node* unsqueeze = expand ? longer.take(expand->args[0], "aten::unsqueeze", 1, 2) : nullptr;
+  if (!unsqueeze) return {&operand};
+  pattern = longer;
+  return {&unsqueeze->args[0], expand, merge};
 }
 
 struct CachedAttention {
@@ -136,6 +140,8 @@ struct CachedAttention {
     const Tensor* key = keys.unrepeated(frame, query->size(1));
     const Tensor* value = values.unrepeated(frame, query->size(1));
     if (!key || !value) return {};
+    const bool may_group = is_number(node->args[7], 1) || (keys.expand && values.expand);
+    if (!may_group && key->size(1) != query->size(1)) return {};
     const Value& mask = value_of(node->args[3], frame);
     if (!mask.is_tensor() && !mask.is_none()) return {};
     return nn::fused_attention(*query, *key, *value, mask.to_optional_tensor(),
@@ -179,12 +185,11 @@ std::optional<Match> match_cached_attention(const Graph& graph, const Uses& uses
                                              [](const Operand& arg) { return arg.is_literal(); });
   if (!options_are_fixed || !is_number(last.args[4], 0)) return std::nullopt;
   PatternMatch pattern(graph, uses, last);
-  const std::optional<Heads> keys = take_heads(pattern, last.args[1]);
-  const std::optional<Heads> values = take_heads(pattern, last.args[2]);
-  // Without repeated heads, the operator is as quick by itself.
-  if (!keys || !values) return std::nullopt;
+  const Heads keys = take_heads(pattern, last.args[1]), values = take_heads(pattern, last.args[2]);
+  // With no heads to repeat and no mask to turn into numbers, the operator is as quick by itself.
+  if (!keys.expand && last.args[3].is_literal()) return std::nullopt;
   if (!pattern.reads_from_outside({&last.args[0], &last.args[3]})) return std::nullopt;
-  return pattern.finish(CachedAttention{&last, *keys, *values});
+  return pattern.finish(CachedAttention{&last, keys, values});
 }
 
 }  // namespace pyinterp::graph

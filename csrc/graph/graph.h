@@ -46,6 +46,8 @@ struct Node {
   /// A Slot, a Sequence of results, or a Literal for a result that is dropped.
   Operand results;
   std::optional<Autocast> autocast;
+  /// Whether it is a decoder's choice of its last position, which a run that scores leaves out.
+  bool takes_last_row = false;
   /// The innermost module around it, or null.
   const Module* module = nullptr;
   /// Which call of that module, as an index into Plan::calls.
@@ -164,15 +166,8 @@ struct Plan {
   /// The indices of those that are state, in order.
   std::vector<size_t> state;
   Graph graph;
-  /// How many matmuls `graph` has that runs can share, and the size of their weights.
-  size_t matmuls = 0;
-  int64_t matmul_bytes = 0;
-
-  /// For metrics: how many passes have served each number of requests.
-  mutable std::array<std::atomic<int64_t>, 256> passes_by_size{};
-  void count_pass(size_t requests) const {
-    ++passes_by_size[std::min(requests, passes_by_size.size() - 1)];
-  }
+  /// Whether `graph` has matmuls with weights, which a batch of runs could share.
+  bool has_matmuls = false;
 };
 
 /// Reads the description that pyinterp/_program/description.py defines.

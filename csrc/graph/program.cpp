@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/run.h"
-#include "graph/sharing.h"
 #include "kernels/parallel.h"
 
 namespace pyinterp {
@@ -24,15 +23,10 @@ class Call {
   /// Throws, with no node run, unless the caller and its arguments are fit for the program.
   Call(const Program& program, const Weights& weights, Args positional, Args keywords)
       : scope_(calling_thread()),
-        plan_(program.plan()),
-        run_(scope_.thread, plan_.graph, weights, scope_.thread.module_scope,
-             first_frame(program, weights, positional, keywords)) {}
+        run_(scope_.thread, program.plan().graph, weights, scope_.thread.module_scope,
+             graph::first_frame(program, weights, positional, keywords)) {}
 
-  Value finish(bool shared) {
-    if (shared) {
-      graph::finish_shared(scope_.thread, plan_, run_);
-      return run_.result();
-    }
+  Value finish() {
     const ReleaseGil unlocked;
     const UsingCore core;
     run_.finish(scope_.thread);
@@ -40,21 +34,7 @@ class Call {
   }
 
  private:
-  static graph::Frame first_frame(const Program& program, const Weights& weights, Args positional,
-                                  Args keywords) {
-    const std::vector<std::string> missing = program.missing_operators();
-    PYINTERP_CHECK_AS(NotImplemented, missing.empty(),
-                      "the program needs operators that this interpreter lacks: ", listed(missing),
-                      ". Supply each with pyinterp.library.custom_op or Library.define and impl, ",
-                      "in this interpreter, or in the main one with scope=\"process\". Where ",
-                      "PyTorch has them, pyinterp.host_torch() or --host-torch lends them");
-    graph::Frame frame = graph::new_frame(program.plan().graph, weights);
-    graph::bind_inputs(program.plan(), positional, keywords, frame);
-    return frame;
-  }
-
   const CallingScope scope_;
-  const Plan& plan_;
   graph::Run run_;
 };
 
@@ -81,6 +61,19 @@ Value apart_from_state(const Value& value, const Plan& plan, const Weights& weig
 
 }  // namespace
 
+graph::Frame graph::first_frame(const Program& program, const Weights& weights, Args positional,
+                                Args keywords) {
+  const std::vector<std::string> missing = program.missing_operators();
+  PYINTERP_CHECK_AS(NotImplemented, missing.empty(),
+                    "the program needs operators that this interpreter lacks: ", listed(missing),
+                    ". Supply each with pyinterp.library.custom_op or Library.define and impl, ",
+                    "in this interpreter, or in the main one with scope=\"process\". Where ",
+                    "PyTorch has them, pyinterp.host_torch() or --host-torch lends them");
+  Frame frame = new_frame(program.plan().graph, weights);
+  bind_inputs(program.plan(), positional, keywords, frame);
+  return frame;
+}
+
 Program::Program(const Value& description)
     : plan_(graph::build_plan(description)), weights_(graph::exported_weights(*plan_)) {}
 
@@ -93,12 +86,7 @@ const Value& Program::description() const { return plan_->description; }
 
 Value Program::call(Args positional, Args keywords) const {
   check_stateless(*this);
-  return Call(*this, *weights_, positional, keywords).finish(/*shared=*/false);
-}
-
-Value Program::call_shared(Args positional, Args keywords) const {
-  check_stateless(*this);
-  return Call(*this, *weights_, positional, keywords).finish(/*shared=*/true);
+  return Call(*this, *weights_, positional, keywords).finish();
 }
 
 Ref<Instance> Program::instantiate() const {
@@ -166,19 +154,11 @@ void Instance::check_intact() const {
 }
 
 Value Instance::call(Args positional, Args keywords) {
-  return run(positional, keywords, /*shared=*/false);
-}
-
-Value Instance::call_shared(Args positional, Args keywords) {
-  return run(positional, keywords, /*shared=*/true);
-}
-
-Value Instance::run(Args positional, Args keywords, bool shared) {
   const Use use(*this);
   check_intact();
   Call call(*program_, *weights_, positional, keywords);
   failed_ = true;
-  Value result = apart_from_state(call.finish(shared), program_->plan(), *weights_);
+  Value result = apart_from_state(call.finish(), program_->plan(), *weights_);
   failed_ = false;
   return result;
 }

@@ -27,26 +27,6 @@ class AutocastScope {
   LocalKeys before_;
 };
 
-/// Adds the length of a scope to a HandlerTime, if there is one.
-class TimedHandler {
- public:
-  explicit TimedHandler(HandlerTime* time) : time_(time) {
-    if (!time_) return;
-    start_ = profile_clock();
-    time_->running.store(true, std::memory_order_relaxed);
-  }
-  TimedHandler(const TimedHandler&) = delete;
-  ~TimedHandler() {
-    if (!time_) return;
-    time_->nanoseconds += profile_clock() - start_;
-    time_->running.store(false, std::memory_order_relaxed);
-  }
-
- private:
-  HandlerTime* time_;
-  int64_t start_ = 0;
-};
-
 bool may_reach_handler(const Target& target, const ThreadState& thread, Observer& observer) {
   if (!target.builtin) return true;
   observer.refresh(thread);
@@ -140,7 +120,8 @@ Run::Run(const Run& outer, const Cut& cut, Args inputs)
       scopes_(outer.scopes_),
       next_(cut.first),
       end_(cut.end),
-      allows_channels_last_(false) {
+      allows_channels_last_(false),
+      keeps_all_rows_(outer.keeps_all_rows_) {
   frame_.reserve(outer.frame_.size());
   for (const Value& value : outer.frame_) frame_.push_back(value.borrowed());
   for (size_t i = 0; i < inputs.size(); ++i) frame_[cut.inputs[i]] = inputs[i].borrowed();
@@ -264,6 +245,9 @@ void Run::end_fusion(const Fusion& fusion, Value result) {
 void Run::run_node(ThreadState& thread, size_t index) {
   const Node& node = graph_.nodes[index];
   if (!node.target) return run_arithmetic(node);
+  if (node.takes_last_row && keeps_all_rows_) [[unlikely]] {
+    return store(node, node.results, value_of(node.args[0], frame_));
+  }
   thread.module_scope = scopes_.of(node.module);
   std::optional<AutocastScope> autocast;
   if (node.autocast) autocast.emplace(*node.autocast);

@@ -3,9 +3,11 @@
 
 #include <atomic>
 
+#include "dispatch/profiler.h"
 #include "graph/guard.h"
 #include "graph/matmul.h"
 #include "graph/weights.h"
+#include "pyinterp/program.h"
 
 namespace pyinterp::graph {
 
@@ -15,6 +17,29 @@ struct HandlerTime {
   /// Whether it is in such code now. Another thread may read this.
   std::atomic<bool> running{false};
 };
+
+/// Adds the length of a scope to a HandlerTime, if there is one.
+class TimedHandler {
+ public:
+  explicit TimedHandler(HandlerTime* time) : time_(time) {
+    if (!time_) return;
+    start_ = profile_clock();
+    time_->running.store(true, std::memory_order_relaxed);
+  }
+  TimedHandler(const TimedHandler&) = delete;
+  ~TimedHandler() {
+    if (!time_) return;
+    time_->nanoseconds += profile_clock() - start_;
+    time_->running.store(false, std::memory_order_relaxed);
+  }
+
+ private:
+  HandlerTime* time_;
+  int64_t start_ = 0;
+};
+
+/// A frame for a call of `program`. Throws unless the caller and its arguments are fit for it.
+Frame first_frame(const Program& program, const Weights& weights, Args positional, Args keywords);
 
 /// A frame for `graph` that holds its weights, borrowed, and nothing else yet.
 Frame new_frame(const Graph& graph, const Weights& weights);
@@ -47,6 +72,9 @@ class Run {
   size_t position() const { return next_; }
   /// From now on, adds the time in the caller's handlers to `time`.
   void time_handlers(HandlerTime* time) { handler_time_ = time; }
+
+  /// Makes a decoder give the logits of every position, and not only the last.
+  void keep_all_rows() { keeps_all_rows_ = true; }
 
   /// The graph's result, once every node has run.
   Value result() const { return output(graph_.result); }
@@ -99,6 +127,7 @@ class Run {
   std::vector<Value> args_;
   std::vector<bool> written_;
   std::optional<bool> allows_channels_last_;
+  bool keeps_all_rows_ = false;
   bool used_channels_last_ = false;
 };
 

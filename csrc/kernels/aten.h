@@ -191,6 +191,7 @@ inline constinit const Op rms_norm("aten::rms_norm");
 inline constinit const Op roll("aten::roll");
 inline constinit const Op round("aten::round");
 inline constinit const Op rsqrt("aten::rsqrt");
+inline constinit const Op sample("pyinterp::sample");
 inline constinit const Op scalar_tensor("aten::scalar_tensor");
 inline constinit const Op scaled_dot_product_attention("aten::scaled_dot_product_attention");
 inline constinit const Op scatter_("aten::scatter_.value");

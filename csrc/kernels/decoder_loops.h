@@ -28,23 +28,4 @@ struct Rotary {
 };
 DECLARE_DISPATCH(void(const Rotary&), rotary_stub);
 
-/// The features of a cached key or value must be a multiple of this.
-inline constexpr int64_t kCacheFeatureStep = 16;
-
-/// One half of attention for a few float32 queries that share one head of the cache. It reads the
-/// cache where it lies, once, which a matrix product that packs its operand cannot do.
-struct CacheProduct {
-  DType dtype;  ///< Of the cache.
-  int64_t queries, positions, features;
-  const void* cache;
-  int64_t cache_stride;
-  float* scores;  ///< (queries, positions)
-  int64_t score_stride;
-  float* vectors;  ///< (queries, features), contiguous
-};
-/// `scores = scale * vectors @ cache.T`
-DECLARE_DISPATCH(void(const CacheProduct&, float scale), score_keys_stub);
-/// `vectors = scores @ cache`
-DECLARE_DISPATCH(void(const CacheProduct&), mix_values_stub);
-
 }  // namespace pyinterp::nn

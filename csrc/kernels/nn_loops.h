@@ -102,7 +102,7 @@ DECLARE_DISPATCH(void(DType, Matrix from, int64_t rows, int64_t columns, void* t
 /// `to` may be `from`.
 DECLARE_DISPATCH(void(DType, Activation, const void* from, void* to, int64_t count), activate_stub);
 
-/// Softmax of `x + mask` along rows that are `stride` apart in both `x` and `y`, which may be `x`.
+/// Softmax along rows that are `stride` apart in both `x` and `y`, which may be `x`.
 struct Softmax {
   enum class Kind : uint8_t { Plain, Log, Safe };  ///< Safe gives zeros for a row of -inf.
   DType dtype;
@@ -110,12 +110,6 @@ struct Softmax {
   int64_t rows, columns, stride;
   const void* x;
   void* y;
-  const void* mask = nullptr;
-  int64_t mask_stride = 0;
-  /// If not negative, the first row sees only this many columns, and each later row one more.
-  int64_t causal_columns = -1;
-  void* log_sums = nullptr;  ///< Receives each row's logsumexp, `log_sum_stride` apart.
-  int64_t log_sum_stride = 1;
 };
 DECLARE_DISPATCH(void(const Softmax&), softmax_stub);
 

@@ -25,6 +25,8 @@ constexpr std::chrono::microseconds kSpinTime{150};
 alignas(64) constinit std::atomic<int> cores_in_use{0};
 constinit thread_local int using_core_depth = 0;
 constinit thread_local bool inside_piece = false;
+constinit thread_local bool retiring = false;
+constinit thread_local int shared_limit = 0;
 
 int free_cores() { return usable_cores() - cores_in_use.load(std::memory_order_relaxed); }
 
@@ -83,8 +85,10 @@ class Pool {
     lock.unlock();
     const auto alone = [&] { return loop.helpers == 0; };
     if (spin_until(alone)) return;
+    --cores_in_use;  // A helper may be stuck in a handler for good.
     lock.lock();
     helper_left_.wait(lock, alone);
+    ++cores_in_use;
   }
 
   std::atomic<int64_t> helped_pieces{0};
@@ -106,7 +110,10 @@ class Pool {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const auto main = [](void* pool) -> void* { static_cast<Pool*>(pool)->serve(); };
+    const auto main = [](void* pool) -> void* {
+      static_cast<Pool*>(pool)->serve();
+      return nullptr;
+    };
     pthread_t thread;
     // Under a limit on threads this fails, and callers do their own work.
     if (pthread_create(&thread, nullptr, main, this) == 0) {
@@ -118,10 +125,10 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
-  [[noreturn]] void serve() {
+  void serve() {
     std::unique_lock lock(mutex_);
     uint64_t seen = offers_;
-    while (true) {
+    while (!retiring) {
       const auto loop = std::ranges::find_if(loops_, &ParallelLoop::wants_help);
       if (loop != loops_.end() && free_cores() > 0) {
         help(**loop, lock);
@@ -130,6 +137,8 @@ class Pool {
         seen = offers_;
       }
     }
+    --threads_;
+    --idle_;
   }
 
   void help(ParallelLoop& loop, std::unique_lock<std::mutex>& lock) {
@@ -206,10 +215,16 @@ void set_thread_limit(int threads) {
   calling_thread().context->thread_limit = threads;
 }
 
+SharedThreadLimit::SharedThreadLimit(int threads) { shared_limit = threads; }
+SharedThreadLimit::~SharedThreadLimit() { shared_limit = 0; }
+
+void retire_helper() { retiring = true; }
+
 int threads_for(int64_t work) {
   if (work < 2 * kWorkPerThread || inside_piece) return 1;
   const int available = free_cores() + (using_core_depth > 0 ? 1 : 0);
-  const int64_t threads = std::min<int64_t>({work / kWorkPerThread, available, thread_limit()});
+  const int limit = shared_limit > 0 ? shared_limit : thread_limit();
+  const int64_t threads = std::min<int64_t>({work / kWorkPerThread, available, limit});
   return std::max(1, static_cast<int>(threads));
 }
 

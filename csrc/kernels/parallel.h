@@ -23,6 +23,19 @@ class UsingCore {
 int thread_limit();
 void set_thread_limit(int threads);
 
+/// For a scope, takes the place of `thread_limit()` on this thread: for work that serves many
+/// interpreters.
+class SharedThreadLimit {
+ public:
+  explicit SharedThreadLimit(int threads);
+  SharedThreadLimit(const SharedThreadLimit&) = delete;
+  ~SharedThreadLimit();
+};
+
+/// If this thread is a helper, it ends after its piece, and the pool starts another when it needs
+/// one. That is the only way for a thread to get back the priority that it has given up.
+void retire_helper();
+
 /// How many threads a kernel with this much work would get just now, its own included. `work` is in
 /// multiply-adds of a product that runs at full speed; count 8 for each byte that comes from
 /// memory. The answer is a hint for choosing the size of pieces.
@@ -36,8 +49,9 @@ void run_pieces(int64_t pieces, int64_t work, void (*run)(const void*, int64_t),
 }
 
 /// Calls `body(piece)` for each piece from 0 to `pieces`, in any order and on any thread. Pieces of
-/// 20 to 200 microseconds suit it. The body must call no operator and no Python. If it throws, some
-/// pieces are left out and the caller gets the exception. A nested call stays on its thread.
+/// 20 to 200 microseconds suit it. The body calls no operator, unless it acts for a request, and
+/// the caller waits for as long as any piece takes. If it throws, some pieces are left out and the
+/// caller gets the exception. A nested call stays on its thread.
 template <class Body>
 void parallel_for(int64_t pieces, int64_t work, const Body& body) {
   const auto run = [](const void* erased, int64_t piece) {

@@ -5,6 +5,7 @@
 #include "runtime/call.h"
 #include "runtime/cpython.h"
 #include "runtime/proxy_thread.h"
+#include "runtime/python_request.h"
 #include "runtime/stopper.h"
 #include "runtime/tracemalloc.h"
 
@@ -27,12 +28,11 @@ auto crossing(Interpreter& from, Interpreter& to, Step step) {
 struct Call {
   Interpreter& caller;
   Interpreter& callee;
-  Stopper* stopper;  ///< May be null.
-  Value target;      ///< "module:function", or a pickled callable.
+  Value target;  ///< "module:function", or a pickled callable.
   Value positional;
   Value keywords;  ///< None if there are none.
 
-  Value run() const {
+  Value run(Stopper* stopper = nullptr) const {
     return call_inside(callee, [&] {
       std::optional<Stopper::Scope> stoppable;
       if (stopper) stoppable.emplace(*stopper, callee);
@@ -67,14 +67,12 @@ Value run_on_proxy(Call call) {
     Call call;
     Value result;
   };
-  const auto stopper =
-      call.stopper ? call.stopper->shared_from_this() : std::make_shared<Stopper>();
-  call.stopper = stopper.get();
+  const auto stopper = std::make_shared<Stopper>();
   Interpreter& callee = call.callee;
   const auto job = std::make_shared<ProxiedCall>(
       ProxiedCall{callee.shared_from_this(), stopper, std::move(call), Value()});
   try {
-    ProxyThread::run_for(callee, [job] { job->result = job->call.run(); });
+    ProxyThread::run_for(callee, [job] { job->result = job->call.run(job->stopper.get()); });
   } catch (const PythonError&) {
     // Only a signal handler's exception is one of these. The call's own is a RemoteError.
     stopper->stop();
@@ -90,7 +88,7 @@ T& in_capsule(PyObject* capsule, const char* name) {
   return *static_cast<T*>(pointer);
 }
 
-// call_in(interpreter, target, args, kwargs, stopper)
+// call_in(interpreter, target, args, kwargs, request or None)
 PyRef call_in(PyObject*, PyArgs args) {
   State& here = State::current();
   Interpreter& caller = here.interpreter;
@@ -98,8 +96,6 @@ PyRef call_in(PyObject*, PyArgs args) {
   PyObject* const target = args[1];
   PyObject* const positional = args[2];
   PyObject* const keywords = args[3];
-  Stopper* const stopper =
-      Py_IsNone(args[4]) ? nullptr : &in_capsule<Stopper>(args[4], kStopperCapsule);
   PYINTERP_CHECK_AS(Type, PyTuple_CheckExact(positional) && PyDict_CheckExact(keywords),
                     "expected a tuple and a dict");
   caller.run_releases();
@@ -110,13 +106,16 @@ PyRef call_in(PyObject*, PyArgs args) {
   };
   Call call{.caller = caller,
             .callee = callee,
-            .stopper = stopper,
             .target = send(target),
             .positional = send(positional),
             .keywords = PyDict_GET_SIZE(keywords) ? send(keywords) : Value()};
   // A closed interpreter refuses the call at once, so that needs no proxy thread.
   const bool needs_proxy = cpython::hears_signals() && callee.is_open();
-  const Value result = needs_proxy ? run_on_proxy(std::move(call)) : call.run();
+  const Value result = [&] {
+    if (Py_IsNone(args[4])) return needs_proxy ? run_on_proxy(std::move(call)) : call.run();
+    const ActingFor acting(in_capsule<PythonRequest>(args[4], kRequestCapsule));
+    return call.run();
+  }();
   return crossing(callee, caller, [&] { return here.unpack(result); });
 }
 

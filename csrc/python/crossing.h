@@ -12,8 +12,8 @@ struct SharedObject {
 /// A new instance of the object's Python class.
 PyRef wrap_shared_object(State& state, Object& object);
 
-/// The names of the capsules through which _host hands an Interpreter and a Stopper to `call_in`.
+/// The names of the capsules through which _host hands an Interpreter and a request to `call_in`.
 inline constexpr const char* kInterpreterCapsule = "pyinterp.Interpreter";
-inline constexpr const char* kStopperCapsule = "pyinterp.Stopper";
+inline constexpr const char* kRequestCapsule = "pyinterp.Request";
 
 }  // namespace pyinterp::python

@@ -98,23 +98,17 @@ PyRef build_program(PyObject*, PyArgs args) {
   return python_object(state, Ref<Program>::adopt(new Program(state.pack(args[0]))));
 }
 
-template <class Callee>
-Value call(Callee& callee, bool shared, Args positional, Args keywords) {
-  return shared ? callee.call_shared(positional, keywords) : callee.call(positional, keywords);
-}
-
-// call_program(program or instance, args, kwargs, shared)
+// call_program(program or instance, args, kwargs)
 PyRef call_program(PyObject*, PyArgs args) {
   State& state = State::current();
   PYINTERP_CHECK_AS(Type, PyTuple_Check(args[1]), "expected a tuple, got ", type_name(args[1]));
   std::vector<Value> positional;
   for (PyObject* object : tuple_items(args[1])) positional.push_back(input_value(state, object));
   const std::vector<Value> keywords = named_values(state, args[2]);
-  const bool shared = is_true(args[3]);
   const PythonCall python_call(state, tuple_items(args[1]));
   Instance* instance = shared_object<Instance>(state, args[0]);
-  Value result = instance ? call(*instance, shared, positional, keywords)
-                          : call(program_in(state, args[0]), shared, positional, keywords);
+  Value result = instance ? instance->call(positional, keywords)
+                          : program_in(state, args[0]).call(positional, keywords);
   return to_python(state, &python_call, std::move(result));
 }
 
@@ -158,12 +152,6 @@ PyRef program_modules(PyObject*, PyArgs args) {
     calls.erase(first, end);
   }
   return state.unpack(Value::list(std::move(in_order)));
-}
-
-// A list with the number of passes that have served 0, 1, 2 ... requests.
-PyRef program_passes(PyObject*, PyArgs args) {
-  return list_of(program_in(State::current(), args[0]).plan().passes_by_size,
-                 [](const std::atomic<int64_t>& count) { return py_int(count); });
 }
 
 PyRef instantiate_program(PyObject*, PyArgs args) {
@@ -286,14 +274,13 @@ PyRef tensor_identity(PyObject*, PyArgs args) {
 
 void add_programs(State&, PyObject* module) {
   static PyMethodDef functions[] = {def<build_program, 1>("build_program"),
-                                    def<call_program, 4>("call_program"),
+                                    def<call_program, 3>("call_program"),
                                     def<describe_program, 2>("describe_program"),
                                     def<missing_operators, 1>("missing_operators"),
                                     def<program_weights, 1>("program_weights"),
                                     def<program_state_names, 1>("program_state_names"),
                                     def<program_with_weights, 2>("program_with_weights"),
                                     def<program_modules, 1>("program_modules"),
-                                    def<program_passes, 1>("program_passes"),
                                     def<instantiate_program, 1>("instantiate_program"),
                                     def<instance_program, 1>("instance_program"),
                                     def<instance_state, 1>("instance_state"),

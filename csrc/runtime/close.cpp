@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "dispatch/waiting_call.h"
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
 #include "runtime/proxy_thread.h"
 #include "runtime/python_error.h"
+#include "runtime/python_request.h"
 #include "runtime/threads.h"
 #include "runtime/tracemalloc.h"
 
@@ -73,6 +73,7 @@ void Interpreter::run_closer() {
   // 2. The interpreter's own threads end.
   PyEval_RestoreThread(closer);
   if (gave_up()) return;
+  clear_requests();
   run_step(cpython::join_threads);
   wait_for_own_threads();
   if (gave_up()) return;
@@ -114,7 +115,7 @@ void Interpreter::run_closer() {
 // Needs the mutex.
 void Interpreter::mark_closing() {
   phase_ = Phase::Closing;
-  for (const Waiter& waiter : waiters_) waiter.call->interrupt();
+  std::ranges::for_each(requests_, &Request::mark_interrupted);
   for (const auto& proxy : std::exchange(spare_proxies_, {})) proxy->dismiss();
 }
 

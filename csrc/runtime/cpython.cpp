@@ -183,6 +183,19 @@ void hide_subinterpreters() {
   if (PyInterpreterState* main = PyInterpreterState_Main()) interpreters().head = main;
 }
 
+void ThreadLocals::clear() {
+  // The end of the sentinel is what empties each `threading.local`.
+  for (PyObject** each : {&local_sentinel, &local_key, &context, &dict}) Py_CLEAR(*each);
+}
+
+void swap_locals(PyThreadState* state, ThreadLocals& locals) {
+  std::swap(state->dict, locals.dict);
+  std::swap(state->context, locals.context);
+  ++state->context_ver;  // Each variable caches its value under this number.
+  std::swap(state->threading_local_key, locals.local_key);
+  std::swap(state->threading_local_sentinel, locals.local_sentinel);
+}
+
 bool hears_signals() { return _PyOS_IsMainThread(); }
 
 void join_threads() {

@@ -41,6 +41,17 @@ void hide_subinterpreters();
 
 // The rest need a GIL, and concern its interpreter.
 
+/// What Python code sees as its thread's own: `threading.local`, context variables, and the dict in
+/// which the bindings keep modes and open blocks. Each is a strong reference, or null.
+struct ThreadLocals {
+  PyObject *dict = nullptr, *context = nullptr, *local_key = nullptr, *local_sentinel = nullptr;
+
+  bool holds_any() const { return dict || context || local_key; }
+  void clear();
+};
+/// Exchanges them with those of the attached `state`.
+void swap_locals(PyThreadState* state, ThreadLocals& locals);
+
 /// Whether Python's signal handlers run on this thread: the main one, in the main interpreter.
 bool hears_signals();
 /// Waits for the threads of the `threading` module, and lets executors end theirs.

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "core/per_thread.h"
-#include "dispatch/waiting_call.h"
-#include "runtime/cpython.h"
+#include "runtime/python_request.h"
 
 namespace pyinterp {
 
@@ -38,11 +37,6 @@ PyThreadState* find_suspended(const PyInterpreterState* interpreter, int64_t id)
   return PyInterpreterState_GetID((*found)->interp) == id ? *found : nullptr;
 }
 
-WaitingCall* call_acted_for_in(const Context& context) {
-  WaitingCall* call = WaitingCall::acted_for();
-  return call && &call->home() == &context ? call : nullptr;
-}
-
 [[noreturn]] void throw_closed(const Context& context) {
   fail(ErrorKind::Interpreter, context, " is closed");
 }
@@ -68,21 +62,17 @@ PyThreadState* suspended_thread() {
   return stack.empty() ? nullptr : stack.back();
 }
 
-void throw_interrupted(const WaitingCall& call) {
-  fail(ErrorKind::Interpreter, "the call in ", call.home(), " was interrupted");
-}
-
 bool Entry::is_inside(const Interpreter& interpreter) {
   return interpreter.is_attached() || find_suspended(interpreter.state_, interpreter.id_);
 }
 
-void Entry::take_seat(bool for_runtime, bool is_inside, WaitingCall* acting_for) {
+void Entry::take_seat(bool for_runtime, bool is_inside, PythonRequest* acting_for) {
   // A forked child may have inherited the mutex locked, and its interpreters count as abandoned.
   if (!for_runtime && target_.phase_ == Interpreter::Phase::Abandoned) {
     throw_closed(target_.context_);
   }
   const std::lock_guard lock(target_.mutex_);
-  if (acting_for && acting_for->interrupted()) throw_interrupted(*acting_for);
+  if (acting_for && acting_for->interrupted()) acting_for->throw_interrupted();
   Interpreter::Seat* seat = target_.own_seat();
   const bool is_nested = seat && seat->is_running();
   if (is_inside && !is_nested) return;  // One of the interpreter's own threads, which has no seat.
@@ -99,7 +89,7 @@ void Entry::take_seat(bool for_runtime, bool is_inside, WaitingCall* acting_for)
 
 void Entry::enter(bool for_runtime) {
   PyThreadState* state = find_suspended(target_.state_, target_.id_);
-  WaitingCall* acting_for = for_runtime ? nullptr : call_acted_for_in(target_.context_);
+  PythonRequest* acting_for = for_runtime ? nullptr : PythonRequest::current(target_);
   // Going back into a call of the thread's own needs no bookkeeping.
   if (!state || acting_for) take_seat(for_runtime, state != nullptr, acting_for);
   if (!state) state = seat_->state;
@@ -120,13 +110,18 @@ void Entry::enter(bool for_runtime) {
     seat_->state = state;
   }
   target_.run_releases();
+  if (acting_for == acted_for_before_ || !acting_for) return;
+  lender_ = acting_for;
+  if (lender_->lend_locals(state)) return;
+  leave();
+  throw std::bad_alloc();
 }
 
 bool Entry::give_up_seat() noexcept {
   const std::lock_guard lock(target_.mutex_);
   if (!is_call_) return !seat_->is_running();
   --seat_->calls;
-  const WaitingCall* acted_for = std::exchange(seat_->acting_for, acted_for_before_);
+  const PythonRequest* acted_for = std::exchange(seat_->acting_for, acted_for_before_);
   const bool same_call_goes_on = seat_->is_running() && acted_for == acted_for_before_;
   if (!same_call_goes_on) {
     // An interrupt that came too late for this call must not hit the next.
@@ -137,6 +132,7 @@ bool Entry::give_up_seat() noexcept {
 }
 
 void Entry::leave() noexcept {
+  if (lender_) lender_->take_locals_back(PyThreadState_Get());
   const bool is_outermost = seat_ && give_up_seat();
   PyThreadState* state = PyEval_SaveThread();
   // The closer deletes cached states from its own thread, so CPython must forget this one before

@@ -25,7 +25,7 @@ class Entry {
 
  private:
   void enter(bool for_runtime);
-  void take_seat(bool for_runtime, bool is_inside, WaitingCall* acting_for);
+  void take_seat(bool for_runtime, bool is_inside, PythonRequest* acting_for);
   /// Returns whether the thread is now out of the interpreter altogether.
   bool give_up_seat() noexcept;
   void leave() noexcept;
@@ -33,13 +33,11 @@ class Entry {
   Interpreter& target_;
   Interpreter::Seat* seat_ = nullptr;  // Null when the thread was inside already.
   PyThreadState* previous_ = nullptr;
-  WaitingCall* acted_for_before_ = nullptr;
+  PythonRequest* acted_for_before_ = nullptr;
+  PythonRequest* lender_ = nullptr;  // Whose thread locals the thread has until it leaves.
   bool is_call_ = false;
   bool switched_ = false;
 };
-
-/// Throws what a thread gets when the call that it works for has been interrupted.
-[[noreturn]] void throw_interrupted(const WaitingCall& call);
 
 /// Gives up the GIL that this thread holds, and remembers where it was. Null if it held none.
 PyThreadState* suspend_thread();

@@ -1,6 +1,5 @@
 // What the layers below ask of Python: the GIL, interrupts, and NumPy's loops.
-#include "dispatch/thread_state.h"
-#include "dispatch/waiting_call.h"
+#include "dispatch/request.h"
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
@@ -16,8 +15,8 @@ Context* attached_context() {
 }
 
 void raise_pending_interrupt() {
-  if (const WaitingCall* call = WaitingCall::acted_for(); call && call->interrupted()) {
-    throw_interrupted(*call);
+  if (const Request* request = Request::current(); request && request->interrupted()) {
+    request->throw_interrupted();
   }
   // With the GIL, CPython raises it by itself.
   if (PyThreadState_GetUnchecked()) return;

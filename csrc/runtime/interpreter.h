@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "dispatch/context.h"
 #include "runtime/py_ref.h"
@@ -13,7 +14,7 @@
 namespace pyinterp {
 
 class ProxyThread;
-class WaitingCall;
+class PythonRequest;
 
 /// Converts between one interpreter's objects and plain data. pyinterp._C supplies it. Every
 /// method needs that interpreter's GIL.
@@ -88,9 +89,8 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
     Interpreter& interpreter_;
     bool counted_ = false;
   };
-  /// Sends the interrupts of this thread's call to `call`. False if the thread is making no call.
-  bool add_waiter(WaitingCall& call);
-  void remove_waiter(WaitingCall& call);
+  /// Stops one request, and no other that its threads go on to. True if it was running Python.
+  bool interrupt(PythonRequest& request);
 
   /// Refuses new entries, and starts to interrupt, drain and destroy the interpreter.
   void begin_close();
@@ -107,6 +107,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   friend class HomeRef;
   friend class InterpreterList;
   friend class ProxyThread;
+  friend class PythonRequest;
   friend struct VisitedInterpreters;
   using Clock = std::chrono::steady_clock;
   enum class Phase { Open, Closing, Closed, Abandoned };
@@ -121,8 +122,8 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
     /// The thread's entries. They nest when an extension releases the GIL by itself, and then
     /// calls an operator that has a Python handler.
     int calls = 0;
-    /// The call that the thread is working for, if that is not its own.
-    WaitingCall* acting_for = nullptr;
+    /// The request that the thread is working for.
+    PythonRequest* acting_for = nullptr;
     /// When an interrupt was asked for that has not been raised yet.
     std::optional<Clock::time_point> stop_asked;
     /// How many Undisturbed scopes the thread is in.
@@ -133,13 +134,6 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
       if (!stop_asked) stop_asked = Clock::now();
     }
     bool is_due_an_interrupt() const;
-  };
-  /// A thread whose call waits for workers.
-  struct Waiter {
-    WaitingCall* call;
-    unsigned long thread_id;
-    /// The call that the thread was itself working for, if any.
-    WaitingCall* outer;
   };
   struct Release {
     void (*function)(void*);
@@ -152,10 +146,10 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   static void delete_thread_state(void* state);
   // home_ref.cpp
   void release_held_objects();
-  // interrupt.cpp. The first five need the mutex.
+  // python_request.cpp
+  void clear_requests();
+  // interrupt.cpp. The first three need the mutex.
   Seat* own_seat();
-  bool stop_call_of(unsigned long thread_id, Seat& seat);
-  void stop_workers_of(WaitingCall& call);
   bool needs_interrupter() const;
   void start_interrupter();
   void run_interrupter();
@@ -183,7 +177,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   std::condition_variable changed_;
   std::unordered_map<unsigned long, Seat> seats_;  // By thread id.
   int entries_ = 0;  // Those of all seats, and of the runtime's own threads.
-  std::vector<Waiter> waiters_;
+  std::unordered_set<PythonRequest*> requests_;
   std::vector<std::shared_ptr<ProxyThread>> spare_proxies_;
   std::list<PyObject*> held_objects_;  // Each HomeRef's, or null once that has been released.
   std::vector<Release> releases_;

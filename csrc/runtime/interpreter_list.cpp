@@ -24,7 +24,6 @@ InterpreterList& InterpreterList::instance() {
 
 InterpreterList::InterpreterList() {
   install_python_hooks();
-  install_waiting_call_hooks();
   const auto before = [] { instance().lock_for_fork(); };
   const auto in_parent = [] { instance().unlock_after_fork(); };
   const auto in_child = [] {
@@ -54,7 +53,6 @@ void InterpreterList::forget_other_threads() {
       const auto& [thread_id, seat] = item;
       return thread_id != PyThread_get_thread_ident() || !seat.is_running();
     });
-    interpreter->waiters_.clear();
     std::erase_if(interpreter->releases_, [](const Interpreter::Release& release) {
       return release.function == Interpreter::delete_thread_state;
     });

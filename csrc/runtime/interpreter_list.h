@@ -45,6 +45,5 @@ class InterpreterList {
 
 /// Connects the dispatcher to CPython.
 void install_python_hooks();
-void install_waiting_call_hooks();
 
 }  // namespace pyinterp

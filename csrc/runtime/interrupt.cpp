@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "dispatch/waiting_call.h"
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/python_error.h"
+#include "runtime/python_request.h"
 #include "runtime/threads.h"
 
 namespace pyinterp {
@@ -65,54 +65,29 @@ bool Interpreter::interrupt(std::optional<unsigned long> thread_id) {
   if (!is_open()) return false;
   const std::lock_guard lock(mutex_);
   if (!is_open()) return false;
+  if (!thread_id) std::ranges::for_each(requests_, &Request::mark_interrupted);
   bool any = false;
   for (auto& [id, seat] : seats_) {
-    const bool is_wanted = !thread_id || id == *thread_id;
-    if (is_wanted && stop_call_of(id, seat)) any = true;
+    if (!seat.is_running() || (thread_id && id != *thread_id)) continue;
+    seat.ask_to_stop();
+    any = true;
   }
   if (needs_interrupter()) start_interrupter();
   return any;
 }
 
-// Stops the thread's own call, and not one that it is working for. False if it has none.
-bool Interpreter::stop_call_of(unsigned long thread_id, Seat& seat) {
-  for (const Waiter& waiter : waiters_) {
-    if (waiter.thread_id != thread_id || waiter.outer) continue;
-    stop_workers_of(*waiter.call);
-    return true;
-  }
-  if (!seat.is_running() || seat.acting_for) return false;
-  seat.ask_to_stop();
-  return true;
-}
-
-void Interpreter::stop_workers_of(WaitingCall& call) {
-  call.interrupt();
-  for (auto& [id, seat] : seats_) {
-    if (seat.acting_for == &call) seat.ask_to_stop();
-  }
-  for (const Waiter& waiter : waiters_) {
-    if (waiter.outer == &call) stop_workers_of(*waiter.call);
-  }
-}
-
-bool Interpreter::add_waiter(WaitingCall& call) {
-  if (phase_ == Phase::Abandoned) return false;
+// A thread that enters for the request takes the mutex, so it is either seen here or sees the mark.
+bool Interpreter::interrupt(PythonRequest& request) {
+  request.mark_interrupted();
+  if (!is_open()) return false;
   const std::lock_guard lock(mutex_);
-  Seat* seat = own_seat();
-  if (!seat || !seat->is_running()) return false;
-  waiters_.push_back({&call, PyThread_get_thread_ident(), seat->acting_for});
-
-  // An interrupt that is already on its way to this thread goes to the call.
-  const bool was_asked = std::exchange(seat->stop_asked, std::nullopt).has_value();
-  const bool was_sent = cpython::withdraw_keyboard_interrupt(seat->state);
-  if (was_asked || was_sent || !is_open()) call.interrupt();
+  if (!is_open()) return false;
+  const auto found = std::ranges::find_if(
+      seats_, [&](const auto& item) { return item.second.acting_for == &request; });
+  if (found == seats_.end()) return false;
+  found->second.ask_to_stop();
+  start_interrupter();
   return true;
-}
-
-void Interpreter::remove_waiter(WaitingCall& call) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(waiters_, [&](const Waiter& waiter) { return waiter.call == &call; });
 }
 
 Interpreter::Undisturbed::Undisturbed(Interpreter& interpreter) : interpreter_(interpreter) {

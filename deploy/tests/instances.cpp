@@ -39,7 +39,7 @@ TEST(instances_carry_state_between_a_host_and_its_interpreters) {
   const Ref<Instance> fork = instance->copy();
   const Obj inside = session.from_value(Ref<Object>::share(instance.get()));
   CHECK(number(inside({one[0]}).to_value()) == 109);
-  CHECK(number(fork->call_shared(one)) == 8);
+  CHECK(number(fork->call(one)) == 8);
   instance->reset();
   CHECK(number(instance->state().at(0).second) == 10);
 }

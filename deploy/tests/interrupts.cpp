@@ -2,7 +2,6 @@
 #include <pyinterp/operator.h>
 
 #include "check.h"
-#include "dispatch/waiting_call.h"
 
 namespace {
 
@@ -56,55 +55,4 @@ TEST(a_call_that_fails_leaves_the_scopes_that_it_entered) {
   thrown("ZeroDivisionError",
          [&] { session.exec("import pyinterp; pyinterp.autocast('cpu').__enter__(); 1 / 0"); });
   CHECK(session.eval("pyinterp.is_autocast_enabled('cpu')").to_value() == false);
-}
-
-TEST(a_worker_meets_the_overrides_of_a_call_and_keeps_nothing_of_it) {
-  InterpreterManager manager(1);
-  const InterpreterSession session = manager.acquire_one();
-  override_neg_badly(session);
-  session.run([&] {
-    WaitingCall call;
-    std::jthread([&] {
-      const auto negate_for_call = [&](float x) {
-        const ActingFor acting(call);
-        return number(neg(scalar(x)));
-      };
-      CHECK(negate_for_call(1) == 102);
-      CHECK(negate_for_call(2) == 102);
-      CHECK(number(neg(scalar(2))) == -2);
-    }).join();
-    call.finish();
-  });
-}
-
-TEST(an_interrupt_reaches_the_worker_of_its_call_and_not_that_workers_next) {
-  InterpreterManager manager(2);
-  const InterpreterSession stopped = manager.at(0).acquire_session();
-  const InterpreterSession other = manager.at(1).acquire_session();
-  override_neg_badly(stopped);
-  override_neg_badly(other);
-  const std::jthread interrupter = interrupt_once_spinning(manager.at(0));
-  std::atomic<bool> woken{false};
-
-  other.run([&] {
-    WaitingCall spared;
-    thrown<PythonException>("KeyboardInterrupt", [&] {
-      stopped.run([&] {
-        WaitingCall call([&] { woken = true; });
-        std::jthread([&] {
-          {
-            const ActingFor acting(call);
-            thrown("KeyboardInterrupt", [] { neg(scalar(0)); });
-            thrown("was interrupted", check_interrupt);
-          }
-          const ActingFor acting(spared);
-          CHECK(number(neg(scalar(2))) == 102);
-        }).join();
-        call.finish();
-      });
-    });
-    spared.finish();
-  });
-  CHECK(woken);
-  CHECK(stopped.eval("sum(range(100_000))").to_value() == int64_t{4'999'950'000});
 }

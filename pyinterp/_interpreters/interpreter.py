@@ -86,13 +86,9 @@ class Interpreter:
             target = _address(target)
         return _C.call_in(self._capsule, target, args, kwargs, None)
 
-    def _call_stoppable(
-        self, stopper: _host.Stopper, target: object, /, *args: Any, **kwargs: Any
-    ) -> Any:
-        """Like `call`, but `stopper.stop()` interrupts it. See stopping.py."""
-        if type(target) is not str:
-            target = _address(target)
-        return _C.call_in(self._capsule, target, args, kwargs, stopper.capsule)
+    def _call_for(self, request: _host.Request, target: object, /, *args: Any) -> Any:
+        """Like `call`, as part of a request. The main thread must not make one."""
+        return _C.call_in(self._capsule, target, args, {}, request.capsule)
 
     def submit(self, target: object, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Like `call`, on a thread of the interpreter's own. Submitted calls run in order."""

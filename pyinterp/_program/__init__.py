@@ -41,11 +41,7 @@ class Program(_C.Object):
     _Instance = Instance  # C++ finds the class here.
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        return _C.call_program(self, inputs, named, False)
-
-    def _call_shared(self, /, *inputs: Any, **named: Any) -> Any:
-        """The same call with the same result, sharing its products with others in flight."""
-        return _C.call_program(self, inputs, named, True)
+        return _C.call_program(self, inputs, named)
 
     def instantiate(self) -> Instance:
         """A callable with its own copy of any buffers that the graph writes to."""

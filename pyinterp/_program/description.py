@@ -50,6 +50,7 @@ if TYPE_CHECKING:
         autocast: dtype | bool | None  # False turns it off, and None leaves it as the caller has it
         module: NotRequired[int | None]  # the innermost one, as an index into `modules`
         bodies: NotRequired[list[Body]]
+        takes_last_row: NotRequired[bool]  # See decoder.py.
 
     class Body(TypedDict):
         """A subgraph. A node in it with no module is in that of the node that owns the body."""

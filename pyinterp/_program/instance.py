@@ -23,11 +23,7 @@ class Instance(_C.Object):
     __slots__ = ()
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        return _C.call_program(self, inputs, named, False)
-
-    def _call_shared(self, /, *inputs: Any, **named: Any) -> Any:
-        """The same call with the same result, sharing its products with others in flight."""
-        return _C.call_program(self, inputs, named, True)
+        return _C.call_program(self, inputs, named)
 
     @property
     def program(self) -> Program:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
 from pyinterp import _C
@@ -40,9 +41,7 @@ STORED = {
 def load(source: Any) -> Program:
     """`source` is a path, a binary file object or an ExportedProgram."""
     if isinstance(source, str | bytes | os.PathLike):
-        with open(source, "rb") as file:
-            path = os.fsdecode(source)
-            return _load_file(file, path, os.path.dirname(path))
+        return load_file(os.fsdecode(source))
     # If the caller has an ExportedProgram, it has imported PyTorch.
     export = sys.modules.get("torch.export")
     if export is not None and isinstance(source, export.ExportedProgram):
@@ -63,10 +62,26 @@ def load(source: Any) -> Program:
     return _load_file(source, "the file")
 
 
-def _load_file(file: IO[bytes], path: str, folder: str | None = None) -> Program:
+def load_file(
+    path: str | os.PathLike[str], edit: Callable[[Description], None] | None = None
+) -> Program:
+    """`edit` may change the description before the program is built."""
+    with open(path, "rb") as file:
+        return _load_file(file, os.fspath(path), os.path.dirname(path), edit)
+
+
+def _load_file(
+    file: IO[bytes],
+    path: str,
+    folder: str | None = None,
+    edit: Callable[[Description], None] | None = None,
+) -> Program:
     try:
         with open_zip(file) as zipped:
-            program: Program = _C.build_program(_describe(Archive(zipped), folder))
+            description = _describe(Archive(zipped), folder)
+        if edit:
+            edit(description)
+        program: Program = _C.build_program(description)
         return program
     except RecursionError:
         raise ValueError(f"{path}: the program is nested too deeply") from None

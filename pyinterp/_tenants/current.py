@@ -80,7 +80,8 @@ class BoundModel:
     def _use_program(self, program: Program) -> tuple[Any, ...]:
         """Gives what `_replace_weights` does."""
         old, self.program = self.program, program
-        return setattr, self, "program", old
+        _C.change_version()
+        return self._use_program, old
 
     def _function(self) -> Callable[..., Any]:
         """What to call with the inputs. This runs a Python model's file."""
@@ -126,6 +127,36 @@ class CurrentTenant:
 
     def __init__(self, name: str, params: dict[str, Any], model: BoundModel | None) -> None:
         self.name, self.params, self.model = name, params, model
+        self._request_params: dict[str, Any] = {}
+        self._is_pure = False
+        self._covered: list[Registration] | None = None
+
+    def declare(
+        self, *, pure: bool | None = None, request_params: dict[str, Any] | None = None
+    ) -> None:
+        """Say what the engine may assume of this tenant's handlers.
+
+        `pure` is that they depend only on their arguments and on `current_request()`, and treat
+        each position alike. `request_params` are those that a request may set, with their defaults.
+        """
+        from .request_params import plain_copy
+
+        if _C.in_request():
+            raise RuntimeError("declare() is for the whole tenant; call it outside any request")
+        if not isinstance(pure, bool | None):
+            raise TypeError(f"pure must be True or False, not {pure!r:.40}")
+        if not isinstance(request_params, dict | None):
+            raise TypeError(f"request_params must be a dict, not {type(request_params).__name__}")
+        self._request_params |= plain_copy("request_params", request_params or {})
+        if pure is not None:
+            self._is_pure, self._covered = pure, None
+        _C.change_version()
+
+    def _covers(self, handlers: list[Registration]) -> bool:
+        """Whether it has declared these pure: that covers those it had by the next request."""
+        if self._covered is None:
+            self._covered = handlers
+        return self._is_pure and set(map(id, handlers)) <= set(map(id, self._covered))
 
     def __repr__(self) -> str:
         return f"<current tenant {self.name!r}>"

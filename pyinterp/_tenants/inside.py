@@ -1,6 +1,6 @@
 """What a Tenant calls inside its interpreters. Each import here costs every tenant."""
 
-from _thread import get_ident
+from _thread import _local
 
 import pyinterp
 
@@ -14,38 +14,53 @@ from .siblings import forget_inherited_folders, run_tenant_file
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
+    from typing import Any, TypedDict
 
     from ..recipes._adapter import Adapter
     from .current import BoundModel, SharedModel
     from .siblings import Source
 
     type Tensors = dict[str, pyinterp.Tensor]
-    type Row = tuple[str, str, str, bool]  # a registration's operator, key, site and fallthrough
-    type Calls = dict[Row, int]
-    type Scopes = dict[Row, tuple[str, tuple[str, ...], tuple[str, ...]]]  # kind, where, types
+
+    class Description(TypedDict):
+        """What the engine needs to know of a replica. It asks again whenever that may change."""
+
+        program: pyinterp.Program | None  # with the tenant's own weights
+        has_state: bool
+        is_pure: bool
+        has_handlers: bool  # other than those of recipes
+        has_modes: bool
+        is_changed: bool  # since its set-up
+        request_params: dict[str, Any]
+        calls: dict[Row, int]
+
+
+# A registration's operator, key, site and fallthrough, and how many just like it come before it.
+type Row = tuple[str, str, str, bool, int]
+type Scopes = dict[Row, tuple[str, tuple[str, ...], tuple[str, ...]]]  # kind, where, types
 
 _function: Callable[..., Any]
 _output_names: list[str] = []
 _declares_inputs = False
-_share = False
 _patterns_unchecked = False
-_origins: dict[int, str] = {}  # of each thread's last error
+_modes: list[Any] = []  # that its set-up left entered
+_as_set_up: tuple[list[Any], Any] | None = None  # its registrations and its program
+_seen: list[Any] = []  # its registrations when it was last described
+_failure = _local()
 
 
-def call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Calls]:
-    """Every call comes through here, so that the override counts go back with its result."""
+def call(target: Any, args: tuple[Any, ...]) -> Any:
+    """Every call comes through here."""
     try:
-        function = resolve(target) if isinstance(target, str) else target
-        return function(*args, **kwargs), _calls()
+        return (resolve(target) if isinstance(target, str) else target)(*args)
     except BaseException as error:
-        _origins[get_ident()] = _origin(error)
+        _failure.origin = _origin(error)
         raise
 
 
-def last_failure() -> tuple[str, Calls]:
-    """The origin of this thread's last error, which not every exception can carry across."""
-    return _origins.pop(get_ident(), "pyinterp"), _calls()
+def last_origin() -> str:
+    """That of this request's last error, which not every exception can carry across."""
+    return getattr(_failure, "origin", "pyinterp")
 
 
 def _origin(error: BaseException) -> str:
@@ -61,10 +76,18 @@ def _origin(error: BaseException) -> str:
     return "request" if from_kernel and not _declares_inputs else "model"
 
 
-def _calls() -> Calls:
-    totals: Calls = {}
-    for registration in pyinterp.registrations():
-        row = (registration.op, registration.key, registration.site, registration.fallthrough)
+def _rows() -> Iterator[tuple[Row, Any]]:
+    repeats: dict[object, int] = {}
+    for each in pyinterp.registrations():
+        row = (each.op, each.key, each.site, each.fallthrough)
+        scoped = row, each.where, each.types
+        repeats[scoped] = earlier = repeats.get(scoped, -1) + 1
+        yield (*row, earlier), each
+
+
+def _calls() -> dict[Row, int]:
+    totals: dict[Row, int] = {}
+    for row, registration in _rows():
         totals[row] = totals.get(row, 0) + registration.calls
     return totals
 
@@ -72,19 +95,40 @@ def _calls() -> Calls:
 def scopes() -> Scopes:
     """The rest of what describes each row. It is asked for only when a row is new."""
     found: Scopes = {}
-    for each in pyinterp.registrations():
-        row = (each.op, each.key, each.site, each.fallthrough)
+    for row, each in _rows():
         _, where, types = found.get(row, ("", (), ()))
         found[row] = each.kind, where + each.where, types + each.types
     return found
 
 
+def describe() -> Description:
+    global _as_set_up, _modes, _seen, _patterns_unchecked
+    tenant, registrations = current.current_tenant(), pyinterp.registrations()
+    program = tenant.model.program if tenant.model else None
+    if _as_set_up is None:
+        _as_set_up, _modes = (registrations, program), _C.active_modes()
+    handlers = [each for each in registrations if not each._is_recipe]
+    known, _seen = set(map(id, _seen)), registrations
+    if tenant.model and any((e.where or e.types) and id(e) not in known for e in handlers):
+        _patterns_unchecked = True
+        if program is not None:
+            _check_patterns(program)
+    return {
+        "program": program,
+        "has_state": program is not None and bool(program.state_names),
+        "is_pure": tenant._covers(handlers) or (program is not None and not handlers + _modes),
+        "has_handlers": bool(handlers or _modes),
+        "has_modes": bool(_modes),
+        "is_changed": _as_set_up != (registrations, program),
+        "request_params": tenant._request_params,
+        "calls": _calls(),
+    }
+
+
 # Set-up, in the order of its steps.
 
 
-def begin(name: str, params: Any, shared: SharedModel | None, share: bool) -> None:
-    global _share
-    _share = share
+def begin(name: str, params: Any, shared: SharedModel | None) -> None:
     forget_inherited_folders()
     model = current.BoundModel(shared) if shared else None
     current.become(current.CurrentTenant(name, own_params(params), model))
@@ -105,22 +149,22 @@ def use_adapter(adapter: Adapter) -> None:
     register(adapter, _model())
 
 
-def run_file(source: Source, concurrency: int) -> None:
+def run_file(source: Source) -> None:
     """Run the tenant's file. It comes before the model's, which may look up its operators."""
-    global _patterns_unchecked
     model = current.current_tenant().model
-    keys = _C.local_keys()
+    _run_users_code(run_tenant_file, source, model._siblings if model else None)
+
+
+def run_setup(snapshot: object) -> None:
+    _run_users_code(lambda: own_params(snapshot)["setup"]())
+
+
+def _run_users_code(function: Callable[..., object], *args: Any) -> None:
     try:
-        run_tenant_file(source, model._siblings if model else None)
-        if concurrency > 1 and _C.local_keys() != keys:
-            raise RuntimeError(
-                f"{source[0]} leaves a mode, autocast or a key scope entered. That holds for one "
-                f"thread, and concurrency={concurrency} runs requests on several; use replicas"
-            )
+        function(*args)
     except BaseException as error:
         blame(error, "override")
         raise
-    _patterns_unchecked = any(each.where or each.types for each in pyinterp.registrations())
 
 
 def bind_model() -> None:
@@ -141,7 +185,6 @@ def bind_model() -> None:
         _output_names = list(model._shared["outputs"])
     else:
         _output_names = [port.name for port in model.program.outputs]
-        _check_patterns(model.program)
     _declares_inputs = bool(model._shared["inputs"])
 
 
@@ -177,9 +220,27 @@ def _check_adapter(model: BoundModel) -> None:
 # Requests.
 
 
-def call_program(program: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a program or an instance, sharing its products with other tenants if this one may."""
-    return program._call_shared(*args, **kwargs) if _share else program(*args, **kwargs)
+def enter_modes() -> None:
+    for mode in _modes:
+        _C.enter_mode(mode)
+
+
+def end_request() -> dict[Row, int]:
+    _C.end_request()
+    return _calls()
+
+
+def task_outputs() -> Tensors:
+    """Those of the request's last task, by name. If that failed, this raises its error."""
+    return _program_outputs(_C.task_result())
+
+
+def _program_outputs(result: Any) -> Tensors:
+    return _tensors(zip(_output_names, (value for _, value in _leaves(result)), strict=True))
+
+
+def named_tensors(trees: dict[str, Any]) -> Tensors:
+    return _tensors((_field_name(path), value) for path, value in _leaves(trees))
 
 
 def forward(arguments: dict[str, Any]) -> Tensors:
@@ -187,8 +248,7 @@ def forward(arguments: dict[str, Any]) -> Tensors:
     model = _model()
     if (program := model.program) is not None:
         fresh = program.instantiate() if program.state_names else program
-        values = [value for _, value in _leaves(call_program(fresh, **arguments))]
-        return _tensors(zip(_output_names, values, strict=True))
+        return _program_outputs(fresh(**arguments))
     result = _function(**arguments)
     # Only a run shows which modules a model in Python has.
     _check_adapter(model)

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyinterp
 from pyinterp import Program, Tensor
+from pyinterp._engine.scheduler import Scheduler
 from pyinterp._errors import UsageError as UsageError
 from pyinterp._errors import blame
 from pyinterp._interpreters import pickling
-from pyinterp._program.folder import PROGRAM, read_manifest
+from pyinterp._program.decoder import Decoder, DecoderFitter
+from pyinterp._program.folder import GENERATION, PROGRAM, read_manifest
+from pyinterp._program.loader import load_file
 from pyinterp._tenants.current import MODEL_MODULE
 from pyinterp._tenants.model_cache import exported, model_path
 from pyinterp._tenants.params import is_plain
@@ -72,11 +75,13 @@ class Model:
         *,
         program: Program | None = None,
         text: TextModel | None = None,
+        decoder: Decoder | None = None,
         file: ModelFile | None = None,
         loaded: Any = None,
     ) -> None:
         self.inputs, self.outputs = signature.inputs, signature.outputs
         self.program, self._text = program, text
+        self._decoder, self._scheduler = decoder, Scheduler()
         self.folder = str(text.folder) if text else None
         self._signature, self._file, self._loaded = signature, file, loaded
         # Now, while the model's modules still have the names by which pickle finds its classes.
@@ -131,9 +136,15 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
             manifest = read_manifest(path)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        program = _load_program(path / PROGRAM)
+        fit = DecoderFitter(manifest.max_length or 0) if manifest.task == GENERATION else None
+        program = _load_program(path / PROGRAM, fit)
         text = TextModel(program, manifest, path.absolute())
-        return Model(ProgramSignature(program), program=program, text=text)
+        return Model(
+            ProgramSignature(program),
+            program=program,
+            text=text,
+            decoder=fit.decoder(program) if fit else None,
+        )
     if path.suffix.lower() == ".py":
         return _load_python(path)
     if path.suffix.lower() == ".pt2":
@@ -145,9 +156,9 @@ def load_model(model: str | os.PathLike[str] | Program) -> Model:
     )
 
 
-def _load_program(path: Path) -> Program:
+def _load_program(path: Path, fit: DecoderFitter | None = None) -> Program:
     try:
-        return pyinterp.load_program(path)
+        return load_file(path, fit)
     except (ValueError, RuntimeError) as error:
         raise UsageError(str(error)) from None
 

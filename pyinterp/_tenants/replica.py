@@ -1,52 +1,163 @@
-"""One of a tenant's interpreters, and the seats from which its workers call it."""
+"""One of a tenant's interpreters, as the engine uses it."""
 
-import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping
-from queue import SimpleQueue
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
-from pyinterp import Interpreter, Tensor
-from pyinterp._errors import Unavailable, blame
-from pyinterp._interpreters.stopping import Stopper
+from pyinterp import _C, Interpreter, Interrupted, _host
+from pyinterp._engine import kv_cache, memory
+from pyinterp._engine.executor import lock
+from pyinterp._engine.request import Request
+from pyinterp._errors import blame
 from pyinterp._tenants import inside
 from pyinterp._tenants.explaining import add_remedy
-from pyinterp._tenants.signature import Signature
+from pyinterp._tenants.request_params import with_defaults
 
-if TYPE_CHECKING:
-    from pyinterp._tenants.inside import Calls, Row, Scopes
-    from pyinterp._tenants.jobs import Job
+PURE_SLOTS = 32
 
 
 class Replica:
-    """It takes jobs until it is retired: by `close`, or because a call in it was interrupted."""
+    """It takes requests until it is retired: by `close`, or because one of them was interrupted."""
 
-    def __init__(self, name: str, seats: int, count: Callable[[Calls, Scopes], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        concurrency: int | None,
+        share: bool,
+        count: Callable[[Mapping[inside.Row, int], inside.Scopes], None],
+        changed: Callable[[Replica], None],
+    ) -> None:
+        """`changed` is called under the lock when it is retired, and then as its requests leave."""
         self.interpreter = Interpreter(name=name)
-        self.seats = [Seat(self) for _ in range(seats)]
-        self.is_up = self.retired = False
-        # For its keeper: None after each step of set-up, or the error that ends the replica.
-        self.events: SimpleQueue[BaseException | None] = SimpleQueue()
-        self.lock = threading.Lock()
-        self._count = count
-        self._reported = Counter["Row"]()
+        self.state: Literal["starting", "up", "retired", "closing"] = "starting"
+        self.running: set[Request] = set()
+        self.alone: deque[Request] = deque()
+        self.most_alone = max(concurrency or 1, _C.usable_cores())
+        self.holds_up_others = self.has_long_handlers = False
+        self._concurrency, self._share = concurrency, share
+        self._count, self._changed = count, changed
+        self._reported = Counter[inside.Row]()
+        # Its set-up is a request too. The others start with its context variables and blocks.
+        self._setup = _host.Request(self.interpreter._capsule, None)
+        self.description: inside.Description
+        self._version = -1  # that `description` is of
+        self._versions: dict[Request, tuple[int, int]] = {}  # at each request's start
+
+    # What it is.
+
+    @property
+    def is_described(self) -> bool:
+        return self._version == self.interpreter._native.version
+
+    @property
+    def is_pure(self) -> bool:
+        return self.description["is_pure"] and self.is_described
+
+    @property
+    def may_batch(self) -> bool:
+        return self._share and self.description["program"] is not None and not self.has_modes
+
+    @property
+    def has_modes(self) -> bool:
+        return self.description["has_modes"]
+
+    @property
+    def slots(self) -> int:
+        return self._concurrency or (PURE_SLOTS if self.is_pure and self.may_batch else 1)
+
+    def prefix_key(self, request: Request, salt: str | None) -> Hashable:
+        """What, beside the tokens, decides the contents of a KV cache. None if we cannot know."""
+        versions = self.interpreter._native.version, _host.base_version()
+        if not self.is_pure or versions != self._versions[request]:
+            return None
+        return self, versions, repr(request.params), salt
+
+    # Its set-up.
+
+    def set_up(self, target: Any, *args: Any) -> None:
+        self._call(self._setup, target, args)
+
+    def describe(self, native: _host.Request | None = None) -> None:
+        version = self.interpreter._native.version
+        description = self._call(native or self._setup, inside.describe, ())
+        with lock:
+            self.description, self._version = description, version
+            kv_cache.forget_prefixes(self)
+        self._report(description["calls"])
+
+    # Its requests.
+
+    def begin(self, request: Request) -> None:
+        request.native = _host.Request(self.interpreter._capsule, self._setup)
+        if not self.is_described:
+            self.describe(request.native)
+        self._versions[request] = self._version, _host.base_version()
+        request.params = with_defaults(request.params, self.description["request_params"])
+        activations = memory.budget().activations
+        request.native.begin(
+            (request.id, request.params), self.slots > 1, activations // 2, activations
+        )
+        if self.has_modes:
+            request.call(inside.enter_modes)
+
+    def call(self, request: Request, target: Any, *args: Any) -> Any:
+        request.busy_since = time.monotonic()
+        try:
+            return self._call(request.native, target, args)
+        finally:
+            request.busy_since = None
+
+    def end(self, request: Request) -> None:
+        self._versions.pop(request, None)
+        native = getattr(request, "native", None)
+        if native is None or native.interrupted or not self.interpreter._native.is_open:
+            return
+        if native.has_entered or self.description["calls"]:
+            self._report(self.call(request, inside.end_request))
+
+    def interrupt(self, request: Request) -> None:
+        """It may land anywhere in the user's code, and leave the file's variables half changed."""
+        if request.native.interrupt() or not self.is_pure:
+            self.retire()
 
     def retire(self) -> None:
-        self.retired = True
-        self.events.put(Unavailable(f"tenant {self.interpreter.name!r} was closed as it started"))
-        for seat in self.seats:
-            seat.bell.put(None)
+        if self.state in ("starting", "up"):
+            self.state = "retired"
+            kv_cache.forget_prefixes(self)
+            self._changed(self)
 
-    def report(self, totals: Calls) -> None:
-        """Take in the interpreter's news. The counts of two seats may come out of order."""
-        if not totals:
-            return
+    def request_left(self) -> None:
+        if self.state == "retired":
+            self._changed(self)
+
+    def _call(self, native: _host.Request, target: Any, args: tuple[Any, ...]) -> Any:
+        try:
+            return self.interpreter._call_for(native, inside.call, _name(target), args)
+        except BaseException as error:
+            if native.interrupted and type(error) is _C.InterpreterError:
+                raise blame(Interrupted(*error.args), "pyinterp") from None
+            blame(error, self._origin_of_failure(native))
+            add_remedy(error)
+            raise
+
+    def _origin_of_failure(self, native: _host.Request) -> str:
+        if self.interpreter._native.is_open:
+            try:
+                return str(self.interpreter._call_for(native, inside.last_origin))
+            except Exception:
+                return "pyinterp"  # It was interrupted.
+        with lock:
+            self.retire()  # Somebody closed its interpreter.
+        return "pyinterp"
+
+    def _report(self, totals: Mapping[inside.Row, int]) -> None:
+        """The counts of two requests may come out of order."""
         scopes = {}
         if any(row not in self._reported for row in totals):
             scopes = self.interpreter.call(inside.scopes)
-        with self.lock:
+        with lock:
             new = {
                 row: calls - self._reported[row]
                 for row, calls in totals.items()
@@ -55,100 +166,6 @@ class Replica:
             self._reported.update(new)
         if new:
             self._count(new, scopes)
-
-    def wait_for_wanted_jobs(self) -> None:
-        """One job's time-out retires the replica, and the others that it has still finish."""
-        while self.has_wanted_job():
-            time.sleep(0.01)
-
-    def has_wanted_job(self) -> bool:
-        with self.lock:  # A worker holds it while it takes a job.
-            return any(seat.job and not seat.stopped for seat in self.seats)
-
-
-class Seat:
-    """A worker thread's way into its replica. A job's function gets one."""
-
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
-        self.bell: SimpleQueue[None] = SimpleQueue()
-        self.job: Job | None = None
-        self.signature: Signature | None = None
-        self.interrupted = False
-        self._calling = False
-        self._stopper = Stopper()  # One is enough, since an interrupted seat takes no more jobs.
-
-    @property
-    def stopped(self) -> bool:
-        """Whether the job has been abandoned, or has timed out."""
-        job = self.job
-        return job is not None and job.stopped_by is not None
-
-    def check(self) -> None:
-        job = self.job
-        if job is not None and job.stopped_by is not None:
-            # A new one: the future's own must not get this thread's frames as its traceback.
-            raise type(job.stopped_by)(*job.stopped_by.args)
-
-    def call(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function, or "module:function", in the replica."""
-        return self._call(target, args, kwargs, even_if_stopped=False)
-
-    def finally_call(self, target: Any, /, *args: Any) -> None:
-        """Clean up in the replica, even after a stop. An interrupted one is being replaced."""
-        if not self.interrupted:
-            self._call(target, args, {}, even_if_stopped=True)
-
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
-        """Run the model. The replica may reuse an output's memory once this job has ended."""
-        assert self.signature is not None
-        outputs: dict[str, Tensor] = self.call(inside.forward, self.signature.arguments(inputs))
-        return outputs
-
-    def interrupt(self, job: Job) -> None:
-        """Interrupt the job's call, if it is in one.
-
-        The interrupt may land anywhere in the user's code and leave its state half changed, so
-        the replica takes no more jobs.
-        """
-        with self.replica.lock:
-            if self._calling and self.job is job:
-                self.interrupted = True
-                self.replica.retire()
-                self._stopper.stop()
-
-    def _call(
-        self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], even_if_stopped: bool
-    ) -> Any:
-        # Under the lock, a stop either comes first and is seen here, or finds the call.
-        with self.replica.lock:
-            if not even_if_stopped:
-                self.check()
-            self._calling = True
-        try:
-            result, news = self.replica.interpreter._call_stoppable(
-                self._stopper, inside.call, _name(target), args, kwargs
-            )
-        except BaseException as error:
-            blame(error, self._origin_of_failure())
-            add_remedy(error)
-            raise
-        finally:
-            with self.replica.lock:
-                self._calling = False
-        self.replica.report(news)
-        return result
-
-    def _origin_of_failure(self) -> str:
-        if self.interrupted:
-            return "pyinterp"
-        try:
-            origin, news = self.replica.interpreter.call(inside.last_failure)
-        except Exception:
-            self.replica.retire()  # Somebody closed its interpreter.
-            return "pyinterp"
-        self.replica.report(news)
-        return str(origin)
 
 
 def _name(target: Any) -> Any:

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from pyinterp import Interpreter, Tensor
+from pyinterp import Interpreter
+from pyinterp._engine import memory
+from pyinterp._engine.queue import Queue
+from pyinterp._engine.scheduler import Scheduler
 from pyinterp._errors import UsageError
 from pyinterp._interpreters.signals import shielded
 from pyinterp._tenants import inside
-from pyinterp._tenants.crew import Crew, Limits, Observer, Status
-from pyinterp._tenants.jobs import Job
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.own_weights import read_own_weights
 from pyinterp._tenants.params import snapshot_params
-from pyinterp._tenants.replica import Seat
+from pyinterp._tenants.replica_set import Observer, ReplicaSet, Settings, Status, Step
+from pyinterp._tenants.requests import Requests
 from pyinterp._tenants.snapshot import read_source
 from pyinterp.recipes._peft import CONFIG, read_adapter
 
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from pyinterp._tenants.siblings import Source
 
 type Path = str | os.PathLike[str]
-type Step = tuple[Any, ...]  # a function to call in a new interpreter, and its arguments
 
 # A name goes into URLs, file names, metrics and logs as it is.
 _NAME = re.compile(r"\w[\w.:-]*(/\w[\w.:-]*)*")
@@ -46,7 +47,7 @@ def check_name(name: str) -> str:
 
 
 class RegistrationRecord(NamedTuple):
-    """As in `pyinterp.registrations()`. Those that one line made for one operator are one."""
+    """As in `pyinterp.registrations()`. Those that one line made for other modules are one."""
 
     op: str
     key: str
@@ -58,19 +59,21 @@ class RegistrationRecord(NamedTuple):
     calls: int
 
 
-class Tenant:
+class Tenant(Requests):
     """Runs a model with overrides of its own, over weights that it shares with other tenants.
 
     Every method may be called from any thread. Close it, or use it in a `with` block.
 
-    `file` registers its overrides, and finds `params` on `current_tenant()`. `adapter` is a PEFT
-    folder, `weights` replace some of the model's, and `precision` is "int8" or "bf16". With
-    `share`, its requests share their products with those of other tenants.
+    `file` and then `setup` register its overrides, and find `params` on `current_tenant()`.
+    `adapter` is a PEFT folder, `weights` replace some of the model's, and `precision` is that of
+    its matmuls. With `share`, its requests are batched with those of other tenants.
 
-    It has `replicas` interpreters, and each runs `concurrency` requests at a time while
-    `queue_size` more may wait. A request has `timeout` seconds, and each step of set-up
-    `load_timeout`. None is no limit.
+    It has `replicas` interpreters, and each runs `concurrency` requests at a time: by default 32 if
+    it is pure, and else one. `queue_size` more may wait. A request has `timeout` seconds, and each
+    step of set-up `load_timeout`. None is no limit.
     """
+
+    __module__ = "pyinterp"
 
     def __init__(
         self,
@@ -78,13 +81,14 @@ class Tenant:
         name: str | None = None,
         *,
         file: Path | None = None,
+        setup: Callable[[], object] | None = None,
         params: Mapping[str, Any] | None = None,
         adapter: Path | None = None,
         weights: Path | Mapping[str, Any] | None = None,
         precision: str | None = None,
         share: bool = True,
         replicas: int = 1,
-        concurrency: int = 1,
+        concurrency: int | None = None,
         queue_size: int | None = None,
         timeout: float | None = None,
         load_timeout: float | None = None,
@@ -94,42 +98,47 @@ class Tenant:
         if not isinstance(params, Mapping | None):
             raise TypeError(f"params must be a dict, not {type(params).__name__}")
         self.name = f"tenant-{next(_numbers)}" if name is None else check_name(name)
-        self.model = model
-        limits = Limits(
-            _integer("replicas", replicas, 1, 256),
-            _integer("concurrency", concurrency, 1, 1024),
-            None if queue_size is None else _integer("queue_size", queue_size, 0, 2**20),
-            _seconds("timeout", timeout),
-            _seconds("load_timeout", load_timeout),
-        )
+        if setup is not None and not callable(setup):
+            raise TypeError(f"setup must be a function, not {type(setup).__name__}")
         if type(share) is not bool:
             raise UsageError(f"share must be true or false; got {share!r}")
+        memory.budget()  # This checks its variables.
+        self.model, self._params = model, {}
+        settings = Settings(
+            _integer("replicas", replicas, 1, 256),
+            None if concurrency is None else _integer("concurrency", concurrency, 1, 1024),
+            share,
+            _seconds("load_timeout", load_timeout),
+        )
+        queue = Queue(
+            self.name,
+            model._scheduler if model else Scheduler(),
+            None if queue_size is None else _integer("queue_size", queue_size, 0, 2**20),
+            _seconds("timeout", timeout),
+        )
         shared = model._shared() if model else None
-        steps: list[Step] = [
-            (inside.begin, self.name, snapshot_params(params or {}), shared, share)
-        ]
+        steps: list[Step] = [(inside.begin, self.name, snapshot_params(params or {}), shared)]
         steps += _keyword_steps(model, weights, precision, adapter)
         # After those, so that its overrides are on top and its hooks see the adapted results.
         if file is not None:
-            steps.append((inside.run_file, _read_file(file), concurrency))
+            steps.append((inside.run_file, _read_file(file)))
+        if setup is not None:
+            steps.append((inside.run_setup, snapshot_params({"setup": setup})))
         if model:
             steps.append((inside.bind_model,))
-        self._crew = Crew(self.name, model, steps, limits)
-        self._crew.start()
-
-    def run(self, /, **inputs: Any) -> dict[str, Tensor]:
-        """Run the model on named inputs, and give its outputs by name."""
-        outputs: dict[str, Tensor] = self._do(self._request(inputs))
-        return outputs
-
-    def submit(self, /, **inputs: Any) -> Future[dict[str, Tensor]]:
-        """Like `run`, but it returns at once. Inputs that the model does not take raise here."""
-        return self._submit(self._request(inputs))
+        self._text = model._text.with_adapter(adapter) if model and model._text else None
+        self._replicas = ReplicaSet(queue, steps, settings)
+        self._replicas.start()
 
     @property
     def interpreter(self) -> Interpreter:
-        """That of its first replica. A time-out replaces it, so ask again for each use."""
-        return self._crew.first_replica().interpreter
+        """That of a tenant with one replica. A time-out replaces it, so ask again for each use."""
+        if (count := self._replicas.settings.replicas) > 1:
+            raise UsageError(
+                f"tenant {self.name!r} has {count} replicas, and a change to one of them would "
+                "reach only some requests; Tenant(setup=function) reaches all"
+            )
+        return self._replicas.lend_interpreter().interpreter
 
     def registrations(self) -> list[RegistrationRecord]:
         """Its overrides and kernels, with their calls in all its replicas so far.
@@ -137,102 +146,52 @@ class Tenant:
         The counts come back with each request, so this waits for no interpreter.
         """
         return [
-            RegistrationRecord(*row, *self._crew.scopes.get(row, ("kernel", (), ())), calls)
-            for row, calls in self._crew.calls.copy().items()
+            RegistrationRecord(*row[:4], *self._replicas.scopes.get(row, ("kernel", (), ())), calls)
+            for row, calls in self._replicas.calls.copy().items()
         ]
 
     def close(self, *, drain: bool = False) -> None:
         """Fail its requests, or with `drain` finish them, and destroy its interpreters."""
-        self._crew.begin_close(drain)
-        self._crew.wait_until_closed()
+        self._replicas.begin_close(drain)
+        self._replicas.wait_until_closed()
 
     def __enter__(self) -> Self:
         return self
 
     def _begin_exit(self, *exception: object) -> None:
-        self._crew.begin_close(drain=False)
+        self._replicas.begin_close(drain=False)
 
     def _finish_exit(self, kind: type[BaseException] | None, *exception: object) -> None:
-        # After Ctrl-C the user is waiting, and the crew finishes closing by itself.
+        # After Ctrl-C the user is waiting, and the tenant finishes closing by itself.
         if kind is not KeyboardInterrupt:
-            self._crew.wait_until_closed()
+            self._replicas.wait_until_closed()
 
     __exit__ = shielded(_begin_exit, then=_finish_exit)
 
     def __del__(self) -> None:
-        if "_crew" in vars(self):
-            self._crew.begin_close(drain=True)
+        if "_replicas" in vars(self):
+            self._replicas.begin_close(drain=True)
 
     def __repr__(self) -> str:
-        return f"<Tenant {self.name!r}{', closed' if self._crew.closed.done() else ''}>"
+        return f"<Tenant {self.name!r}{', closed' if self._replicas.closed.done() else ''}>"
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self} belongs to the main interpreter, and cannot be pickled or sent")
 
-    def _request(self, inputs: Mapping[str, Any]) -> Callable[[Seat], dict[str, Tensor]]:
-        if self.model is None:
-            raise UsageError(f"tenant {self.name!r} has no model")
-        arguments = self.model._signature.arguments(inputs)
-
-        def request(seat: Seat) -> dict[str, Tensor]:
-            # The tenant may reuse an output's memory in its next request.
-            outputs = seat.call(inside.forward, arguments)
-            return {name: tensor.clone() for name, tensor in outputs.items()}
-
-        return request
-
-    # Jobs, on which the commands, the server and generation are built.
-
-    def _admit(self, deadline: float | None = None) -> Job:
-        """Take a place in the queue, for a job that is then started or abandoned.
-
-        `deadline` is by time.monotonic, and None stands for the tenant's `timeout` from now.
-        """
-        job = self._crew.new_job(deadline)
-        try:
-            self._crew.admit(job)
-        except BaseException:
-            job.abandon()
-            raise
-        return job
-
-    def _submit(self, function: Callable[[Seat], Any], deadline: float | None = None) -> Job:
-        job = self._crew.new_job(deadline)
-        try:
-            self._crew.admit(job)
-            job.start(function)
-        except BaseException:
-            job.abandon()
-            raise
-        return job
-
-    def _do(self, function: Callable[[Seat], Any]) -> Any:
-        """Run a job and wait for it. Ctrl-C abandons it."""
-        job = self._crew.new_job(None)
-        try:
-            self._crew.admit(job)
-            job.start(function)
-            return job.outcome()
-        except BaseException:
-            job.abandon()
-            raise
-        finally:
-            del job  # It holds its error, whose traceback holds this frame.
-
     def _begin_close(self, drain: bool) -> Future[None]:
-        self._crew.begin_close(drain)
-        return self._crew.closed
+        self._replicas.begin_close(drain)
+        return self._replicas.closed
 
     def _status(self) -> Status:
-        return self._crew.status()
+        return self._replicas.status()
 
     @property
     def _observer(self) -> Observer | None:
-        return self._crew.observer
+        return self._replicas.observer
 
     @_observer.setter
     def _observer(self, observer: Observer | None) -> None:
-        self._crew.observer = observer
+        self._replicas.observer = observer
 
 
 def _read_file(path: Path) -> Source:

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyinterp import _C, Tensor
+from pyinterp._engine.request import Request
 from pyinterp._program.description import map_leaves
 from pyinterp._tenants import reports
 from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
 from pyinterp._tenants.model import Model
-from pyinterp._tenants.replica import Seat
 from pyinterp._tenants.tenant import RegistrationRecord, Tenant
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.cli._shared import Keywords, print_table, short_site, warn
@@ -76,7 +76,7 @@ class Comparison:
 
     def _start(self, name: str, keywords: Keywords) -> Outcome:
         try:
-            tenant = self._stack.enter_context(Tenant(self._model, name, **keywords))
+            tenant = self._stack.enter_context(Tenant(self._model, name, concurrency=1, **keywords))
             return Outcome(tenant, keywords.get("precision"))
         except Exception as error:
             if is_mistake_in_arguments(error):
@@ -102,9 +102,9 @@ class Comparison:
                 for record in tenant.registrations()
             ]
 
-    def _call(self, function: Callable[..., Any], seat: Seat) -> Any:
+    def _call(self, function: Callable[..., Any], request: Request) -> Any:
         # A model may write to its inputs, and no other tenant must see that.
-        return seat.call(function, map_leaves(_copy, self._arguments))
+        return request.call(function, map_leaves(_copy, self._arguments))
 
 
 def _copy(value: Any) -> Any:

@@ -67,8 +67,8 @@ class Allowance:
         crowded = any(other.requests or other._active_until > now for other in others)
         await self._turns.wait(_GIVE_WAY_SECONDS if crowded else 0)
 
-    def enter(self, request: object, tenant: TenantConfig) -> None:
-        if self.requests >= tenant.places:
+    def enter(self, request: object, tenant: TenantConfig, slots: int) -> None:
+        if self.requests >= max(tenant.places, slots + tenant.queue_size):
             message = (
                 f"the queue of tenant {tenant.name!r} is full (queue_size is {tenant.queue_size})"
             )

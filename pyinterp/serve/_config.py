@@ -26,7 +26,7 @@ class TenantConfig:
     precision: str | None = None
     share: bool = True
     replicas: int = 1
-    concurrency: int = 1
+    concurrency: int | None = None
     queue_size: int = 64
     timeout: float = 30
     generate_timeout: float = 600
@@ -36,7 +36,7 @@ class TenantConfig:
     @property
     def seats(self) -> int:
         """How many of its requests may run at once."""
-        return self.replicas * self.concurrency
+        return self.replicas * (self.concurrency or 1)
 
     @property
     def places(self) -> int:

@@ -16,10 +16,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from pyinterp._engine.request import Body
+from pyinterp._engine.request import Request as Job
 from pyinterp._errors import TimedOut, Unavailable, UsageError, origin_of
 from pyinterp._tenants.explaining import explain
-from pyinterp._tenants.jobs import Job
-from pyinterp._tenants.replica import Seat
 from pyinterp.serve import _http as http
 from pyinterp.serve._admission import Allowance
 from pyinterp.serve._repository import Repository, Served
@@ -64,7 +64,7 @@ class Exchange:
         served = self.repository.find(name)
         if not self.repository.is_ready(name):
             raise self._out_of_service()
-        served.allowance.enter(self, served.config)
+        served.allowance.enter(self, served.config, served.tenant._replicas.queue.slots)
         self._allowance = served.allowance
         # Under Ray, the proxy has the connection.
         if connection := self.request.scope.get("state", {}).get("connection"):
@@ -105,10 +105,8 @@ class Exchange:
 
     # The job
 
-    def start(
-        self, served: Served, function: Callable[[Seat], object], seconds: float, key: str
-    ) -> None:
-        """Queue `function(seat)`, to be done within `seconds` of the request's arrival.
+    def start(self, served: Served, function: Body, seconds: float, key: str) -> None:
+        """Queue the request's body, to be done within `seconds` of the request's arrival.
 
         `key` is the setting that `seconds` came from.
         """
@@ -118,7 +116,7 @@ class Exchange:
         except Unavailable:
             raise self._out_of_service() from None
         self._job.add_done_callback(self.notify)
-        self._departure = asyncio.create_task(self._await_departure())
+        self._departure = self._departure or asyncio.create_task(self._await_departure())
 
     async def _await_departure(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
@@ -129,6 +127,10 @@ class Exchange:
     def stop_job(self) -> None:
         if self._job:
             self._job.abandon()
+
+    @property
+    def busy_since(self) -> float | None:
+        return self._job.busy_since if self._job else None
 
     @property
     def done(self) -> bool:
@@ -144,30 +146,25 @@ class Exchange:
         if self._departure and self._departure.done():
             raise HTTPException(http.CLIENT_LEFT, "the client has left")
 
-    def result(self, doing: str = "running") -> Any:
-        """What the finished job returned. Its failure is raised as an HTTP error.
-
-        `doing` is what a time-out says of a job that had a seat.
-        """
+    def result(self) -> Any:
+        """What the finished job returned. Its failure is raised as an HTTP error."""
         assert self._job is not None
         if (error := self._job.exception()) is None:
             return self._job.result()
-        failure = self._as_http(error, doing)
+        failure = self._as_http(error)
         _release_frames(error)
         raise failure
 
-    async def run[T](self, served: Served, function: Callable[[Seat], T]) -> T:
+    async def run(self, served: Served, function: Body) -> Any:
         self.start(served, function, served.config.timeout, "timeout")
         await self.wait()
-        result: T = self.result()
-        return result
+        return self.result()
 
-    def _as_http(self, error: BaseException, doing: str) -> HTTPException:
+    def _as_http(self, error: BaseException) -> HTTPException:
         if isinstance(error, HTTPException):
             return error
         if isinstance(error, TimedOut):
-            state = doing if error.stage == "running" else "in the queue"
-            return self.timed_out(f"after {self._time_allowed}, with the request {state}")
+            return self.timed_out(f"after {self._time_allowed}, with the request {error.state}")
         if isinstance(error, Unavailable):
             return self._out_of_service()
         if origin_of(error) == "request":
@@ -200,11 +197,11 @@ class Exchange:
         self.check_output(self._output_bytes)
         self.allowance.answers.take(self, size)
 
-    def collect(self, seat: Seat, pieces: Iterable[Piece]) -> list[Piece]:
+    def collect(self, job: Job, pieces: Iterable[Piece]) -> list[Piece]:
         """For the job: make the pieces of an answer, within its limits and its time."""
         kept = []
         for piece in pieces:
-            seat.check()
+            job.check()
             self.count_output(len(piece))
             kept.append(piece)
         return kept

@@ -6,15 +6,15 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-from pyinterp._tenants.replica import Seat
+from pyinterp._engine.request import Request, Work
+from pyinterp._tenants.completion import Completion, Piece
 from pyinterp.serve._exchange import Exchange
 from pyinterp.serve._http import Refusal
 from pyinterp.serve._openai_bodies import GenerationRequest
 from pyinterp.serve._repository import Served
-from pyinterp.text.cache_budget import WAITING
 from pyinterp.text.errors import ArgumentError, ContextError
-from pyinterp.text.steps import Progress, Steps
 
 _BYTES_PER_DELTA = 256  # what one holds beside its text, until it is sent
 
@@ -36,7 +36,7 @@ class Generation:
         self._served = served
         self._request = request
         self._deltas: deque[Delta] = deque()
-        self._progress = Progress()
+        self._completions: list[Completion] = []
         self._prompt_tokens = 0
         self._new_tokens = 0
 
@@ -52,58 +52,56 @@ class Generation:
         """Start the job, and give whatever text is ready each time that there is some."""
         exchange = self._exchange
         seconds = self._served.config.generate_timeout
-        exchange.start(self._served, self._job, seconds, "generate_timeout")
-        done = False
-        while not done:
-            await self._wait()
-            done = exchange.done  # Read first: the job may add its last text at any moment.
-            if ready := len(self._deltas):
-                yield [self._deltas.popleft() for _ in range(ready)]
-        exchange.result(WAITING if self._progress.waits_for_cache else "running")
+        for index in range(len(self._request.prompts)):
+            exchange.start(self._served, partial(self._job, index), seconds, "generate_timeout")
+            done = False
+            while not done:
+                await self._wait()
+                done = exchange.done  # Read first: the job may add its last text at any moment.
+                if ready := len(self._deltas):
+                    yield [self._deltas.popleft() for _ in range(ready)]
+            exchange.result()
 
     async def _wait(self) -> None:
         """The tenant's `timeout` applies to each step, so a stuck handler is found as early."""
         limit = self._served.config.timeout
         while True:
-            started = self._progress.step_started
+            started = self._exchange.busy_since
             left = limit if started is None else started + limit - time.monotonic()
             try:
                 async with asyncio.timeout(max(left, 0)):
                     return await self._exchange.wait()
             except TimeoutError:
-                if started is not None and self._progress.step_started == started:
+                if started is not None and self._exchange.busy_since == started:
                     when = f"after {limit:g} s (its timeout) in one step of a generation"
                     raise self._exchange.timed_out(when) from None
 
-    def _job(self, seat: Seat) -> None:
+    def _job(self, index: int, request: Request) -> Work[None]:
         tenant, options = self._served.tenant, self._request.options
         # All are checked before any text goes out, since the status goes with the first text.
-        requests = []
-        for prompt in self._request.prompts:
-            seat.check()
-            self._progress.begin_step()
+        for prompt in self._request.prompts[len(self._completions) :]:
+            request.check()
             with naming_parameters(self._request.names):
-                requests.append(tenant._generation_request(prompt, **options))
-        for index, request in enumerate(requests):
-            with Steps(seat, request, seat.check, self._progress) as steps:
-                self._read(index, steps)
+                self._completions.append(tenant._completion(prompt, **options))
+        completion, exchange = self._completions[index], self._exchange
+        exchange.repository.metrics.prompt_tokens.labels(exchange.name).inc(
+            completion.prompt_tokens
+        )
+        self._prompt_tokens += completion.prompt_tokens
+        yield from completion.work(request, partial(self._add, index))
 
-    def _read(self, index: int, steps: Steps) -> None:
+    def _add(self, index: int, piece: Piece) -> None:
         exchange, metrics = self._exchange, self._exchange.repository.metrics
-        generated = metrics.generated_tokens.labels(exchange.name)
-        metrics.prompt_tokens.labels(exchange.name).inc(steps.prompt_tokens)
-        self._prompt_tokens += steps.prompt_tokens
-        for piece in steps:
-            if not self._new_tokens:
-                waited = time.monotonic() - exchange.arrival
-                metrics.first_token.labels(exchange.name).observe(waited)
-            self._new_tokens += 1
-            generated.inc()
-            if piece.text or steps.finish_reason:
-                exchange.count_output(_BYTES_PER_DELTA + len(piece.text))
-                self._deltas.append(Delta(index, piece.text, steps.finish_reason))
-                if self._request.stream:
-                    exchange.notify()
+        if not self._new_tokens:
+            metrics.first_token.labels(exchange.name).observe(time.monotonic() - exchange.arrival)
+        self._new_tokens += 1
+        metrics.generated_tokens.labels(exchange.name).inc()
+        finish_reason = self._completions[index].finish_reason
+        if piece.text or finish_reason:
+            exchange.count_output(_BYTES_PER_DELTA + len(piece.text))
+            self._deltas.append(Delta(index, piece.text, finish_reason))
+            if self._request.stream:
+                exchange.notify()
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
-from pyinterp._program.sharing import pass_counts
 from pyinterp._tenants.model import Model
 
 _SECONDS = [scale * 10**power for power in range(-3, 2) for scale in (1, 2.5, 5)]
@@ -95,7 +94,7 @@ class _Passes(Collector):
         by_name = collections.defaultdict[str, collections.Counter[int]](collections.Counter)
         for path, model in self._models.items():
             if model.program is not None:
-                by_name[path.name].update(pass_counts(model.program))
+                by_name[path.name].update(model._scheduler.batch_sizes.copy())
         for name, passes in by_name.items():
             buckets = [
                 (str(float(most)), sum(count for size, count in passes.items() if size <= most))

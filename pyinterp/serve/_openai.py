@@ -12,8 +12,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pyinterp import Tensor
+from pyinterp._engine.request import Request as Job
+from pyinterp._engine.request import Work
 from pyinterp._errors import UsageError
-from pyinterp._tenants.replica import Seat
+from pyinterp._tenants.embedding import embed
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.serve import _openai_bodies as bodies
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
@@ -74,16 +76,17 @@ class _Api:
     async def embeddings(self, exchange: Exchange) -> None:
         served, request = await self._admit(exchange, "embed", bodies.read_embedding)
 
-        def job(seat: Seat) -> list[Piece]:
+        def job(running: Job) -> Work[list[Piece]]:
+            text = served.tenant._text_model("embed")
             with naming_parameters({"texts": "input"}):
-                vectors, tokens = served.tenant._embed_in(seat, request.texts, truncate=False)
+                vectors, tokens = yield from embed(running, text, request.texts, truncate=False)
             if request.dimensions not in (None, vectors.shape[1]):
                 message = f"this model's embeddings have {vectors.shape[1]} dimensions"
                 raise Refusal(400, message, param="dimensions", code="unsupported_value")
             self._repository.metrics.prompt_tokens.labels(exchange.name).inc(tokens)
             usage = {"prompt_tokens": tokens, "total_tokens": tokens}
             head = {"object": "list", "model": exchange.name, "usage": usage}
-            return exchange.collect(seat, _embedding_pieces(head, vectors, request.base64))
+            return exchange.collect(running, _embedding_pieces(head, vectors, request.base64))
 
         await exchange.answer(_JSON, await exchange.run(served, job))
 

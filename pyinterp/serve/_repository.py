@@ -12,9 +12,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 import pyinterp
+from pyinterp._engine.memory import budget
 from pyinterp._errors import UsageError
 from pyinterp._tenants.model import Model
-from pyinterp._tenants.tenant import check_name
+from pyinterp._tenants.tenant import Tenant, check_name
 from pyinterp.serve._access import visit_of
 from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
@@ -22,8 +23,6 @@ from pyinterp.serve._folder import Residents, names_in, tenant_in
 from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._models import Models
 from pyinterp.serve._threads import LoadError, loading
-from pyinterp.text.cache_budget import process_budget
-from pyinterp.text.tenant import Tenant
 
 log = logging.getLogger("pyinterp.serve")
 
@@ -58,7 +57,7 @@ class Repository:
         self._listing = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        process_budget()  # This checks its variable, which only a restart can mend.
+        budget()  # This checks its variable, which only a restart can mend.
         if self.config.host_torch:
             try:
                 pyinterp.host_torch()

@@ -10,9 +10,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 import pyinterp
+from pyinterp._engine.request import Request as Job
+from pyinterp._engine.request import Work
 from pyinterp._errors import UsageError
+from pyinterp._tenants import forward
 from pyinterp._tenants.model import Model, TensorSpec
-from pyinterp._tenants.replica import Seat
 from pyinterp.serve import _v2_bodies as bodies
 from pyinterp.serve._access import unauthorised, visit_of
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
@@ -49,17 +51,18 @@ async def _infer(exchange: Exchange) -> None:
     await exchange.read_body(timeout)
     served = exchange.repository.find(name)  # It may have been replaced meanwhile.
 
-    def job(seat: Seat) -> tuple[list[Piece], list[Piece]]:
+    def job(running: Job) -> Work[tuple[list[Piece], list[Piece]]]:
         model = served.model
         body = expand(exchange.take_body(), encoding, limits.max_body_bytes)
         query = bodies.decode_request(body, json_length, model.inputs, limits.max_json_bytes)
         del body
         if model.outputs:
             query.check_outputs(model.outputs)
-        response = bodies.InferResponse(name, query, seat.run(query.inputs))
+        outputs = yield from forward.run(running, model._signature.arguments(query.inputs))
+        response = bodies.InferResponse(name, query, outputs)
         exchange.check_output(response.tensor_bytes)
-        text = exchange.collect(seat, response.json_pieces())
-        return text, exchange.collect(seat, response.binary_pieces())
+        text = exchange.collect(running, response.json_pieces())
+        return text, exchange.collect(running, response.binary_pieces())
 
     text, binary = await exchange.run(served, job)
     headers = {"content-type": "application/octet-stream" if binary else "application/json"}

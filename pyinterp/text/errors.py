@@ -1,5 +1,6 @@
 """The mistakes that a request for text can make, and those that it can meet."""
 
+from pyinterp._errors import SetupError as SetupError
 from pyinterp._errors import UsageError
 
 
@@ -13,12 +14,3 @@ class ArgumentError(UsageError):
 
 class ContextError(ArgumentError):
     """The request has more tokens than the model was exported for."""
-
-
-class SetupError(UsageError):
-    """A mistake in the model's folder, the installation or the environment, and not the request's.
-
-    Its message may have paths, so a server keeps it from the client.
-    """
-
-    origin = "model"

@@ -1,6 +1,5 @@
 """How a model treats text, by the files that were saved with it or with a tenant's adapter."""
 
-import math
 import os
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from pyinterp._program import Program
 from pyinterp._program.folder import EMBEDDING, GENERATION, Manifest
 
-from . import cache_budget
 from .control_tokens import ControlTokens
 from .encoder_settings import EncoderSettings
 from .errors import ArgumentError, SetupError
@@ -156,29 +154,10 @@ class TextModel:
             return bytes(self.grammar_tokenizer.decode_bytes([token]))
         return self._tokenizer.decode([token], skip_special_tokens=False).encode()
 
-    @cached_property
-    def cache_bytes_per_token(self) -> int:
-        weights = self._program.weights
-        state = [weights[name] for name in self._program.state_names]
-        total = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in state)
-        return max(1, total // self.max_length)
-
-    def affordable_tokens(self) -> int:
-        """How many tokens one request's share of the memory for caches holds."""
-        budget = cache_budget.process_budget()
-        tokens = budget.largest_request // self.cache_bytes_per_token
-        if tokens < 2:  # one of a prompt, and a new one
-            raise SetupError(
-                f"the memory for caches ({cache_budget.VARIABLE}) is {budget.total} bytes, too "
-                f"little for any request to {self.folder}, at {self.cache_bytes_per_token} a token"
-            )
-        return tokens
-
     def prepare(self) -> None:
         """Parse now what requests would parse on first use. It raises the first SetupError."""
         self.tokenizer()
         if "generate" in self.abilities:
-            self.affordable_tokens()
             self.generation.check(samples=False)
             if "default" in self.settings.templates:
                 self.template()

@@ -14,7 +14,6 @@ import pytest
 
 import pyinterp
 from pyinterp import _C, Interpreter, InterpreterError, InterpreterPool, Interrupted
-from pyinterp._interpreters.stopping import Stopper
 
 WAIT = 60  # Only a failing test waits this long.
 
@@ -99,20 +98,6 @@ def test_interrupt_waits_for_an_import_to_finish(tenant, pipes, tmp_path):
     pipes[1].set()
     assert isinstance(running.exception(WAIT), Interrupted)
     assert tenant.eval("sys.modules['slow'].done")
-
-
-def test_stopper_stops_its_own_call_whenever_it_is_told(tenant, pipes):
-    stopper, spin = Stopper(), f"{pipes[0].send}\nwhile True: pass"
-    bystander = begin(tenant, pipes[0], f"{pipes[1].receive}\nfor _ in range(1000): pass")
-    with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(tenant._call_stoppable, stopper, "builtins:exec", spin, {})
-        pipes[0].wait()
-        stopper.stop()
-        assert isinstance(running.exception(WAIT), Interrupted)
-    pipes[1].set()
-    assert bystander.result(WAIT) is None
-    with pytest.raises(Interrupted):
-        tenant._call_stoppable(stopper, "builtins:exec", spin, {})
 
 
 def test_call_that_fails_leaves_its_scopes_and_one_that_succeeds_keeps_them(tenant):

@@ -10,7 +10,6 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import pyinterp
-from pyinterp._program.sharing import pass_counts
 
 from .folders import exported_folder
 
@@ -35,7 +34,7 @@ def write_adapter(folder):
     return folder
 
 
-def test_company_changes_no_bit_of_the_logits(tmp_path, monkeypatch):
+def test_batching_changes_no_bit_of_the_logits(tmp_path, monkeypatch):
     monkeypatch.setenv("PYINTERP_EXTENSIONS_DIR", str(tmp_path))
     model = pyinterp.load_model(exported_folder("smollm2"))
     adapter = write_adapter(tmp_path)
@@ -57,16 +56,16 @@ def test_company_changes_no_bit_of_the_logits(tmp_path, monkeypatch):
 
     def logits(index):
         seen, prompt = [], list(range(1000, 1002 + 5 * index))
-        list(tenants[index].generate(prompt, max_new_tokens=4, _on_logits=seen.append))
-        return [each.tobytes() for each in seen]
+        list(tenants[index]._generate(prompt, max_new_tokens=4, on_logits=seen.append))
+        return [each.numpy().tobytes() for each in seen]
 
     with ExitStack() as stack, ThreadPoolExecutor(len(kinds)) as pool:
         tenants = [stack.enter_context(pyinterp.Tenant(model, **kind)) for kind in kinds]
         order = list(range(len(kinds)))
         alone = [logits(index) for index in order]
-        assert list(pass_counts(model.program)) == [1]
+        assert list(model._scheduler.batch_sizes) == [1]
         for seed in range(3):
             random.Random(seed).shuffle(order)
             same = [a == alone[i] for i, a in zip(order, pool.map(logits, order), strict=True)]
             assert same == [True] * len(kinds), order
-    assert max(pass_counts(model.program)) > 2
+    assert max(model._scheduler.batch_sizes) > 2

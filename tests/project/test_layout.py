@@ -22,11 +22,13 @@ PYTHON_FLOORS = [
     "_interpreters",
     "_program",
     "_from_torch",
-    "recipes _tenants demo text",
+    "text",
+    "_engine",
+    "recipes _tenants demo",
     "serve",
     "cli __main__",
 ]
-CPP_FLOORS = ["core", "dispatch", "kernels", "graph", "runtime", "python"]
+CPP_FLOORS = ["core", "dispatch", "kernels", "graph", "engine", "runtime", "python"]
 FLOOR = {part: level for level, parts in enumerate(PYTHON_FLOORS) for part in parts.split()}
 
 

@@ -83,7 +83,7 @@ def test_a_tenants_own_keys_win_over_the_defaults(tmp_path):
 
 def test_every_keyword_of_a_tenant_is_a_key():
     keys = {field.name for field in dataclasses.fields(TenantConfig)}
-    assert set(inspect.signature(pyinterp.Tenant).parameters) <= keys
+    assert set(inspect.signature(pyinterp.Tenant).parameters) - {"setup"} <= keys
 
 
 def test_tenants_with_one_file_each_get_their_own_params(tmp_path):

@@ -286,13 +286,13 @@ def test_each_step_and_the_whole_generation_have_a_deadline(api, name, cause):
 
 
 def test_a_wait_for_the_cache_holds_up_one_tenant_and_is_no_step(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYINTERP_CACHE_BYTES", str(600 * WIDTH * 4))  # A context is 256 tokens.
+    monkeypatch.setenv("PYINTERP_CACHE_BYTES", str(520 * WIDTH * 4))  # A context is 256 tokens.
     causal_folder(tmp_path / "letters")
     (tmp_path / "pausing.py").write_text(PAUSING)
     os.mkfifo(gate := tmp_path / "gate")
     config = tmp_path / "serve.toml"
     tenants = '[tenants.other]\nmodel = "letters"\n[tenants.greedy]\nmodel = "letters"\n'
-    params = f"params = {{ step = 1, code = {json.dumps(f'open({str(gate)!r}).read()')} }}"
+    params = f"params = {{ step = 230, code = {json.dumps(f'open({str(gate)!r}).read()')} }}"
     config.write_text(f'{tenants}file = "pausing.py"\n{params}')
     with serving("--config", config) as server, server.openai() as api:
         with ThreadPoolExecutor(1) as pool:
@@ -301,7 +301,7 @@ def test_a_wait_for_the_cache_holds_up_one_tenant_and_is_no_step(tmp_path, monke
                 # The new version has short time-outs, and the old one's cache counts against it.
                 config.write_text(f"{tenants}timeout = 0.5\ngenerate_timeout = 1.5")
                 assert server.change("load", "greedy").status == 200
-                with pytest.raises(openai.InternalServerError, match="room for its cache"):
+                with pytest.raises(openai.InternalServerError, match="memory for its KV cache"):
                     chat(api, "greedy")
                 assert chat(api, "other").usage.total_tokens == 256
         assert holder.result().usage.total_tokens == 256

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pyinterp._tenants.set_aside import MAX_STUCK
+from pyinterp._tenants.replica_set import MAX_STUCK
 
 from .server import query, read_reply, serving, signing, tenant_source, wait_until, write_config
 

@@ -8,7 +8,6 @@ from programs.archives import Graph
 from safetensors.numpy import save_file
 
 import pyinterp
-from pyinterp._program.sharing import pass_counts
 from pyinterp._tenants.renaming import model_names
 from pyinterp.cli import main
 from pyinterp.recipes._peft_config import Config
@@ -231,8 +230,8 @@ def test_tenants_that_untie_the_same_weight_run_one_graph(start, language_model,
     model = language_model()
     tenants = [start(model, adapter=adapter({"lm_head.weight": EYE * k})) for k in (2, 3)]
     assert [logit(tenant) for tenant in tenants] == [2, 3]
-    program = tenants[0].interpreter.eval("__import__('pyinterp').current_tenant().model.program")
-    assert pass_counts(program) == {1: 2}
+    graphs = [each for each in model._untied_programs.values() if type(each) is pyinterp.Program]
+    assert len(graphs) == 1
 
 
 def test_a_traced_program_unties_a_saved_weight_too(start, adapter):

@@ -3,7 +3,7 @@
 import gc
 import itertools
 import sys
-import threading
+import traceback
 from concurrent import interpreters
 from pathlib import Path
 
@@ -15,10 +15,13 @@ from pyinterp._tenants import tenant as tenant_module
 
 X = pyinterp.tensor(1)
 LIFECYCLE = {
-    str(Path(tenant_module.__file__).with_name(f"{n}.py")) for n in ("tenant", "crew", "jobs")
+    str(Path(tenant_module.__file__).parents[1] / f"{name}.py")
+    for name in """_tenants/tenant _tenants/requests _tenants/replica_set _engine/queue
+    _engine/request _engine/executor""".split()
 }
 # They only check arguments and build plain data.
-PURE = ("Crew.__init__", "_keyword_steps", "_integer", "_seconds", "check_name", "is_name")
+PURE = "ReplicaSet.__init__ Queue.__init__ _keyword_steps _integer _seconds check_name is_name"
+PURE = PURE.split()
 
 
 def interrupted_at(count, action):
@@ -46,10 +49,10 @@ def interrupted_at(count, action):
 
 
 def in_finalizer(frame):
-    return any(each.f_code.co_name == "__del__" for each in (frame, frame.f_back))
+    return any(each.f_code.co_name == "__del__" for each, _ in traceback.walk_stack(frame))
 
 
-def test_set_up_and_close_leave_no_interpreter_or_thread():
+def test_set_up_and_close_leave_no_interpreter():
     before = len(interpreters.list_all())
 
     def live():
@@ -62,15 +65,14 @@ def test_set_up_and_close_leave_no_interpreter_or_thread():
     assert count > 100
     gc.collect()
     wait_until(lambda: len(interpreters.list_all()) == before)
-    wait_until(lambda: not any("short-lived" in each.name for each in threading.enumerate()))
 
 
 @pytest.mark.parametrize("method", ["run", "submit"])
-def test_a_request_never_keeps_its_place_in_the_queue(start, method):
+def test_a_request_never_stays_in_the_queue(start, method):
     tenant = start(queue_size=0)
 
     def is_free():
-        return not tenant._crew._admitted
+        return not tenant._replicas.queue._admitted
 
     count = 0
     while interrupted_at(count, lambda: getattr(tenant, method)(x=X)):

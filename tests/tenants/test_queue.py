@@ -12,7 +12,7 @@ from serve.server import wait_until
 
 from pyinterp import tensor
 from pyinterp._errors import Abandoned, QueueFull, Unavailable
-from pyinterp._tenants import set_aside
+from pyinterp._tenants import inside, replica_set
 from pyinterp._tenants.tenant import Tenant
 
 from .waiting import replace_interpreter, time_out
@@ -83,7 +83,9 @@ def test_a_time_out_replaces_the_interpreter_that_it_interrupted(gated):
 def test_a_time_out_in_the_queue_costs_no_interpreter(gated):
     tenant, gate, _ = gated(timeout=0.05)
     first = tenant.interpreter.id
-    running = tenant._submit(lambda seat: seat.run({"x": HELD}), deadline=float("inf"))
+    running = tenant._submit(
+        lambda request: request.call(inside.forward, {"x": HELD}), deadline=float("inf")
+    )
     with gate.open("w"), pytest.raises(TimeoutError, match=r"after 0.05 s.* in the queue"):
         tenant.run(x=GOOD)
     assert answer(running) == 1 and tenant.interpreter.id == first
@@ -101,14 +103,14 @@ def test_a_time_out_spares_the_other_requests_in_its_replica(gated):
 
 
 def test_stuck_interpreters_are_replaced_only_so_often(gated, monkeypatch):
-    monkeypatch.setattr(set_aside, "STUCK_SECONDS", 0.05)
-    monkeypatch.setattr(set_aside, "MAX_STUCK", 2)
+    monkeypatch.setattr(replica_set, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(replica_set, "MAX_STUCK", 2)
     tenant, *pipes = gated()
     with ExitStack() as stack:
         for value, pipe in zip((-3, -4), pipes, strict=True):
             job = tenant.submit(x=tensor(value))
             stack.enter_context(pipe.open("rb", buffering=0)).read(1)
-            behind = tenant._submit(lambda seat: "served")
+            behind = tenant._submit(lambda request: "served")
             time_out(tenant, job)
             concurrent.futures.wait([behind])
         assert isinstance(behind.exception(), Unavailable)
@@ -119,8 +121,8 @@ def test_stuck_interpreters_are_replaced_only_so_often(gated, monkeypatch):
 
 
 def test_a_tenant_serves_again_once_its_stuck_interpreter_has_ended(gated, monkeypatch):
-    monkeypatch.setattr(set_aside, "STUCK_SECONDS", 0.05)
-    monkeypatch.setattr(set_aside, "MAX_STUCK", 1)
+    monkeypatch.setattr(replica_set, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(replica_set, "MAX_STUCK", 1)
     tenant, gate, _ = gated()
     job = tenant.submit(x=tensor(-3))
     with gate.open("rb", buffering=0) as reader:
@@ -146,25 +148,22 @@ def test_a_replacement_has_the_params_that_the_tenant_started_with(start):
         assert tenant.interpreter.eval(params + path) == 2
 
 
-def test_an_abandoned_job_stops_at_its_next_call_and_may_clean_up(start):
+def test_an_abandoned_request_stops_at_its_next_call(start):
     tenant, entered, abandoned = start(), threading.Event(), threading.Event()
     first = tenant.interpreter
 
-    def function(seat):
+    def body(request):
         entered.set()
         abandoned.wait()
-        try:
-            seat.call("builtins:exec", "import sys; sys.went_on = True", {})
-        finally:
-            seat.finally_call("builtins:exec", "import sys; sys.cleaned = True", {})
+        request.call("builtins:exec", "import sys; sys.went_on = True", {})
 
-    job = tenant._submit(function)
+    job = tenant._submit(body)
     entered.wait()
     job.abandon()
     assert isinstance(job.exception(), Abandoned)
     abandoned.set()
     tenant.run(x=GOOD)
-    assert first.eval("[hasattr(__import__('sys'), n) for n in ('went_on', 'cleaned')]") == [0, 1]
+    assert not first.eval("hasattr(__import__('sys'), 'went_on')")
 
 
 def test_a_file_that_never_ends_meets_load_timeout(start):
@@ -186,7 +185,7 @@ def test_draining_and_dropping_both_finish_what_was_admitted(start):
     drained = start()
     dropped = Tenant(drained.model)
     futures = [tenant.submit(x=GOOD) for tenant in (drained, dropped) for _ in range(20)]
-    closed = dropped._crew.closed
+    closed = dropped._replicas.closed
     del dropped
     drained.close(drain=True)
     closed.result()
@@ -198,24 +197,22 @@ def test_a_callback_may_close_its_tenant(gated):
     future = tenant.submit(x=HELD)
     future.add_done_callback(lambda _: tenant.close())
     gate.write_text("")
-    tenant._crew.closed.result()
+    tenant._replicas.closed.result()
     assert answer(future) == 1
 
 
-@pytest.mark.parametrize("keeper_ends_first", [False, True])
-def test_exit_does_not_wait_for_a_tenant_that_was_left_running(write, pipe, keeper_ends_first):
+@pytest.mark.parametrize("request_ends_first", [False, True])
+def test_exit_does_not_wait_for_a_tenant_that_was_left_running(write, pipe, request_ends_first):
     looping = pipe("looping")
     model = (
         f"load = dict\ndef forward(w):\n  open({str(looping)!r}, 'w').close()\n  while True: pass"
     )
     script = f"""
-        import atexit, threading
-        keepers = []
-        if {keeper_ends_first}:  # Registered before pyinterp's exit function, it runs after it.
-            atexit.register(lambda: keepers[0].join())
+        import atexit
+        if {request_ends_first}:  # Registered before pyinterp's exit function, it runs after it.
+            atexit.register(lambda: running.exception())
         import pyinterp
         tenant = pyinterp.Tenant(pyinterp.load_model({str(write("m.py", model))!r}), timeout=600)
-        keepers += [thread for thread in threading.enumerate() if thread.name.endswith("keeper")]
         running, waiting = tenant.submit(), tenant.submit()
         open({str(looping)!r}).read()
     """

@@ -164,8 +164,9 @@ def test_a_mode_that_the_file_enters_holds_for_its_requests(start):
     Twice().__enter__()
     """
     assert lists(start(file=file).run(x=X)) == {"output": [-2, -4]}
-    with pytest.raises(RuntimeError, match="holds for one thread"):
-        start(file=file, concurrency=2)
+    several = start(file=file, concurrency=4)
+    futures = [several.submit(x=X) for _ in range(20)]
+    assert [lists(future.result()) for future in futures] == [{"output": [-2, -4]}] * 20
 
 
 @pytest.mark.parametrize(

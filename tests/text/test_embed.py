@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from programs.archives import close
 
+from pyinterp._tenants.embedding import embed
 from pyinterp.text.errors import ContextError
 
 from .folders import WIDTH, embedding_folder, expected_embedding
@@ -20,7 +21,7 @@ def test_texts_of_any_lengths_keep_their_order(start, folder):
     close(tenant.embed(texts), np.stack([expected_embedding(text.encode()) for text in texts]))
     close(tenant.embed([[1, 2, 3]])[0], expected_embedding([1, 2, 3]))
     assert tenant.embed("one").shape == (WIDTH,)
-    assert tenant._do(lambda seat: tenant._embed_in(seat, ["ab", "cde"]))[1] == 5
+    assert tenant._do(lambda request: embed(request, tenant._text, ["ab", "cde"], True))[1] == 5
 
 
 def test_a_long_text_is_cut_or_refused(start, folder):

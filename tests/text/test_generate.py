@@ -1,18 +1,17 @@
 """Tenant.generate, on a tiny model whose answers NumPy can work out."""
 
-import itertools
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from programs.archives import close
 
+from pyinterp._engine import kv_cache
 from pyinterp._errors import TimedOut
-from pyinterp.text import cache_budget, generation, steps
+from pyinterp._tenants import completion
 from pyinterp.text.errors import ContextError
 
-from .folders import END, WIDTH, causal_folder, expected_logits
+from .folders import END, causal_folder, expected_logits
 
 CHAT = [{"role": "user", "content": "hi"}]
 # Counts the calls of the model, and spins in the one that `params` names.
@@ -39,14 +38,14 @@ def saying(start, tmp_path):
     return lambda reply: start(causal_folder(tmp_path / "scripted", script=b">" + reply))
 
 
-@pytest.mark.parametrize("length", [1, steps.PIECE_TOKENS, 2 * steps.PIECE_TOKENS + 1])
+@pytest.mark.parametrize("length", [1, 32, 65])
 def test_greedy_tokens_are_those_of_a_model_with_no_cache(plain, length):
     tokens, logits = [(7 * index) % 256 for index in range(length)], []
-    pieces = list(plain.generate(tokens, max_new_tokens=6, _on_logits=logits.append))
+    pieces = list(plain._generate(tokens, max_new_tokens=6, on_logits=logits.append))
     for piece, row in zip(pieces, logits, strict=True):
         expected = expected_logits(tokens)
-        close(row[97:123], expected[97:123], 1e-4)
-        assert piece == (chr(expected.argmax()), expected.argmax())
+        close(row.numpy().reshape(-1)[97:123], expected[97:123], 1e-4)
+        assert piece[:2] == (chr(expected.argmax()), expected.argmax())
         tokens.append(piece.token)
 
 
@@ -55,31 +54,17 @@ def test_text_ids_and_chat_are_the_same_prompt(plain):
     runs = []
     for prompt in (CHAT, "user: hi<end>assistant: ", ids, np.array(ids)):
         runs.append([])
-        stream = plain.generate(prompt, max_new_tokens=4, _on_logits=runs[-1].append)
+        stream = plain._generate(prompt, max_new_tokens=4, on_logits=runs[-1].append)
         assert len(text_of(stream)) == 4
         assert (stream.prompt_tokens, stream.new_tokens) == (len(ids), 4)
         assert stream.finish_reason == "length"
         np.testing.assert_array_equal(runs[-1], runs[0])
 
 
-def test_a_prompt_is_read_in_pieces_of_a_fixed_size(start, letters):
+def test_a_tenant_with_handlers_gets_its_prompt_in_chunks_of_a_fixed_size(start, letters):
     tenant = start(letters, COUNTING)
-    list(tenant.generate("x" * (2 * steps.PIECE_TOKENS + 5), max_new_tokens=3))
-    assert tenant.interpreter.eval("calls") == [steps.PIECE_TOKENS] * 2 + [5, 1, 1]
-
-
-def test_each_piece_of_a_prompt_starts_the_clock_of_a_step_again(plain, monkeypatch):
-    monkeypatch.setattr(steps, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-
-    def steps_to_first_token(pieces):
-        progress = steps.Progress()
-        progress.begin_step()
-        before = progress.step_started
-        request = plain._generation_request("x" * pieces * steps.PIECE_TOKENS, max_new_tokens=1)
-        plain._do(lambda seat: list(steps.Steps(seat, request, seat.check, progress)))
-        return progress.step_started - before
-
-    assert steps_to_first_token(5) == steps_to_first_token(1) + 4
+    list(tenant.generate("x" * (2 * 32 + 5), max_new_tokens=3))
+    assert tenant.interpreter.eval("calls") == [32, 32, 5, 1, 1]
 
 
 def test_no_character_is_split_and_the_end_token_stops(saying):
@@ -187,7 +172,7 @@ def test_leaving_the_loop_cancels_the_request_and_keeps_the_interpreter(start, l
         if len(seen) == 2:
             left.wait()
 
-    stream = tenant.generate("a", _on_logits=hold_the_second_step)
+    stream = tenant._generate("a", on_logits=hold_the_second_step)
     waiting = tenant.generate("b")
     del waiting
     for _ in stream:
@@ -195,12 +180,12 @@ def test_leaving_the_loop_cancels_the_request_and_keeps_the_interpreter(start, l
     left.set()
     assert list(stream) == []
     assert len(list(tenant.generate("a", max_new_tokens=1))) == 1
-    assert len(tenant.interpreter.eval("calls")) == len(seen) + 1 <= 3
-    assert cache_budget.process_budget().reserved == 0
+    assert len(tenant.interpreter.eval("calls")) <= 3
+    assert kv_cache.held_bytes()[0] == 0
 
 
 def test_leaving_the_loop_interrupts_a_step_that_is_stuck(start, letters, monkeypatch):
-    monkeypatch.setattr(generation, "GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(completion, "PATIENCE_SECONDS", 0.01)
     tenant = start(letters, COUNTING, params={"stuck_at": 3})
     with tenant.generate("a") as stream:
         next(stream)
@@ -218,57 +203,3 @@ def test_a_failure_reaches_the_reader_after_the_pieces_before_it(start, letters)
     broken = start(letters, "pyinterp.override('aten::linear')(lambda base, *a: base(*a) / 0 * 0)")
     with pytest.raises(RuntimeError, match="the logits are nan"):
         list(broken.generate("a"))
-
-
-@pytest.fixture
-def budget(monkeypatch):
-    """Room for 200 tokens."""
-    budget = cache_budget.CacheBudget(200 * WIDTH * 4)
-    monkeypatch.setattr(cache_budget, "process_budget", lambda: budget)
-    return budget
-
-
-def test_caches_wait_for_room_under_the_budget(start, letters, budget):
-    tenant, reserved = start(letters, concurrency=3), []
-    streams = [
-        tenant.generate(
-            "a", max_new_tokens=79, _on_logits=lambda _: reserved.append(budget.reserved)
-        )
-        for _ in range(3)
-    ]
-    assert [len(list(stream)) for stream in streams] == [79] * 3
-    assert set(reserved) == {80 * WIDTH * 4}
-    assert len(list(tenant.generate("a"))) == 99
-    with pytest.raises(ContextError, match=r"PYINTERP_CACHE_BYTES.*100 tokens"):
-        tenant.generate("a", max_new_tokens=100)
-
-
-def test_a_budget_that_holds_no_request_is_not_the_requests_fault(plain, monkeypatch):
-    monkeypatch.setattr(cache_budget, "process_budget", lambda: cache_budget.CacheBudget(16))
-    with pytest.raises(ValueError, match=r"PYINTERP_CACHE_BYTES\) is 16 bytes") as caught:
-        plain.generate("a")
-    assert caught.value.origin == "model"
-
-
-def test_a_time_out_in_the_wait_for_room_names_the_cache(start, letters, budget):
-    tenant = start(letters, timeout=0.5)
-    with budget.reserve(tenant.name, budget.largest_request, lambda: None):
-        with pytest.raises(TimedOut, match=r"room for its cache \(PYINTERP_CACHE_BYTES"):
-            list(tenant.generate("a"))
-
-
-def test_a_stopped_request_that_is_stuck_keeps_only_the_room_that_it_filled(start, letters, budget):
-    stuck, released, stopped = threading.Event(), threading.Event(), threading.Event()
-
-    def stick(logits):
-        stuck.set()
-        released.wait()
-
-    stream = start(letters).generate("a", _on_logits=stick)
-    try:
-        assert stuck.wait(60) and budget.reserved == 100 * WIDTH * 4
-        stream._job.add_done_callback(lambda _: stopped.set())
-        stream._job.abandon()
-        assert stopped.wait(60) and budget.reserved == (1 + steps.PIECE_TOKENS) * WIDTH * 4
-    finally:
-        released.set()

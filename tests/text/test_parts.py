@@ -2,43 +2,16 @@
 
 import json
 import random
-from collections import Counter
 
-import numpy as np
 import pytest
 
 from pyinterp.text import chat
 from pyinterp.text.errors import ContextError
 from pyinterp.text.files import File
-from pyinterp.text.sampling import Sampler
 from pyinterp.text.streaming import Detokenizer, StopStrings
 from pyinterp.text.tokenizer import Tokenizer
 
 from .folders import embedding_folder
-
-CHANCES = np.array([0.15, 0.5, 0.05, 0.3, 0])
-
-
-@pytest.mark.parametrize(
-    ("temperature", "top_p", "top_k", "weights"),
-    [
-        (1, None, None, CHANCES),
-        (0.5, None, 99, CHANCES**2),
-        (1, None, 3, [0.15, 0.5, 0, 0.3, 0]),
-        (1, 0.7, None, [0, 0.5, 0, 0.3, 0]),
-        (1, 0.6, 2, [0, 1, 0, 0, 0]),  # top_p counts what top_k leaves, as in transformers
-        (1, 0, None, [0, 1, 0, 0, 0]),
-        (1e-320, None, None, [0, 1, 0, 0, 0]),
-    ],
-)
-def test_tokens_come_as_often_as_they_should(temperature, top_p, top_k, weights):
-    with np.errstate(divide="ignore"):
-        logits = np.log(CHANCES).astype(np.float32)
-    sampler = Sampler(temperature, top_p, top_k, seed=0)
-    counts = Counter(sampler.pick(logits) for _ in range(3000))
-    assert set(counts) == set(np.flatnonzero(weights))
-    shares = [counts[token] / 3000 for token in range(5)]
-    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.03)
 
 
 def streamed(tokenizer, before, tokens):

@@ -28,8 +28,6 @@ class Program final : public Object {
   /// Sends each node through the dispatcher as the calling interpreter, without its GIL.
   /// `keywords` holds name, value, name, value. A program with state throws: call an instance.
   Value call(Args positional, Args keywords = {}) const;
-  /// The same call with the same result, which shares its products with others in flight.
-  Value call_shared(Args positional, Args keywords = {}) const;
 
   /// Something to call that has its own copy of the state, if there is any.
   Ref<Instance> instantiate() const;
@@ -47,6 +45,8 @@ class Program final : public Object {
   /// These two are private to pyinterp, and describe the program as it was exported.
   const Value& description() const;
   const graph::Plan& plan() const { return *plan_; }
+  /// Private to pyinterp, for the engine.
+  const graph::Weights& bound_weights() const { return *weights_; }
   const char* python_class() const override { return "pyinterp:Program"; }
 
  private:
@@ -66,7 +66,6 @@ class Instance final : public Object {
   /// As a Program's. A call that fails or is interrupted may leave the state half written, so
   /// further calls throw until `reset`. Arguments that are refused do not count: nothing has run.
   Value call(Args positional, Args keywords = {});
-  Value call_shared(Args positional, Args keywords = {});
 
   /// The tensors that calls write to. They stay the instance's until `reset`.
   NamedTensors state() const;
@@ -76,13 +75,14 @@ class Instance final : public Object {
   Ref<Instance> copy();
 
   Ref<Program> program() const { return program_; }
+  /// Private to pyinterp, for the engine, which has its instances to itself.
+  const graph::Weights& bound_weights() const { return *weights_; }
   const char* python_class() const override { return "pyinterp:Program._Instance"; }
 
  private:
   friend class Program;
   class Use;
   Instance(Ref<Program> program, const graph::Weights& start);
-  Value run(Args positional, Args keywords, bool shared);
   void check_intact() const;
 
   const Ref<Program> program_;

@@ -6,12 +6,12 @@
 #include "pyinterp/library.h"
 #include "pyinterp/pybind11.h"
 #include "python/crossing.h"
+#include "python/host/engine_bindings.h"
 #include "python/host/json_bindings.h"
 #include "runtime/cpython.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
 #include "runtime/proxy_thread.h"
-#include "runtime/stopper.h"
 
 namespace py = pybind11;
 using namespace pyinterp;
@@ -86,19 +86,14 @@ void add_interpreters(py::module_& module) {
                                return py::capsule(self.interpreter.get(),
                                                   python::kInterpreterCapsule);
                              })
+      .def_property_readonly("version",
+                             [](Owner& self) { return self.interpreter->context().version.load(); })
       .def("interrupt", [](Owner& self) { self.interpreter->interrupt(); })
       .def("check_outside", [](Owner& self) { self.interpreter->check_outside(); })
       .def("begin_close", [](Owner& self) { self.interpreter->begin_close(); })
       .def("close", [](Owner& self, double seconds) {
         return self.interpreter->close(Interpreter::Seconds(seconds));
       });
-
-  py::class_<Stopper, std::shared_ptr<Stopper>>(module, "Stopper", py::module_local())
-      .def(py::init<>())
-      .def("stop", &Stopper::stop)
-      .def_property_readonly("stopped", &Stopper::stopped)
-      .def_property_readonly(
-          "capsule", [](Stopper& self) { return py::capsule(&self, python::kStopperCapsule); });
 
   module.def("live_interpreters", [] {
     std::vector<std::string> names;
@@ -122,6 +117,7 @@ PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
   py::module_::import("pyinterp._C");
   json::add_functions(module);
   add_interpreters(module);
+  engine::add_classes(module);
 
   static constexpr detail::CasterApi caster_api = {
       [](PyObject* object) { return Interpreter::main().bridge()->tensor_of(object); },

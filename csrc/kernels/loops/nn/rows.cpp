@@ -4,23 +4,12 @@
 namespace pyinterp::nn {
 namespace {
 
-/// A row's logsumexp is `top + log(sum)`.
-struct LogSum {
-  double top, sum;
-};
-
 template <class T>
-[[gnu::flatten]] LogSum softmax_row(Softmax::Kind kind, const T* x, const T* mask, T* y,
-                                    int64_t count) {
+[[gnu::flatten]] void softmax_row(Softmax::Kind kind, const T* x, T* y, int64_t count) {
   // A NaN may be lost from the maximum, but it reaches the sum.
   const auto larger = [](auto a, auto b) { return a > b ? a : b; };
   Vec<T> tops = splat(-kInfinity<T>);
-  for_vectors<T>(0, count, [&](auto lanes) {
-    Vec<T> value = lanes.get(x, -kInfinity<T>);
-    if (mask) lanes.put(y, value += lanes.get(mask));
-    tops = larger(value, tops);
-  });
-  if (mask) x = y;
+  for_vectors<T>(0, count, [&](auto lanes) { tops = larger(lanes.get(x, -kInfinity<T>), tops); });
   T top = fold_lanes<T>(tops, larger);
   const bool may_be_empty = kind == Softmax::Kind::Safe && top == -kInfinity<T>;
   if (may_be_empty) top = 0;
@@ -40,23 +29,13 @@ template <class T>
     const T scale = 1 / static_cast<T>(sum);
     for_vectors<T>(0, count, [&](auto lanes) { lanes.put(y, lanes.get(y) * scale); });
   }
-  return {top, sum};
 }
 
 void softmax(const Softmax& s) {
   visit_real(s.dtype, [&]<class T>() {
     for (int64_t i = 0; i < s.rows; ++i) {
-      const int64_t seen =
-          s.causal_columns < 0 ? s.columns : smaller(s.causal_columns + i, s.columns);
-      const T* mask = s.mask ? static_cast<const T*>(s.mask) + i * s.mask_stride : nullptr;
-      T* y = static_cast<T*>(s.y) + i * s.stride;
-      const auto [top, sum] =
-          softmax_row(s.kind, static_cast<const T*>(s.x) + i * s.stride, mask, y, seen);
-      for (int64_t j = seen; j < s.columns; ++j) y[j] = 0;
-      if (s.log_sums) {
-        static_cast<T*>(s.log_sums)[i * s.log_sum_stride] =
-            static_cast<T>(top) + std::log(static_cast<T>(sum));
-      }
+      softmax_row(s.kind, static_cast<const T*>(s.x) + i * s.stride,
+                  static_cast<T*>(s.y) + i * s.stride, s.columns);
     }
   });
 }

@@ -13,8 +13,8 @@ const char* attention_obstacle(const Tensor& query, const Tensor& key, const Ten
 struct Attended {
   Tensor output, log_sums;
 };
-/// For operands with no obstacle. The mask may be bool. Keys after the last that any query may see
-/// are not read, so a step costs what the filled part of a cache does.
+/// For operands with no obstacle. The mask may be bool. Keys after the last that a query may see
+/// are not read, and a query's result has the same bits beside any other queries and hidden keys.
 Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, OptionalTensor mask,
                 bool causal, double scale);
 

@@ -8,8 +8,6 @@ namespace pyinterp::nn {
 
 DEFINE_DISPATCH(rms_norm_stub);
 DEFINE_DISPATCH(rotary_stub);
-DEFINE_DISPATCH(score_keys_stub);
-DEFINE_DISPATCH(mix_values_stub);
 
 namespace {
 

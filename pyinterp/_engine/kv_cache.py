@@ -1,0 +1,225 @@
+"""The KV caches of all requests in the process: their memory, and the prefixes that they leave.
+
+A cache takes memory as it fills. A request cannot be made to start again, since its handlers would
+see that, so a cache grows only if some order then remains in which all can still be filled (the
+banker's algorithm). No request gets more than half of the total, and no tenant three quarters.
+The caches of ended requests stay in what is left, and the least recently used go first.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from pyinterp import Program, _host
+from pyinterp._engine import memory
+from pyinterp._engine.executor import lock
+from pyinterp._engine.request import Request, Work
+from pyinterp._engine.scheduler import wake_waiters
+from pyinterp._program.decoder import Decoder
+from pyinterp._program.instance import Instance
+
+BLOCK_TOKENS = 32
+MOST_PREFIXES = 1024
+WORTH_WAITING_FOR = 64  # tokens of a prompt, which another request is computing
+
+_active: dict[KVCache, None] = {}
+_prefixes: dict[KVCache, None] = {}  # the least recently used first
+
+
+def most_tokens(decoder: Decoder) -> int:
+    """What one request's share of the memory holds."""
+    return memory.budget().kv_caches // 2 // decoder.bytes_per_token
+
+
+def held_bytes() -> tuple[int, int]:
+    """By running requests, and by the prefixes of ended ones."""
+    with lock:
+        return sum(each.held for each in _active), sum(each.held for each in _prefixes)
+
+
+def forget_prefixes(replica: object) -> None:
+    """Needs the lock."""
+    for cache in [each for each in _prefixes if each.replica is replica]:
+        del _prefixes[cache]
+
+
+class KVCache:
+    """One request's. Close it, whatever happens to the request."""
+
+    def __init__(
+        self, request: Request, decoder: Decoder, prompt: Sequence[int], length: int, key: Hashable
+    ) -> None:
+        """It may come to hold `length` tokens. Caches with one `key` share prefixes."""
+        self.replica, self.key = request.replica, key
+        self.instance: Instance | None = None
+        self.computed = 0
+        self.held = 0
+        self._request: Request | None = request
+        self._tenant, self._decoder, self._length = request.queue.name, decoder, length
+        self._tokens = np.array(prompt)
+        self._reusable = 0  # how many of the computed tokens another request may take
+        self._source: KVCache | None = None
+        self._readers = 0
+        self._is_open = False
+
+    def open(self, program: Program, reuse: range) -> Work[None]:
+        """Get an instance with the longest prefix there is, of one of the lengths in `reuse`."""
+        yield from self._wait_until(lambda: self._admit(reuse))
+        source = self._source
+        if self.instance is None:
+            self.instance = program.instantiate()
+        if source is not None:
+            assert source.instance is not None and self._decoder.position_dims is not None
+            ours, theirs = self.instance.state, source.instance.state
+            for name, dim in self._decoder.position_dims.items():
+                _host.copy_positions(ours[name], theirs[name], dim, self.computed)
+        with lock:
+            self._leave_source()
+            self._reusable, self._is_open = self.computed, True
+        wake_waiters()
+
+    def reserve(self, end: int) -> Work[None]:
+        """Wait until it may hold the tokens up to `end`."""
+        if self._bytes(end) > self.held:
+            yield from self._wait_until(lambda: self._grow(self._bytes(end)))
+            with lock:
+                _evict()
+
+    def advance(self, end: int, is_reusable: bool) -> None:
+        was_prefill = self.computed < len(self._tokens)
+        with lock:
+            if is_reusable and self._reusable == self.computed:
+                self._reusable = end
+            self.computed = end
+        if was_prefill:
+            wake_waiters()
+
+    def close(self, tokens: Sequence[int], is_valid: bool) -> None:
+        """`tokens` are all of the request's. `is_valid` is whether its key still holds."""
+        excess = memory.excess() if self.key else 0
+        with lock:
+            self._leave_source()
+            _active.pop(self, None)
+            self._request, self._tokens = None, np.array(tokens[: self._reusable])
+            if self.key and is_valid and self._reusable:
+                _prefixes[self] = None
+            elif not self._readers:
+                self.instance = None  # A traceback may hold this cache for long.
+            _evict(excess)
+        wake_waiters()
+
+    def _wait_until(self, is_ready: Callable[[], bool]) -> Work[None]:
+        assert self._request is not None
+        yield is_ready
+        self._request.waits_for_memory = False
+
+    def _bytes(self, tokens: int) -> int:
+        blocks = -(-tokens // BLOCK_TOKENS)
+        return min(blocks * BLOCK_TOKENS, self._length) * self._decoder.bytes_per_token
+
+    # The rest needs the lock.
+
+    def _admit(self, reuse: range) -> bool:
+        source, length, coming = None, 0, 0
+        for other in (*_prefixes, *_active) if self.key and reuse else ():
+            if other.key != self.key:
+                continue
+            common = min(_common_length(self._tokens, other._tokens), reuse[-1])
+            if other._is_computing():
+                coming = max(coming, common)
+            usable = min(common, other._reusable) // reuse.step * reuse.step
+            if usable > length:
+                source, length = other, usable
+        if coming >= length + WORTH_WAITING_FOR + reuse.step:
+            return False
+        # A chat's next turn goes on in the last one's cache, unless that would lose much of it.
+        if source and source in _prefixes and not source._readers:
+            if source._reusable - length <= BLOCK_TOKENS:
+                return self._take_over(source, length)
+        if not self._grow(self._bytes(length + 1)):
+            return False
+        self.computed = length
+        if source:
+            self._source = source
+            source._readers += 1
+            if source in _prefixes:
+                _prefixes[source] = _prefixes.pop(source)
+        _evict()
+        return True
+
+    def _take_over(self, source: KVCache, length: int) -> bool:
+        if not self._grow(max(self._bytes(length + 1), source.held)):
+            return False
+        del _prefixes[source]
+        self.instance, self.computed = source.instance, length
+        _evict()
+        return True
+
+    def _is_computing(self) -> bool:
+        """Whether it is yet to compute more of its prompt, in a way that others can reuse."""
+        is_wanted = self._request is not None and self._request.stopped_by is None
+        is_reusable = self._reusable == self.computed or not self._is_open
+        return is_wanted and is_reusable and self._reusable < len(self._tokens)
+
+    def _leave_source(self) -> None:
+        if self._source is not None:
+            self._source._readers -= 1
+            self._source = None
+
+    def _grow(self, size: int) -> bool:
+        assert self._request is not None
+        before, self.held = self.held, size
+        _active[self] = None
+        if _all_can_finish():
+            return True
+        self.held, self._request.waits_for_memory = before, True
+        if not before:
+            del _active[self]
+        return False
+
+    def _remaining(self) -> int | None:
+        """None for one whose request was stopped, and may be stuck for good."""
+        assert self._request is not None
+        if self._request.stopped_by is not None:
+            return None
+        return max(0, self._bytes(self._length) - self.held)
+
+
+def _common_length(ours: np.ndarray, theirs: np.ndarray) -> int:
+    count = min(len(ours), len(theirs))
+    differences = np.flatnonzero(ours[:count] != theirs[:count])
+    return int(differences[0]) if len(differences) else count
+
+
+def _all_can_finish() -> bool:
+    total = memory.budget().kv_caches
+    held = Counter[str]()
+    for cache in _active:
+        held[cache._tenant] += cache.held
+    free = total - held.total()
+    left = [(more, each) for each in _active if (more := each._remaining()) is not None]
+    left.sort(key=lambda pair: pair[0])
+    while left:
+        blocked = []
+        for more, cache in left:
+            if more <= min(free, total * 3 // 4 - held[cache._tenant]):
+                free += cache.held
+                held[cache._tenant] -= cache.held
+            else:
+                blocked.append((more, cache))
+        if len(blocked) == len(left):
+            return False
+        left = blocked
+    return True
+
+
+def _evict(at_least: int = 0) -> None:
+    held = sum(each.held for each in (*_active, *_prefixes))
+    excess = max(at_least, held - memory.budget().kv_caches)
+    while _prefixes and (excess > 0 or len(_prefixes) > MOST_PREFIXES):
+        oldest = next(iter(_prefixes))
+        del _prefixes[oldest]
+        excess -= oldest.held

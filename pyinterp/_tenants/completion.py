@@ -1,0 +1,203 @@
+"""The work of a request to a decoder: prefill in chunks, and then one token at each step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pyinterp import Tensor, _host
+from pyinterp._engine import kv_cache, memory
+from pyinterp._engine.kv_cache import KVCache
+from pyinterp._engine.request import Request, Work
+from pyinterp._errors import SetupError
+from pyinterp._program.decoder import Decoder
+from pyinterp._tenants import inside
+from pyinterp._tenants.forward import replica_of
+from pyinterp._tenants.sampling import Sampling
+from pyinterp.text.errors import ArgumentError, ContextError
+from pyinterp.text.model import TextModel
+from pyinterp.text.prompts import is_chat, is_integer, prompt_tokens
+from pyinterp.text.streaming import Detokenizer, StopStrings
+
+CHUNK_TOKENS = 256
+SCORED_CHUNK_TOKENS = 128  # Each has a row of logits.
+# A handler can see where the chunks end, so for its tenant they are always the same (law 6). They
+# are small, since its work for each may be slow.
+HANDLED_CHUNK_TOKENS = 32
+MAX_LOGPROBS = 20
+# A cancelled request stops by itself after the step that it is in, unless that seems stuck.
+PATIENCE_SECONDS = 2.0
+
+
+class Piece(NamedTuple):
+    """One new token, with the text that became certain with it, which may be none."""
+
+    text: str
+    token: int
+    logprob: float | None = None
+    top_logprobs: dict[int, float] | None = None  # by token, from the likeliest down
+    outputs: dict[str, list[Any]] | None = None  # what handlers emitted since the last piece
+
+
+class Completion:
+    """The arguments of `generate`, checked and tokenised, and then what its work has found."""
+
+    def __init__(
+        self,
+        text: TextModel,
+        decoder: Decoder,
+        prompt: Any,
+        *,
+        max_new_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        ignore_eos: bool = False,
+        logprobs: int | None = None,
+        prompt_logprobs: int | None = None,
+        cache_salt: str | None = None,
+        on_logits: Callable[[Tensor], object] | None = None,
+        **sampling: Any,
+    ) -> None:
+        """`on_logits` gets each new token's, and also the prompt's with `prompt_logprobs`."""
+        if max_new_tokens is not None:
+            _check_count("max_new_tokens", max_new_tokens, 1 if prompt_logprobs is None else 0)
+        for name, count in (("logprobs", logprobs), ("prompt_logprobs", prompt_logprobs)):
+            if count is not None:
+                _check_count(name, count, 0, MAX_LOGPROBS)
+        if not isinstance(cache_salt, str | None):
+            raise ArgumentError(f"cache_salt must be text, not {cache_salt!r:.40}", "cache_salt")
+        self._sampling = Sampling(**sampling)
+        self._sampling.check(text.vocabulary_size)
+        self._stops = StopStrings(stop)
+        self._stops.watch_special_tokens(text.tokenizer())
+        self.tokens = prompt_tokens(text, prompt)
+        self.prompt_tokens = len(self.tokens)
+        self.max_new_tokens = _fitting_length(text, decoder, self.prompt_tokens, max_new_tokens)
+        self._end_tokens = frozenset() if ignore_eos else text.end_tokens
+        # A reply is a text of its own, while a completion continues its prompt.
+        self._detokenizer = Detokenizer(text.tokenizer(), [] if is_chat(prompt) else self.tokens)
+        self._decoder, self._salt, self._on_logits = decoder, cache_salt, on_logits
+        self._logprobs, self._prompt_logprobs = logprobs, prompt_logprobs
+
+        self.cached_tokens = 0
+        # For each token of the prompt but the first, if they were asked for. They have no text.
+        self.prompt_pieces: list[Piece] = []
+        self.finish_reason: str | None = None
+
+    def work(self, request: Request, on_piece: Callable[[Piece], object]) -> Work[None]:
+        """`on_piece` may be called on the scheduler's thread, and must be quick."""
+        replica, decoder = replica_of(request), self._decoder
+        program = replica.description["program"]
+        assert program is not None
+        request.patience = PATIENCE_SECONDS
+        request.native.set_prompt(self.tokens)
+        self._sampling.apply(request.native)
+
+        chunk, alignment = CHUNK_TOKENS, 1
+        if replica.description["has_handlers"]:
+            chunk = alignment = HANDLED_CHUNK_TOKENS
+        # The last token is always computed, for its logits.
+        reuse = range(0, self.prompt_tokens, alignment)
+        if self._prompt_logprobs is not None:
+            chunk, reuse = min(chunk, SCORED_CHUNK_TOKENS) if decoder.scores_many else 1, range(0)
+        key = replica.prefix_key(request, self._salt) if decoder.position_dims else None
+        length = self.prompt_tokens + self.max_new_tokens
+        cache = KVCache(request, decoder, self.tokens, length, key)
+        try:
+            yield from cache.open(program, reuse)
+            self.cached_tokens = cache.computed
+            while self.finish_reason is None:
+                end = min(cache.computed + chunk, len(self.tokens))
+                yield from self._step(request, cache, end, on_piece)
+        finally:
+            is_valid = replica.state == "up" and key == replica.prefix_key(request, self._salt)
+            cache.close(self.tokens, is_valid)
+
+    def _step(
+        self, request: Request, cache: KVCache, end: int, on_piece: Callable[[Piece], object]
+    ) -> Work[None]:
+        native, begin = request.native, cache.computed
+        is_last_chunk = end == len(self.tokens)
+        samples = is_last_chunk and self.max_new_tokens > 0
+        scored = self._prompt_logprobs if begin < self.prompt_tokens else None
+        keeps_logits = self._on_logits is not None and (samples or scored is not None)
+        yield from cache.reserve(end)
+        task = _host.Task.decode(
+            native,
+            cache.instance,
+            begin,
+            end,
+            samples,
+            -1 if scored is None else scored,
+            -1 if self._logprobs is None else self._logprobs,
+            None,
+            keeps_logits,
+        )
+        yield task
+        if native.failed:
+            yield None
+            request.call(inside.task_outputs)  # It raises the error as the tenant saw it.
+        cache.advance(end, task.is_reusable)
+        if keeps_logits and self._on_logits:
+            yield None
+            self._on_logits(native.take_result())
+
+        found = [(logprob, dict(top)) for logprob, top in task.logprobs]
+        if scored is not None:
+            following = self.tokens[begin + 1 : end + 1]
+            self.prompt_pieces += [Piece("", t, *f) for t, f in zip(following, found, strict=False)]
+        if samples:
+            self.tokens.append(token := native.last_token)
+            text = self._text_of(token, native.stop_asked)
+            logprob, top = (None, None) if self._logprobs is None else found[-1]
+            on_piece(Piece(text, token, logprob, top, request.take_outputs()))
+        elif is_last_chunk:
+            request.take_outputs()
+            self.finish_reason = "length"
+
+    def _text_of(self, token: int, stop_asked: bool) -> str:
+        ended = token in self._end_tokens
+        is_last = (
+            ended or stop_asked or len(self.tokens) == self.prompt_tokens + self.max_new_tokens
+        )
+        text = "" if ended else self._detokenizer.add(token)
+        if is_last:
+            text += self._detokenizer.rest()
+        text = self._stops.add(text, token)
+        if is_last or self._stops.found:
+            text += self._stops.release()
+            self.finish_reason = "stop" if ended or stop_asked or self._stops.found else "length"
+        return text
+
+
+def _check_count(name: str, value: Any, least: int, most: float = float("inf")) -> None:
+    if not is_integer(value) or not least <= value <= most:
+        bounds = f"of {least} or more" if most == float("inf") else f"from {least} to {most}"
+        raise ArgumentError(f"{name} must be an integer {bounds}, not {value!r:.40}", name)
+
+
+def affordable_tokens(text: TextModel, decoder: Decoder) -> int:
+    tokens = kv_cache.most_tokens(decoder)
+    if tokens < 2:  # one of a prompt, and a new one
+        raise SetupError(
+            f"the memory for KV caches ({memory.KV_VARIABLE}) is {memory.budget().kv_caches} "
+            f"bytes, too little for any request to {text.folder}, at {decoder.bytes_per_token} "
+            "a token"
+        )
+    return tokens
+
+
+def _fitting_length(text: TextModel, decoder: Decoder, prompt: int, wanted: int | None) -> int:
+    limit, reason = text.max_length, "the model's context is"
+    affordable = affordable_tokens(text, decoder)
+    if affordable < limit:
+        limit = affordable
+        reason = f"one request's share of the memory for KV caches ({memory.KV_VARIABLE}) holds"
+    if prompt + (wanted != 0) > limit:
+        raise ContextError(
+            f"{reason} {limit} tokens, and the prompt's {prompt} leave no room for more", "prompt"
+        )
+    if wanted is not None and prompt + wanted > limit:
+        raise ContextError(
+            f"{reason} {limit} tokens, so after a prompt of {prompt} there is room for "
+            f"{limit - prompt} new ones, not {wanted}",
+            "max_new_tokens",
+        )
+    return limit - prompt if wanted is None else int(wanted)
