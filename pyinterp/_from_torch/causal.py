@@ -21,7 +21,7 @@ PREFILL_CHUNK = 128
 
 def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     context = _context(max_length, model)
     layers = own_layers(model)
     long = text_tokens(model, tokenizer, long_length(model, context, at_least=256))

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers import PreTrainedModel, core_model_loading
 
 NARROW = (torch.bfloat16, torch.float16)
+BLOCK_VALUES = 1 << 21
 aten = torch.ops.aten
 # These only move values, as transformers does to join or split a checkpoint's weights.
 REARRANGING = (aten.cat.default, aten.stack.default, aten.clone.default)
@@ -71,6 +72,10 @@ class Checkpoint(TorchDispatchMode):  # type: ignore[misc]
             return self._widened_later(moved)
         if func is aten.embedding.default:  # Only the rows that it looks up.
             return func(self.stored(args[0]), *args[1:], **kwargs).float()
+        if func is aten.mm.default:  # In blocks, or the head alone could take gigabytes.
+            rows, weight = self._widened(args[0]), args[1]
+            blocks = weight.split(max(1, BLOCK_VALUES // max(1, len(weight))), dim=1)
+            return torch.cat([rows @ self._widened(block) for block in blocks], dim=1)
         if func._schema.is_mutable:  # Once written to, it must hold its own values.
             for tensor in placeholders:
                 self._fill(tensor)

@@ -60,6 +60,7 @@ def _exported(plan: Plan) -> tuple[Plan, Any]:
 
 
 def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:
+    _refuse_own_code(source)
     config = transformers.AutoConfig.from_pretrained(source)
     architecture = next(iter(config.architectures or []), "")
     if has_file(source, "modules.json"):
@@ -69,6 +70,18 @@ def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:
     if architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() and not config.is_encoder_decoder:
         return causal.plan
     return others.plan
+
+
+def _refuse_own_code(source: str) -> None:
+    """transformers would offer to run it, or else put a class of its own in its place."""
+    config, _ = transformers.PreTrainedConfig.get_config_dict(source)
+    classes = config.get("architectures") or []
+    is_known = config.get("model_type") in transformers.CONFIG_MAPPING
+    if "auto_map" in config and not (is_known and all(hasattr(transformers, c) for c in classes)):
+        raise ValueError(
+            f"{', '.join(classes) or 'its class'} is defined by code in the model's repository, "
+            "which export does not run; export it with torch.export.export, and load the .pt2 file"
+        )
 
 
 def _refuse_subclasses(model: Any) -> None:

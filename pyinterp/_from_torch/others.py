@@ -75,7 +75,7 @@ def _is_half(tensor: Any) -> bool:
 
 def _processor(source: str) -> Any:
     try:
-        return transformers.AutoProcessor.from_pretrained(source)
+        return transformers.AutoProcessor.from_pretrained(source, trust_remote_code=False)
     except OSError, ValueError, ImportError:  # It has none, or needs Pillow or the like for it.
         return None
 

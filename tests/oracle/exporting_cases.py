@@ -200,6 +200,13 @@ def check_a_downloaded_folder_is_enough(scratch):
         assert [piece.token for piece in pieces] == expected[0, 2:].tolist()
 
 
+def check_a_class_from_the_repository_is_not_replaced(scratch):
+    model = hf.BertModel(hf.BertConfig(auto_map={"AutoModel": "own.OwnBert"}, **TEXT))
+    config = save(model, scratch / "source") / "config.json"
+    config.write_text(config.read_text().replace('"BertModel"', '"OwnBert"'))
+    export_saved(config.parent, scratch, code=2, says="OwnBert is defined by code")
+
+
 def check_a_full_disk(scratch):
     source = save(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), scratch / "source")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -98,7 +98,7 @@ def test_decoders_export_and_generate_as_transformers_does(tmp_path):
         if model in CANNOT_GENERATE:
             is_right = CANNOT_GENERATE[model] in outcome.get("refusal", "")
         else:
-            is_right = "tokens" in outcome and outcome["tokens"] == outcome["expected"]
+            is_right = outcome.get("is_invariant") and outcome["tokens"] == outcome["expected"]
         if not is_right:
             wrong[model] = outcome
     assert wrong == {}

@@ -2,7 +2,8 @@
 
     python -m zoo.generate FOLDER MODEL...
 
-FOLDER/MODEL.json gets the command's refusal, or the tokens of a tenant and of transformers.
+FOLDER/MODEL.json gets the command's refusal, or the tokens of a tenant and of transformers, and
+whether the logits have the same bits however a prompt is cut into steps.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -51,10 +53,23 @@ def outcome(recipe, scratch):
         model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     prompt = torch.from_numpy(words(1, PROMPT_TOKENS))
     expected = model.generate(prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
-    with pyinterp.Tenant(pyinterp.load_model(folder)) as tenant:
+    loaded = pyinterp.load_model(folder)
+    with pyinterp.Tenant(loaded) as tenant:
         pieces = tenant.generate(prompt[0].tolist(), max_new_tokens=NEW_TOKENS, temperature=0)
         tokens = [piece.token for piece in pieces]
-    return {"tokens": tokens, "expected": expected[0, PROMPT_TOKENS:].tolist()}
+    long = words(1, 70)
+    return {
+        "tokens": tokens,
+        "expected": expected[0, PROMPT_TOKENS:].tolist(),
+        "is_invariant": len({last_logits(loaded.program, long, size) for size in (1, 9, 70)}) == 1,
+    }
+
+
+def last_logits(program, tokens, chunk):
+    instance, positions = program.instantiate(), np.arange(tokens.shape[1])
+    for start in positions[::chunk]:
+        logits = instance(tokens[:, start : start + chunk], positions[start : start + chunk])
+    return logits.numpy().tobytes()
 
 
 if __name__ == "__main__":
