@@ -9,14 +9,15 @@ namespace pyinterp::nn {
 /// other rows. All but the two factors are float32.
 struct LoraRows {
   DType dtype;  ///< Of the factors: float32, a half type, or int8.
-  int64_t rows, inputs, rank, outputs;
+  int64_t inputs, rank, outputs;
   const void* down;     ///< (rank, inputs)
   const void* up;       ///< (rank, outputs)
   const float* scales;  ///< One for each rank.
   const float* gain;    ///< One for each output, or null. So is the shift.
   const float* shift;
-  const float *x, *result;
-  float* y;
+  int64_t rows = 0;
+  const float *x = nullptr, *result = nullptr;
+  float* y = nullptr;
 };
 DECLARE_DISPATCH(void(const LoraRows&), lora_stub);
 

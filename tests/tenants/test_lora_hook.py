@@ -74,6 +74,19 @@ def test_a_handler_sees_the_inner_calls_and_changes_no_answer(operator, precisio
     assert handler.calls == without_adapter.calls + 2
 
 
+def test_an_override_or_a_precision_that_comes_later_applies_and_then_ends():
+    layer = Layer(7)
+    x = layer.draw(1, 70)
+    with layer.hook():
+        first = layer(x)
+        with at("int8"):
+            assert 1e-4 < error(layer(x), first.double()) < 0.03
+        assert layer(x).equal(first)
+        with pyinterp.override("aten::mm", lambda base, a, b: base(a, b) * 2):
+            assert error(layer(x), first.double() * 4) < 1e-5
+        assert layer(x).equal(first)
+
+
 def test_an_update_that_is_not_finite_stays_so_in_int8():
     layer = Layer(2)
     layer.down[0, 0] = float("nan")

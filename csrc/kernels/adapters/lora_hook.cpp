@@ -1,9 +1,9 @@
 #include "kernels/adapters/lora_hook.h"
 
 #include "dispatch/dispatcher.h"
+#include "dispatch/table_changes.h"
 #include "kernels/aten.h"
 #include "kernels/inner_calls.h"
-#include "kernels/lora_loops.h"
 #include "kernels/ops/linalg/precision.h"
 #include "kernels/ops/nn_common.h"
 #include "kernels/parallel.h"
@@ -37,9 +37,8 @@ Precision callers_precision() {
   return Precision::Full;
 }
 
-/// The dtype in which the caller's precision lets a factor of `stored` be read.
-DType dtype_to_read(DType stored) {
-  const Precision precision = callers_precision();
+/// The dtype in which a precision lets a factor of `stored` be read.
+DType dtype_to_read(DType stored, Precision precision) {
   if (precision == Precision::Full || stored == DType::Float64) return stored;
   if (precision != Precision::BFloat16) return DType::Int8;
   return stored == DType::Float32 ? DType::BFloat16 : stored;
@@ -69,8 +68,35 @@ Tensor widened_copy(const Tensor& factor, const std::vector<float>& steps, DType
   return copy;
 }
 
-const float* floats_or_null(const Tensor& vector) {
-  return static_cast<const float*>(address(vector));
+bool suits_loop(const LoraRows& loop, const Tensor& x, const Tensor& result) {
+  for (const Tensor* tensor : {&x, &result}) {
+    const bool is_plain = tensor->device() == Device::CPU && !tensor->subclass();
+    if (!is_plain || tensor->dim() == 0 || real_dtype(tensor->dtype()) != DType::Float32) {
+      return false;
+    }
+  }
+  return loop.dtype != DType::Float64 && x.size(-1) == loop.inputs &&
+         result.size(-1) == loop.outputs &&
+         same_shape(x.shape().first(x.dim() - 1), result.shape().first(result.dim() - 1));
+}
+
+Tensor by_loop(const LoraRows& loop, const Tensor& x, const Tensor& result) {
+  const Tensor input = contiguous(x, DType::Float32), sums = contiguous(result, DType::Float32);
+  const Tensor total = Tensor::empty(result.shape(), DType::Float32);
+  const int64_t rows = x.numel() / loop.inputs;
+  const int64_t work = product({rows, loop.rank, loop.inputs + loop.outputs});
+  const ReleaseGil unlocked(work / 8);
+  constexpr int64_t kPieceRows = 32;
+  parallel_for(ceil_div(rows, kPieceRows), work, [&](int64_t index) {
+    const int64_t first = index * kPieceRows;
+    LoraRows piece = loop;
+    piece.rows = std::min(kPieceRows, rows - first);
+    piece.x = input.data<float>() + first * loop.inputs;
+    piece.result = sums.data<float>() + first * loop.outputs;
+    piece.y = total.mutable_data<float>() + first * loop.outputs;
+    lora_stub(Device::CPU, piece);
+  });
+  return total;
 }
 
 }  // namespace
@@ -91,72 +117,58 @@ LoraHook::LoraHook(size_t input, LoraUpdate update) : input_(input), update_(std
   PYINTERP_CHECK_AS(Value, fits, "the parts of a LoRA update do not fit each other");
 }
 
-const LoraHook::Factors& LoraHook::factors_in(DType dtype) const {
-  const bool is_given = dtype == update_.down.dtype();
-  Factors& factors = is_given ? as_given_ : dtype == DType::Int8 ? int8_ : bfloat16_;
-  std::call_once(factors.made, [&] {
-    factors.scales.assign(update_.down.size(0), static_cast<float>(update_.scale));
-    if (dtype != DType::Int8) {
-      factors.down = cast(update_.down, dtype);
-      factors.up = cast(update_.up, dtype);
-      return;
-    }
+void LoraHook::run(const Operator&, Args args, Value& result) const {
+  calls.fetch_add(1, std::memory_order_relaxed);
+  const Tensor& x = args[input_].to_tensor();
+  const Tensor& y = result.to_tensor();
+  const Choice choice = choose();
+  const Factors& factors = factors_[choice.factors];
+  const bool takes_loop = !choice.is_observed && suits_loop(factors.loop, x, y);
+  result = cast(takes_loop ? by_loop(factors.loop, x, y) : by_operators(x, y, factors), y.dtype());
+}
+
+LoraHook::Choice LoraHook::choose() const {
+  const uint64_t changes = table_changes.load();
+  const Module* module = calling_thread().module_scope.module;
+  const Module* first = module_.load();
+  if (!first && module_.compare_exchange_strong(first, module)) first = module;
+  // A mode, autocast or a trace shows on any operator, and changes no table.
+  const bool can_keep = first == module && !aten::add.observation().observed;
+  if (const Choice kept = choice_.load(); can_keep && kept.table_changes == changes) return kept;
+
+  const DType stored = update_.down.dtype(), dtype = dtype_to_read(stored, callers_precision());
+  const Choice choice{changes,
+                      dtype == stored        ? 0u
+                      : dtype == DType::Int8 ? 1u
+                                             : 2u,
+                      is_observed()};
+  Factors& factors = factors_[choice.factors];
+  std::call_once(factors.made, [&] { make(factors, dtype); });
+  if (can_keep) choice_ = choice;
+  return choice;
+}
+
+void LoraHook::make(Factors& factors, DType dtype) const {
+  factors.scales.assign(update_.down.size(0), static_cast<float>(update_.scale));
+  if (dtype == DType::Int8) {
     factors.down = quantized_rows(update_.down, factors.down_steps);
     factors.up = quantized_rows(update_.up, factors.up_steps);
     for (size_t r = 0; r < factors.scales.size(); ++r) {
       factors.scales[r] *= factors.down_steps[r] * factors.up_steps[r];
     }
-  });
-  return factors;
-}
-
-void LoraHook::run(const Operator&, Args args, Value& result) const {
-  calls.fetch_add(1, std::memory_order_relaxed);
-  const Tensor& x = args[input_].to_tensor();
-  const Tensor& y = result.to_tensor();
-  const Factors& factors = factors_in(dtype_to_read(update_.down.dtype()));
-  const Tensor total =
-      suits_loop(x, y) && !is_observed() ? fused(x, y, factors) : by_operators(x, y, factors);
-  result = cast(total, y.dtype());
-}
-
-bool LoraHook::suits_loop(const Tensor& x, const Tensor& result) const {
-  for (const Tensor* tensor : {&x, &result, &update_.down}) {
-    const bool is_plain = tensor->device() == Device::CPU && !tensor->subclass();
-    if (!is_plain || tensor->dim() == 0 || real_dtype(tensor->dtype()) != DType::Float32) {
-      return false;
-    }
+  } else {
+    factors.down = cast(update_.down, dtype);
+    factors.up = cast(update_.up, dtype);
   }
-  return x.size(-1) == update_.down.size(1) && result.size(-1) == update_.up.size(1) &&
-         same_shape(x.shape().first(x.dim() - 1), result.shape().first(result.dim() - 1));
-}
-
-Tensor LoraHook::fused(const Tensor& x, const Tensor& result, const Factors& factors) const {
-  const Tensor input = contiguous(x, DType::Float32), sums = contiguous(result, DType::Float32);
-  const Tensor total = Tensor::empty(result.shape(), DType::Float32);
-  const int64_t rank = factors.down.size(0), inputs = x.size(-1), outputs = result.size(-1);
-  const int64_t rows = x.numel() / inputs;
-  constexpr int64_t kPieceRows = 32;
-  const auto update_piece = [&](int64_t piece) {
-    const int64_t first = piece * kPieceRows;
-    lora_stub(Device::CPU, {.dtype = factors.down.dtype(),
-                            .rows = std::min(kPieceRows, rows - first),
-                            .inputs = inputs,
-                            .rank = rank,
-                            .outputs = outputs,
-                            .down = factors.down.data(),
-                            .up = factors.up.data(),
-                            .scales = factors.scales.data(),
-                            .gain = floats_or_null(update_.gain),
-                            .shift = floats_or_null(update_.shift),
-                            .x = input.data<float>() + first * inputs,
-                            .result = sums.data<float>() + first * outputs,
-                            .y = total.mutable_data<float>() + first * outputs});
-  };
-  const int64_t work = product({rows, rank, inputs + outputs});
-  const ReleaseGil unlocked(work / 8);
-  parallel_for(ceil_div(rows, kPieceRows), work, update_piece);
-  return total;
+  factors.loop = {.dtype = dtype,
+                  .inputs = factors.down.size(1),
+                  .rank = factors.down.size(0),
+                  .outputs = factors.up.size(1),
+                  .down = factors.down.data(),
+                  .up = factors.up.data(),
+                  .scales = factors.scales.data(),
+                  .gain = static_cast<const float*>(address(update_.gain)),
+                  .shift = static_cast<const float*>(address(update_.shift))};
 }
 
 Tensor LoraHook::by_operators(const Tensor& x, const Tensor& result, const Factors& factors) const {

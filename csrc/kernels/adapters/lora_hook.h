@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "dispatch/hooks.h"
+#include "kernels/lora_loops.h"
 
 namespace pyinterp::nn {
 
@@ -16,8 +17,8 @@ struct LoraUpdate {
   Tensor gain, shift;
 };
 
-/// It computes in float32, unless the factors are float64. Where the caller's precision is int8 or
-/// bf16, it reads a copy of the factors in that type.
+/// It computes in float32, unless the factors are float64. Where the caller's precision is lower,
+/// it reads a copy of the factors in bfloat16 or int8.
 class LoraHook final : public AfterHook {
  public:
   /// `input` is the position of `x` among the operator's arguments.
@@ -27,21 +28,31 @@ class LoraHook final : public AfterHook {
   mutable std::atomic<int64_t> calls{0};
 
  private:
-  /// The factors as the loop reads them, and a scale for each rank.
+  /// The factors in one dtype, which are made on first use.
   struct Factors {
-    std::once_flag made;
+    LoraRows
+        loop;  ///< All that the loop needs of them, since each pointer followed is a cache miss.
     Tensor down, up;
     std::vector<float> scales;
     std::vector<float> down_steps, up_steps;  ///< For int8: what one unit of each row is worth.
+    std::once_flag made;
   };
-  const Factors& factors_in(DType dtype) const;
-  bool suits_loop(const Tensor& x, const Tensor& result) const;
-  Tensor fused(const Tensor& x, const Tensor& result, const Factors& factors) const;
+  /// What the caller's registrations mean for the update.
+  struct Choice {
+    uint64_t table_changes : 56;  ///< When this was worked out.
+    uint64_t factors : 7;         ///< An index into `factors_`.
+    uint64_t is_observed : 1;
+  };
+  Choice choose() const;
+  void make(Factors& factors, DType dtype) const;
   Tensor by_operators(const Tensor& x, const Tensor& result, const Factors& factors) const;
 
   size_t input_;
+  /// The last choice, which holds for calls in the first module that the hook ran in.
+  mutable std::atomic<Choice> choice_{};
+  mutable std::atomic<const Module*> module_{nullptr};
+  mutable Factors factors_[3];  ///< As given, in int8, and in bfloat16.
   LoraUpdate update_;
-  mutable Factors as_given_, int8_, bfloat16_;
 };
 
 }  // namespace pyinterp::nn

@@ -48,12 +48,35 @@ V read(const T* row, Part lanes) {
   return widened(padded);
 }
 
+// The tiles read several short rows at a time, which no hardware prefetcher follows. A burst of
+// prefetch instructions is mostly dropped. So `down` is first loaded in order, and `up` is asked
+// for a little at a time while `down` is multiplied.
+constexpr int64_t kLine = 64, kMostAhead = 256 << 10;
+
+void load_in_order(const void* factor, int64_t nbytes) {
+  for (int64_t at = 0; at < smaller(nbytes, kMostAhead); at += kLine) {
+    [[maybe_unused]] const char byte = static_cast<const volatile char*>(factor)[at];
+  }
+}
+
+struct Prefetcher {
+  const char *next, *end;
+  int64_t lines_per_step;
+  [[gnu::always_inline]] void step() {
+    for (int64_t i = 0; i < lines_per_step && next < end; ++i, next += kLine) {
+      __builtin_prefetch(next);
+    }
+  }
+};
+
 /// `hidden = x @ down.T * scales`, for the ranks from `first` on.
 template <int Rows, int Ranks, class T>
-void project_down(const LoraRows& l, const float* x, int64_t first, float* hidden) {
+[[gnu::always_inline]] inline void project_down(const LoraRows& l, const float* x, int64_t first,
+                                                float* hidden, Prefetcher& up) {
   const T* down = static_cast<const T*>(l.down) + first * l.inputs;
   V sums[Rows][Ranks] = {};
   for_vectors<float>(0, l.inputs, [&](auto lanes) {
+    up.step();
     V factors[Ranks];
     for (int j = 0; j < Ranks; ++j) factors[j] = read(down + j * l.inputs, lanes);
     for (int i = 0; i < Rows; ++i) {
@@ -97,11 +120,15 @@ template <int Rows, int Columns, class T, class Lanes>
 template <int Rows, class T>
 void update_rows(const LoraRows l, int64_t row, float* hidden) {
   const float* x = l.x + row * l.inputs;
+  const auto* first = static_cast<const char*>(l.up);
+  const int64_t up_bytes = row == 0 ? smaller(l.rank * l.outputs * sizeof(T), kMostAhead) : 0;
+  const int64_t steps = ceil_div(l.rank, kTileColumns) * ceil_div(l.inputs, kWidth);
+  Prefetcher up{first, first + up_bytes, ceil_div(up_bytes, steps * kLine)};
   int64_t r = 0;
   for (; r + kTileColumns <= l.rank; r += kTileColumns) {
-    project_down<Rows, kTileColumns, T>(l, x, r, hidden);
+    project_down<Rows, kTileColumns, T>(l, x, r, hidden, up);
   }
-  for (; r < l.rank; ++r) project_down<Rows, 1, T>(l, x, r, hidden);
+  for (; r < l.rank; ++r) project_down<Rows, 1, T>(l, x, r, hidden, up);
 
   int64_t column = 0;
   for (; column + kTileColumns * kWidth <= l.outputs; column += kTileColumns * kWidth) {
@@ -111,18 +138,9 @@ void update_rows(const LoraRows l, int64_t row, float* hidden) {
                      [&](auto lanes) { project_up<Rows, 1, T>(l, hidden, row, lanes); });
 }
 
-/// A factor's rows end before the processor has noticed that they are being read in order.
-void prefetch(const void* factor, int64_t nbytes) {
-  constexpr int64_t kLine = 64, kMost = 128 << 10;
-  for (int64_t at = 0; at < smaller(nbytes, kMost); at += kLine) {
-    __builtin_prefetch(static_cast<const char*>(factor) + at, 0, 2);
-  }
-}
-
 template <class T>
 void update(const LoraRows& l) {
-  prefetch(l.down, l.rank * l.inputs * sizeof(T));
-  prefetch(l.up, l.rank * l.outputs * sizeof(T));
+  load_in_order(l.down, l.rank * l.inputs * sizeof(T));
   constexpr int64_t kUsualRank = 256;
   float few[kTileRows * kUsualRank];
   const Scratch many(l.rank > kUsualRank ? kTileRows * l.rank * sizeof(float) : 0);
