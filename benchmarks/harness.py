@@ -47,12 +47,17 @@ def installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-def timer(code: str | Callable[[], object], seconds: float = 0.02, **names: object) -> Timer:
+def timer(
+    code: str | Callable[[], object],
+    seconds: float = 0.02,
+    clock: Callable[[], float] = time.perf_counter,
+    **names: object,
+) -> Timer:
     """Time a function, or a statement that uses `names`, in samples of about `seconds`.
 
     A statement runs inline in the loop, so use one where a Python call would be a visible cost.
     """
-    loop = timeit.Timer(code, globals=names)
+    loop = timeit.Timer(code, timer=clock, globals=names)
     loop.timeit(1)  # The first call pays for caches and imports.
     calls = 1
     while (elapsed := loop.timeit(calls)) < seconds / 10:
