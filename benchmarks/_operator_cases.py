@@ -50,6 +50,8 @@ def inputs(torch: Any, dtype: str, rows: int, columns: int) -> dict[str, object]
         "picks": below(side, side),
         "signal": x.view(2, 4, -1),
         "image": x.view(2, 4, rows // 2, columns // 4),
+        "deep": x.view(1, 32, rows // 4, columns // 8),
+        "filters": real(random.standard_normal((32, 32, 3, 3))),
         "volume": x.view(1, 2, 4, rows // 2, columns // 4),
         "heads": x.view(1, -1, rows // 2, 8 if columns < 64 else 64),
         "grid": real(random.uniform(-1, 1, (2, rows // 2, columns // 4, 2))),
@@ -119,7 +121,8 @@ MATMULS = lines("""
     torch.outer(column[:, 0], row); torch.cdist(few, x); torch.cdist(few, x, 1); F.pdist(few)
     aten.linalg_cross(image[:, :3], image[:, 1:], dim=1); aten._int_mm(bytes[:32], bytes.t())
     F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
-    F.bilinear(x[:, :8], y[:, :8], z.view(-1)[:128].view(2, 8, 8))
+    aten.bilinear(x[:, :8], y[:, :8], z.view(-1)[:128].view(2, 8, 8))
+    aten._weight_int8pack_mm(few, bytes, column.view(-1)); aten._grouped_mm(heads[0], heads[0].mT)
 """)
 
 IMAGES = [
@@ -137,6 +140,7 @@ IMAGES = [
     *each("F.pad(image, (2, 2, 2, 2), '{}')", "constant reflect replicate circular"),
     *each("F.pad(volume, (1,) * 6, '{}')", "reflect replicate"),
     *lines("""
+    F.conv2d(deep, filters, padding=1); F.max_pool2d(deep, 2); F.adaptive_avg_pool2d(deep, 2)
     F.conv2d(image, kernel, padding=1); F.conv1d(signal, kernel[:, :, 0])
     F.conv_transpose2d(image, kernel); F.unfold(image, 2)
     aten.grid_sampler_2d(image, grid, 0, 0, False)
@@ -157,7 +161,8 @@ FOURIER = lines("""
 COPIES = lines("""
     x.t().contiguous(); image.permute(0, 2, 3, 1).contiguous(); x[:, ::2].contiguous()
     torch.cat([x, y], d); torch.stack([x, y], d); torch.stack([x, y], 2); x.flip(d); x.roll(3, d)
-    x.repeat(2, 2); x.repeat_interleave(2, d); aten.repeat_interleave(m.view(-1)); x.tril(); x.triu()
+    x.repeat(2, 2); x.repeat_interleave(2, d); aten.repeat_interleave(m.view(-1)); x.tril()
+    x.triu(); aten.diagonal_copy(x)
     torch.diag_embed(row); aten.diagonal_scatter(x, row[:side]); torch.diff(x, dim=d)
     aten.select_scatter(x, row, 0, 1); aten.slice_scatter(x, few, 0, 0, len(few))
 """)

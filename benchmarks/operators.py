@@ -17,7 +17,7 @@ from ._operator_cases import CASES, VIEWS, inputs
 from .harness import CannotRunError, Result, best_of, installed, timer
 
 SIZES = {"large": (512, 1024), "small": (8, 16)}
-FLOAT_INPUTS = re.compile(r"\b(x|p|big|out|row|few|signal|image|volume|heads|dtype)\b")
+FLOAT_INPUTS = re.compile(r"\b(x|p|big|out|row|few|signal|image|deep|volume|heads|dtype)\b")
 WORST_ALLOWED = 1.5
 
 

@@ -30,7 +30,7 @@ function(add_cpu_loops isa sources)
 endfunction()
 
 file(GLOB_RECURSE loops CONFIGURE_DEPENDS kernels/loops/*.cpp)
-file(GLOB wide_loops CONFIGURE_DEPENDS kernels/loops/nn/*.cpp)
+file(GLOB wide_loops CONFIGURE_DEPENDS kernels/loops/*.cpp kernels/loops/nn/*.cpp)
 # These need instructions that the CPU is asked for when the library loads.
 list(FILTER loops EXCLUDE REGEX "/kernels/loops/dot_products/")
 set(int8_dots kernels/loops/dot_products/int8.cpp)

@@ -81,9 +81,12 @@ class ChunkRunner {
   }
 
   void run(const TensorIterator::Block& block) {
-    const int64_t width = buffered_ ? std::min(block.count, capacity_) : block.count;
-    const bool batched = block.rows > 1 && block.count < OperandBuffer::kShortRow;
-    const int64_t height = batched ? capacity_ / block.count : 1;
+    // A transposed operand is read in tiles, which use whole cache lines of it.
+    const bool tiled = block.rows >= kTileRows && has_transposed_operand(block);
+    const int64_t widest = tiled ? capacity_ / kTileRows : capacity_;
+    const int64_t width = buffered_ ? std::min(block.count, widest) : block.count;
+    const bool batched = tiled || (block.rows > 1 && block.count < OperandBuffer::kShortRow);
+    const int64_t height = batched ? capacity_ / width : 1;
     for (int64_t row = 0; row < block.rows; row += height) {
       for (int64_t at = 0; at < block.count; at += width) {
         const int64_t count = std::min(width, block.count - at);
@@ -100,6 +103,16 @@ class ChunkRunner {
   }
 
  private:
+  static constexpr int64_t kTileRows = 16;
+
+  bool has_transposed_operand(const TensorIterator::Block& block) const {
+    for (int i = 0; i < iter_.ntensors(); ++i) {
+      const int64_t size = item_size(iter_.dtype(i));
+      if (block.row_strides[i] == size && block.strides[i] > size) return true;
+    }
+    return false;
+  }
+
   const TensorIterator& iter_;
   const ArrayLoop& loop_;
   int64_t capacity_ = OperandBuffer::kBytes;

@@ -24,14 +24,36 @@ PYINTERP_KERNEL(sub) {
 
 PYINTERP_BINARY(mul, kRing | kExactScalar, x* y)
 PYINTERP_BINARY(div_true, kFloats | kExactScalar, x / y)
-PYINTERP_BINARY(copysign, kFloats, std::copysign(x, y))
-PYINTERP_UNARY(neg, kRing, -x)
 PYINTERP_UNARY(sign, kOrdered, T(x > 0) - T(x < 0))
 PYINTERP_UNARY(reciprocal, kFloats, 1 / x)
 PYINTERP_UNARY(sqrt, kFloats, std::sqrt(x))
 PYINTERP_UNARY(rsqrt, kFloats, 1 / std::sqrt(x))
 
+/// The half types need no widening for a change of sign.
+constexpr uint16_t kHalfSign = 0x8000;
+bool is_half(const TensorIterator& iter) {
+  return is_floating(iter.common_dtype()) && item_size(iter.common_dtype()) == 2;
+}
+template <size_t kInputs, class Fn>
+void map_half_bits(const TensorIterator& iter, Fn) {
+  ElementLoop<uint16_t, Fn, 0, std::make_index_sequence<kInputs>, std::index_sequence<>>::run(
+      iter, iter.common_dtype());
+}
+
+PYINTERP_KERNEL(copysign) {
+  if (is_half(iter))
+    return map_half_bits<2>(iter,
+                            [](auto x, auto y) { return (x & ~kHalfSign) | (y & kHalfSign); });
+  map_elements<2, kFloats>(iter, [](auto x, auto y) { return std::copysign(x, y); });
+}
+
+PYINTERP_KERNEL(neg) {
+  if (is_half(iter)) return map_half_bits<1>(iter, [](auto x) { return x ^ kHalfSign; });
+  map_elements<1, kRing>(iter, [](auto x) { return -x; });
+}
+
 PYINTERP_KERNEL(abs) {
+  if (is_half(iter)) return map_half_bits<1>(iter, [](auto x) { return x & ~kHalfSign; });
   map_elements<1, kOrdered>(iter, []<class T>(T x) {
     if constexpr (kIsFloat<T>) {
       return std::abs(x);

@@ -47,12 +47,6 @@ void sandwich(const TensorIterator& iter, const auto&... layers) {
   sandwich_in<float>(iter, layers...);
 }
 
-PYINTERP_KERNEL(sigmoid) {
-  sandwich(
-      iter, [](auto x, auto) { return -x; }, math_exp, nullptr,
-      [](auto, auto exp, auto) { return 1 / (1 + exp); });
-}
-
 PYINTERP_KERNEL(log_sigmoid) {
   sandwich(
       iter, [](auto x, auto) { return -std::abs(x); }, math_exp, &math_log1p,
@@ -85,38 +79,9 @@ PYINTERP_KERNEL(mish) {
       });
 }
 
-template <size_t N>
-float polynomial(float x, const float (&coefficients)[N]) {
-  float sum = coefficients[N - 1];
-  for (size_t i = N - 1; i-- > 0;) sum = sum * x + coefficients[i];
-  return sum;
-}
-
-/// Chebyshev interpolants, lowest power first, which keep erf within 2e-7 of its value:
-/// erf(x) / x in x^2 for x up to 1, and log(erfc(x)) in x - 1 from there to 4, where erf rounds
-/// to 1.
-constexpr float kErfNear[] = {1.12837911f,    -0.37612626f,    0.112835944f,   -0.0268542115f,
-                              0.00518908724f, -0.00080168643f, 7.87587487e-05f};
-constexpr float kErfFar[] = {-1.84960556f,    -2.63896775f,     -0.84310472f,
-                             -0.041575741f,   0.0100778081f,    -0.00205430086f,
-                             0.000320239575f, -3.29608301e-05f, 1.6371514e-06f};
-
-/// NumPy has no erf, and models that spell gelu out spend much of their time here.
-PYINTERP_KERNEL(erf) {
-  if (iter.common_dtype() == DType::Float64)
-    return map_elements<1, kFloats>(iter, [](double x) { return std::erf(x); });
-  sandwich_in<float>(
-      iter, [](float x, auto) { return polynomial(smaller(std::abs(x), 4.0f) - 1, kErfFar); },
-      math_exp, nullptr,
-      [](float x, float erfc, auto) {
-        const float near = x * polynomial(x * x, kErfNear), far = std::copysign(1 - erfc, x);
-        return std::abs(x) < 1 ? near : far;
-      });
-}
-
 template <class T>
 T ramp(T x) {
-  return smaller(larger(x + 3, T(0)), T(6));
+  return smaller(T(6), larger(T(0), x + 3));
 }
 
 PYINTERP_UNARY(relu, kOrdered, x < 0 ? 0 : x)

@@ -1,39 +1,118 @@
 // Strided copies and dtype conversions.
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "kernels/iterator/chunks.h"
+#include "kernels/loops/nn/vec.h"
 
 namespace pyinterp {
 namespace {
 
+using nn::smaller;
+
+/// With a step that is known here, the compiler can use shuffles.
+template <class T, int64_t kStep>
+void gather_run(char* to, const char* from, int64_t count) {
+  constexpr int64_t kSize = sizeof(T);
+  for (int64_t i = 0; i < count; ++i) {
+    T value;
+    std::memcpy(&value, from + i * kStep * kSize, kSize);
+    std::memcpy(to + i * kSize, &value, kSize);
+  }
+}
+
 template <class T>
 void move_run(char* to, int64_t to_stride, const char* from, int64_t from_stride, int64_t count) {
   constexpr int64_t kSize = sizeof(T);
-  if (to_stride == kSize && from_stride == 0) {
-    T value;
-    std::memcpy(&value, from, kSize);
-    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kSize, &value, kSize);
-  } else if (to_stride == kSize && from_stride == kSize && count >= 8) {
-    std::memmove(to, from, count * kSize);
-  } else {
+  if (to_stride == kSize && count >= 8) {
+    if (from_stride == kSize) return void(std::memmove(to, from, count * kSize));
+    if (from_stride == -kSize) return gather_run<T, -1>(to, from, count);
+    if (from_stride == 2 * kSize) return gather_run<T, 2>(to, from, count);
+    if (from_stride == 0) {
+      T value;
+      std::memcpy(&value, from, kSize);
+      for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kSize, &value, kSize);
+      return;
+    }
+  }
 #pragma GCC unroll 4
-    for (; count > 0; --count, to += to_stride, from += from_stride) std::memmove(to, from, kSize);
+  for (; count > 0; --count, to += to_stride, from += from_stride) std::memmove(to, from, kSize);
+}
+
+Grid part_of(const Grid& grid, int64_t row, int64_t at) {
+  return {grid.data + row * grid.row_stride + at * grid.stride, grid.stride, grid.row_stride};
+}
+Grid turned(const Grid& grid) { return {grid.data, grid.row_stride, grid.stride}; }
+
+/// Goes in strips of `width`, so that each cache line that a row touches serves the next rows too.
+template <class T>
+[[gnu::noinline]] void move_strips(const Grid to, const Grid from, int64_t count, int64_t rows,
+                                   int64_t width) {
+  for (int64_t at = 0; at < count; at += width) {
+    for (int64_t row = 0; row < rows; ++row) {
+      move_run<T>(part_of(to, row, at).data, to.stride, part_of(from, row, at).data, from.stride,
+                  smaller(count - at, width));
+    }
+  }
+}
+
+/// Transposes a square of N x N in registers: interleaving its halves log2(N) times does that.
+template <class T, size_t... I>
+void transpose_square(const Grid& to, const Grid& from, std::index_sequence<I...>) {
+  constexpr size_t N = sizeof...(I);
+  using Line = nn::Vec<T, N * sizeof(T)>;
+  Line lines[N], mixed[N];
+  (std::memcpy(&lines[I], from.data + int64_t{I} * from.stride, sizeof(Line)), ...);
+#pragma GCC unroll 4
+  for (size_t done = 1; done < N; done *= 2) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < N / 2; ++i) {
+      const Line a = lines[i], b = lines[i + N / 2];
+      mixed[2 * i] = __builtin_shufflevector(a, b, (I / 2 + I % 2 * N)...);
+      mixed[2 * i + 1] = __builtin_shufflevector(a, b, (N / 2 + I / 2 + I % 2 * N)...);
+    }
+    ((lines[I] = mixed[I]), ...);
+  }
+  (std::memcpy(to.data + int64_t{I} * to.row_stride, &lines[I], sizeof(Line)), ...);
+}
+
+/// For rows that are unbroken in `to`, and columns that are unbroken in `from`.
+template <class T>
+void transpose(const Grid to, const Grid from, int64_t count, int64_t rows) {
+  // AVX2 has no quick shuffle of two whole vectors.
+  constexpr int64_t kBytes = nn::kVectorBytes == 64 ? 64 : 16;
+  constexpr int64_t kTile = 16, kSide = smaller(kBytes / sizeof(T), kTile);
+  const int64_t width = count / kSide * kSide, height = rows / kSide * kSide;
+  for (int64_t left = 0; left < width; left += kTile) {
+    for (int64_t row = 0; row < height; row += kSide) {
+      for (int64_t at = left; at < smaller(left + kTile, width); at += kSide) {
+        transpose_square<T>(part_of(to, row, at), part_of(from, row, at),
+                            std::make_index_sequence<kSide>());
+      }
+    }
+  }
+  if (height < rows)
+    move_strips<T>(part_of(to, height, 0), part_of(from, height, 0), width, rows - height, 64);
+  if (width < count) {
+    move_strips<T>(turned(part_of(to, 0, width)), turned(part_of(from, 0, width)), rows,
+                   count - width, 64);
   }
 }
 
 template <class T>
 void move_grid(const Grid to, const Grid from, int64_t count, int64_t rows) {
-  // A transpose goes in strips, so that each cache line that it reads serves the next rows too.
-  const bool transposes = rows > 1 && from.row_stride != 0 && from.row_stride < from.stride;
-  const int64_t width = transposes ? 64 : count;
-  for (int64_t at = 0; at < count; at += width) {
-    for (int64_t row = 0; row < rows; ++row) {
-      move_run<T>(to.data + row * to.row_stride + at * to.stride, to.stride,
-                  from.data + row * from.row_stride + at * from.stride, from.stride,
-                  count - at < width ? count - at : width);
-    }
-  }
+  constexpr int64_t kSize = sizeof(T);
+  if (rows == 1) return move_run<T>(to.data, to.stride, from.data, from.stride, count);
+  if (count * rows < 64) return move_strips<T>(to, from, count, rows, count);
+  if (to.stride == kSize && from.row_stride == kSize && from.stride > kSize)
+    return transpose<T>(to, from, count, rows);
+  if (from.stride == kSize && to.row_stride == kSize && to.stride > kSize)
+    return transpose<T>(turned(to), turned(from), rows, count);
+  // Short rows cost less a column at a time.
+  if (count <= 4 && rows > count) return move_strips<T>(turned(to), turned(from), rows, count, 256);
+  const bool crosses_rows = from.row_stride > 0 && from.row_stride < from.stride;
+  move_strips<T>(to, from, count, rows, crosses_rows ? 64 : count);
 }
 
 void move_elements(const Grid& to, const Grid& from, int64_t size, int64_t count, int64_t rows) {
@@ -95,6 +174,13 @@ template <class To, class From>
 void convert_erased(void* to, const void* from, int64_t count) {
   if constexpr (std::same_as<To, From>) {
     std::memmove(to, from, count * sizeof(To));
+  } else if constexpr (std::is_class_v<To> && std::is_class_v<From>) {
+    constexpr int64_t kChunk = 512;
+    float wide[kChunk];
+    for (int64_t at = 0; at < count; at += kChunk) {
+      convert_array(wide, static_cast<const From*>(from) + at, smaller(count - at, kChunk));
+      convert_array(static_cast<To*>(to) + at, wide, smaller(count - at, kChunk));
+    }
   } else {
     convert_array(static_cast<To*>(to), static_cast<const From*>(from), count);
   }
@@ -105,7 +191,7 @@ void convert_elements(void* to, DType to_dtype, const void* from, DType from_dty
 void convert_to_complex(Complex64* to, const void* from, DType from_dtype, int64_t count) {
   constexpr int64_t kChunk = 256;
   for (int64_t at = 0; at < count; at += kChunk) {
-    const int64_t length = count - at < kChunk ? count - at : kChunk;
+    const int64_t length = smaller(count - at, kChunk);
     const char* source = static_cast<const char*>(from) + at * item_size(from_dtype);
     float reals[kChunk];
     convert_elements(reals, DType::Float32, source, from_dtype, length);

@@ -11,9 +11,12 @@
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
+
+DEFINE_DISPATCH(fourier_stub);
+
 namespace {
 
-/// Working memory is 64 bytes a point, and up to 450 for a length with a large prime factor.
+/// Working memory is up to 104 bytes a point, and 490 for a length with a large prime factor.
 constexpr int64_t kLongest = 1 << 24;
 
 /// A transform along one dimension.
@@ -40,43 +43,21 @@ Tensor with_dim_last(const Tensor& tensor, int64_t dim) {
   return tensor.as_strided(view.shape, view.strides, view.offset);
 }
 
-/// The element at `k` of a line. A real result comes from half a spectrum, whose mirror is implied.
-Complex64 element_of(const Tensor& lines, int64_t line, int64_t k, const Pass& pass) {
-  const int64_t first = line * lines.shape().back();
-  if (!is_complex(lines.dtype())) return {lines.data<float>()[first + k], 0};
-  const Complex64* values = lines.data<Complex64>() + first;
-  if (is_complex(pass.dtype) || k <= pass.length / 2) return values[k];
-  return {values[pass.length - k].real, -values[pass.length - k].imag};
-}
-
 /// Both tensors are contiguous, and their lines are the last dimension.
 void transform_lines(const Tensor& to, const Tensor& from, const Pass& pass) {
-  Fourier fourier(pass.length);
-  std::vector<Fourier::Point> points(pass.length);
-  const float factor = factor_of(pass);
-  const float sign = pass.forward ? 1 : -1;  // Conjugating before and after reverses the direction.
-  const int64_t lines = to.numel() / pass.kept;
-  for (int64_t first = 0; first < lines; first += Fourier::kLanes) {
-    check_interrupt();
-    const int64_t lanes = std::min<int64_t>(Fourier::kLanes, lines - first);
-    std::ranges::fill(points, Fourier::Point{});
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      for (int64_t k = 0; k < pass.length; ++k) {
-        const Complex64 value = element_of(from, first + lane, k, pass);
-        points[k].real[lane] = value.real;
-        points[k].imag[lane] = value.imag * sign;
-      }
-    }
-    fourier.transform(points.data());
-    const int64_t parts = is_complex(pass.dtype) ? 2 : 1;
-    float* out = to.mutable_data<float>() + first * pass.kept * parts;
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      for (int64_t k = 0; k < pass.kept; ++k) {
-        *out++ = points[k].real[lane] * factor;
-        if (parts == 2) *out++ = points[k].imag[lane] * factor * sign;
-      }
-    }
-  }
+  using Kind = FourierLines::Kind;
+  const bool from_pairs = is_complex(from.dtype()), to_pairs = is_complex(to.dtype());
+  fourier_stub(Device::CPU, {.kind = !from_pairs ? Kind::FromReal
+                                     : to_pairs  ? Kind::Complex
+                                                 : Kind::ToReal,
+                             .forward = pass.forward,
+                             .length = pass.length,
+                             .factor = factor_of(pass),
+                             .lines = to.numel() / pass.kept,
+                             .from = from.data<float>(),
+                             .from_floats = from.size(-1) * (1 + from_pairs),
+                             .to = to.mutable_data<float>(),
+                             .to_floats = pass.kept * (1 + to_pairs)});
 }
 
 /// The spectrum of real numbers is real at 0 and at the middle. Rounding must not say otherwise,

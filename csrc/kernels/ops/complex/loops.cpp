@@ -1,5 +1,6 @@
 // The elementwise loops for complex64. They are compiled once, for the baseline instruction set.
 #include <complex>
+#include <cstring>
 
 #include "kernels/iterator/chunks.h"
 #include "kernels/ops/complex/complex.h"
@@ -37,6 +38,33 @@ void map_complex(const TensorIterator& iter, Fn fn) {
   run_on_cpu(iter, {loop, &context, {result, kComplex, kComplex}});
 }
 
+/// Two complex numbers, as a vector of their parts.
+using TwoComplex = float __attribute__((vector_size(2 * sizeof(Complex))));
+
+/// `out = fn(x, y)`, two elements at a time.
+template <class Fn>
+void map_in_twos(const TensorIterator& iter, Fn fn) {
+  const auto loop = [](char* const* data, int64_t count, const void* context) {
+    const Fn fn = *static_cast<const Fn*>(context);
+    const auto run = [&, out = data[0], first = data[1], second = data[2]](int64_t i,
+                                                                           size_t bytes) {
+      TwoComplex x{}, y{};
+      std::memcpy(&x, first + i * sizeof(Complex), bytes);
+      std::memcpy(&y, second + i * sizeof(Complex), bytes);
+      const TwoComplex result = fn(x, y);
+      std::memcpy(out + i * sizeof(Complex), &result, bytes);
+    };
+    for (int64_t i = 0; i + 1 < count; i += 2) run(i, sizeof(TwoComplex));
+    if (count % 2) run(count - 1, sizeof(Complex));
+  };
+  run_on_cpu(iter, {loop, &fn, {kComplex, kComplex, kComplex}});
+}
+
+TwoComplex multiply_two(TwoComplex x, TwoComplex y) {
+  const TwoComplex real{x[0], x[0], x[2], x[2]}, imag{x[1], x[1], x[3], x[3]};
+  return real * y + imag * TwoComplex{y[1], y[0], y[3], y[2]} * TwoComplex{-1, 1, -1, 1};
+}
+
 /// The textbook product, as in PyTorch. `std::complex` also tries to turn NaN back into infinity.
 Complex multiply(Complex x, Complex y) {
   return {x.real() * y.real() - x.imag() * y.imag(), x.real() * y.imag() + x.imag() * y.real()};
@@ -60,7 +88,7 @@ void add_scaled(const TensorIterator& iter, float sign) {
   const Value& alpha = iter.parameters()[0];
   if (!alpha.is_tensor()) {
     const float factor = sign * alpha.to_scalar().to<float>();
-    return map_complex(iter, [factor](Complex x, Complex y) { return x + factor * y; });
+    return map_in_twos(iter, [factor](TwoComplex x, TwoComplex y) { return x + factor * y; });
   }
   const Complex factor = sign * *alpha.to_tensor().data<Complex>();
   map_complex(iter, [factor](Complex x, Complex y) { return x + multiply(factor, y); });
@@ -105,7 +133,7 @@ const std::pair<const ElementwiseStub*, bool (*)(Complex, Complex)> kTests[] = {
 
 void run_complex_loop(const ElementwiseStub& stub, TensorIterator& iter) {
   if (&stub == &mul_stub)
-    return map_complex(iter, [](Complex x, Complex y) { return multiply(x, y); });
+    return map_in_twos(iter, [](TwoComplex x, TwoComplex y) { return multiply_two(x, y); });
   if (&stub == &add_stub) return add_scaled(iter, 1);
   if (&stub == &sub_stub) return add_scaled(iter, -1);
   if (&stub == &where_stub) return choose(iter);

@@ -62,21 +62,35 @@ template <class T>
 void sample(const Tensor& input, const Tensor& grid, const Tensor& out, Side<T> x, Side<T> y) {
   const int64_t channels = input.size(1), points = out.size(2) * out.size(3);
   const IntSpan strides = input.strides();
-  T* result = out.mutable_data<T>();
-  for (int64_t i = 0; i < input.size(0) * points; ++i) {
-    x.locate(grid.data<T>()[2 * i]);
-    y.locate(grid.data<T>()[2 * i + 1]);
-    for (int64_t c = 0; c < channels; ++c) {
-      const T* plane = input.data<T>() + i / points * strides[0] + c * strides[1];
-      T sum = 0;
+  const T* coordinates = grid.data<T>();
+  for (int64_t n = 0; n < input.size(0); ++n) {
+    const T* image = input.data<T>() + n * strides[0];
+    T* result = out.mutable_data<T>() + n * channels * points;
+    for (int64_t i = 0; i < points; ++i) {
+      x.locate(*coordinates++);
+      y.locate(*coordinates++);
+      // A pixel outside the image is a zero, which matters only if its weight is NaN.
+      int64_t offsets[16];
+      T weights[16], outside = 0;
+      int taps = 0;
       for (int row = 0; row < y.count; ++row) {
         for (int column = 0; column < x.count; ++column) {
           const int64_t h = y.indices[row], w = x.indices[column];
-          const T value = h < 0 || w < 0 ? 0 : plane[h * strides[2] + w * strides[3]];
-          sum += value * y.weights[row] * x.weights[column];
+          offsets[taps] = h * strides[2] + w * strides[3];
+          weights[taps] = y.weights[row] * x.weights[column];
+          if (h < 0 || w < 0) {
+            outside += 0 * weights[taps];
+          } else {
+            ++taps;
+          }
         }
       }
-      result[(i / points * channels + c) * points + i % points] = sum;
+      for (int64_t c = 0; c < channels; ++c) {
+        const T* plane = image + c * strides[1];
+        T sum = outside;
+        for (int tap = 0; tap < taps; ++tap) sum += plane[offsets[tap]] * weights[tap];
+        result[c * points + i] = sum;
+      }
     }
   }
 }

@@ -13,15 +13,12 @@ void for_each_entry(const Window& window, int64_t planes, Fn fn) {
   const int64_t pixels = window.count(&Axis::input), windows = window.count(&Axis::output);
   const int64_t tap_count = window.count(&Axis::kernel);
   const ReleaseGil unlocked(product({planes, tap_count, windows}));
-  std::vector<Tap> taps;
-  for (int64_t i = 0; planes > 0 && i < windows; ++i) {
-    window.covered(window.position(i), taps);
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      for (const Tap& tap : taps) {
-        fn(plane * pixels + tap.pixel, (plane * tap_count + tap.tap) * windows + i);
-      }
-    }
-  }
+  const int64_t stride = window.axes[2].stride;
+  window.for_each_run(planes, [&](int64_t plane, const TapRun& run) {
+    const int64_t pixel = plane * pixels + run.pixel;
+    const int64_t entry = (plane * tap_count + run.tap) * windows + run.output;
+    for (int64_t i = 0; i < run.count; ++i) fn(pixel + i * stride, entry + i);
+  });
 }
 
 Tensor zeros_for(const Tensor& self, IntSpan shape) {
@@ -44,8 +41,9 @@ Tensor im2col(const Tensor& self, IntSpan kernel, IntSpan dilation, IntSpan padd
   const Tensor out = zeros_for(self, shape), x = contiguous(self, out.dtype());
   visit_real(out.dtype(), [&]<class T>() {
     T* columns = out.mutable_data<T>();
+    const T* images = x.data<T>();
     for_each_entry(window, out.is_meta() ? 0 : product(planes),
-                   [&](int64_t pixel, int64_t entry) { columns[entry] = x.data<T>()[pixel]; });
+                   [&](int64_t pixel, int64_t entry) { columns[entry] = images[pixel]; });
   });
   return cast(out, self.dtype());
 }
@@ -66,8 +64,9 @@ Tensor col2im(const Tensor& self, IntSpan size, IntSpan kernel, IntSpan dilation
   const Tensor out = zeros_for(self, shape), x = contiguous(self, out.dtype());
   visit_real(out.dtype(), [&]<class T>() {
     T* images = out.mutable_data<T>();
+    const T* columns = x.data<T>();
     for_each_entry(window, out.is_meta() ? 0 : planes,
-                   [&](int64_t pixel, int64_t entry) { images[pixel] += x.data<T>()[entry]; });
+                   [&](int64_t pixel, int64_t entry) { images[pixel] += columns[entry]; });
   });
   return cast(out, self.dtype());
 }

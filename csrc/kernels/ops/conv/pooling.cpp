@@ -2,9 +2,13 @@
 #include <algorithm>
 
 #include "kernels/aten.h"
+#include "kernels/ops/conv/pool_run.h"
 #include "kernels/ops/conv/window.h"
 
 namespace pyinterp::nn {
+
+DEFINE_DISPATCH(pool_run_stub);
+
 namespace {
 
 using Kind = WindowReduction::Kind;
@@ -93,12 +97,66 @@ void reduce_windows(const Pooling& pooling, const Tensor& x, const Tensor& out,
   }
 }
 
+/// Whether vectors should span a line of outputs, which needs no transposing, and not the channels.
+/// Without dilation every window has a pixel.
+bool suits_planes(const Tensor& self, const Pooling& pooling) {
+  const Axis& width = pooling.window.axes[2];
+  return !pooling.adaptive && !self.is_meta() && self.numel() > 0 && self.is_contiguous() &&
+         !has_channels_last(self) && width.output >= 32 && width.kernel <= width.input &&
+         std::ranges::all_of(pooling.window.axes, [](const Axis& a) { return a.dilation == 1; });
+}
+
+template <class T>
+void divide_sums(const Pooling& pooling, const Tensor& sums) {
+  const auto covered = [&](const Axis& axis, int64_t position) {
+    const int64_t start = axis.start(position), margin = pooling.counts_padding ? axis.padding : 0;
+    return static_cast<double>(std::min(start + axis.kernel, axis.input + margin) -
+                               std::max(start, -margin));
+  };
+  const auto& [depth, height, width] = pooling.window.axes;
+  const int64_t lines = depth.output * height.output;
+  std::vector<T> divisors(width.output);
+  for (int64_t line = 0; line < lines; ++line) {
+    const double rows =
+        covered(depth, line / height.output) * covered(height, line % height.output);
+    for (int64_t i = 0; i < width.output; ++i)
+      divisors[i] = static_cast<T>(pooling.divisor ? *pooling.divisor : rows * covered(width, i));
+    for (int64_t at = line * width.output; at < sums.numel(); at += lines * width.output) {
+      T* row = sums.mutable_data<T>() + at;
+      std::transform(row, row + width.output, divisors.begin(), row, std::divides());
+    }
+  }
+}
+
+Pooled pool_planes(const Tensor& self, const Pooling& pooling) {
+  const Window& window = pooling.window;
+  Dims shape = self.shape().first(self.dim() - window.rank);
+  const int64_t planes = product(shape);
+  for (const int64_t side : window.sizes(&Axis::output)) shape.push_back(side);
+  const Tensor x = cast(self, real_dtype(self.dtype())), out = Tensor::empty(shape, x.dtype());
+  const Tensor indices = pooling.wants_indices ? Tensor::empty(shape, DType::Int64) : Tensor();
+  fill(out, pooling.kind == Kind::Max ? -double{INFINITY} : 0.0);
+  if (indices.defined()) fill(indices, -1);
+  const ReleaseGil unlocked(x.numel());
+  const int64_t pixels = x.numel() / planes, outputs = out.numel() / planes;
+  window.for_each_run(planes, [&](int64_t plane, const TapRun& run) {
+    const int64_t at = plane * outputs + run.output;
+    pool_run_stub(Device::CPU, {x.dtype(), pooling.kind, address(x, plane * pixels), run.pixel,
+                                window.axes[2].stride, run.count, output_address(out, at),
+                                static_cast<int64_t*>(output_address(indices, at))});
+  });
+  if (pooling.kind == Kind::Mean)
+    visit_real(x.dtype(), [&]<class T>() { divide_sums<T>(pooling, out); });
+  return {cast(out, self.dtype()), indices};
+}
+
 /// The result, and the indices if they are wanted.
 Pooled pool(const Tensor& self, const Pooling& pooling) {
   // float64 holds every value of the narrower integers, so their maxima are exact.
   const bool exact = pooling.kind == Kind::Max && is_integer(self.dtype()) && !pooling.adaptive &&
                      self.dtype() != DType::Int64;
   if (!exact) check_floating(self);
+  if (suits_planes(self, pooling)) return pool_planes(self, pooling);
   const bool batched = self.shape().size() == pooling.window.rank + 2;
   Dims shape = self.shape(), strides = self.strides();
   if (!batched) shape.insert_at(0, 1), strides.insert_at(0, 0);

@@ -4,8 +4,12 @@
 
 #include "kernels/ops/conv/cubic.h"
 #include "kernels/ops/conv/window.h"
+#include "kernels/ops/weighted_rows.h"
 
 namespace pyinterp::nn {
+
+DEFINE_DISPATCH(weighted_row_stub);
+
 namespace {
 
 enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic };
@@ -17,7 +21,7 @@ struct Resize {
   Mode mode;
   bool align_corners;
   int64_t from, to;
-  Scale scale;
+  double scale;  ///< 0 if none was given.
 };
 
 template <class T>
@@ -56,15 +60,16 @@ std::vector<Sample<T>> smooth_samples(const Resize& r, T step) {
 /// are, because their rounding decides which pixel is nearest.
 template <class T>
 std::vector<Sample<T>> samples_for(const Resize& r) {
-  T step = r.scale > 0 ? static_cast<T>(1 / *r.scale) : static_cast<T>(r.from) / r.to;
+  T step = r.scale > 0 ? static_cast<T>(1 / r.scale) : static_cast<T>(r.from) / r.to;
   if (r.align_corners) step = r.to > 1 ? static_cast<T>(r.from - 1) / (r.to - 1) : 0;
 
   step = std::min<T>(step, 0x1p31);  // A tiny scale must not make a position infinite.
   if (r.mode >= Mode::SmoothLinear) return smooth_samples(r, step);
 
-  std::vector<Sample<T>> samples;
+  std::vector<Sample<T>> samples(r.to * (r.mode == Mode::Cubic ? 4 : 1 + blends(r.mode)));
+  Sample<T>* next = samples.data();
   const auto add = [&](int64_t index, T weight) {
-    samples.push_back({std::clamp<int64_t>(index, 0, r.from - 1), weight});
+    *next++ = {std::clamp<int64_t>(index, 0, r.from - 1), weight};
   };
   for (int64_t i = 0; i < r.to; ++i) {
     const T centre = step * (i + T(0.5));
@@ -90,7 +95,19 @@ void resize(const Resize& r, const T* x, T* y, int64_t outer, int64_t inner) {
   const std::vector<Sample<T>> samples = samples_for<T>(r);
   const int64_t taps = std::ssize(samples) / r.to;
   for (int64_t i = 0; i < outer; ++i, x += r.from * inner) {
+    if (inner == 1 && !blends(r.mode)) {
+      for (const Sample<T>& sample : samples) *y++ = x[sample.index];
+      continue;
+    }
     for (const Sample<T>* s = samples.data(); s != samples.data() + samples.size(); s += taps) {
+      if (inner >= 16) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          weighted_row_stub(Device::CPU, dtype_of<T>, y, x + s[tap].index * inner, s[tap].weight,
+                            inner, tap > 0);
+        }
+        y += inner;
+        continue;
+      }
       for (int64_t j = 0; j < inner; ++j) {
         T sum = x[s[0].index * inner + j] * s[0].weight;
         for (int64_t tap = 1; tap < taps; ++tap) sum += x[s[tap].index * inner + j] * s[tap].weight;
@@ -118,11 +135,11 @@ Tensor upsample(Mode mode, const Tensor& self, IntSpan size, bool align_corners,
   Tensor x = contiguous(self, out.dtype());
   const ReleaseGil unlocked(out.numel());
   for (int64_t dim = self.dim() - 1; dim >= 2; --dim) {
-    Resize r{mode, align_corners, x.size(dim), sizes[dim - 2], scales.begin()[dim - 2]};
+    Resize r{mode, align_corners, x.size(dim), sizes[dim - 2], scales.begin()[dim - 2].value_or(0)};
     // Only ATen's loop for small images lets an unchanged or doubled size overrule the scale.
     const bool small = mode == Mode::Nearest && rank == 2 && sizes[0] + sizes[1] <= 128;
-    if (small && (r.to == r.from || r.to == 2 * r.from)) r.scale.reset();
-    if (r.from == r.to && (!r.scale || (blends(mode) && mode != Mode::Cubic))) continue;
+    if (small && (r.to == r.from || r.to == 2 * r.from)) r.scale = 0;
+    if (r.from == r.to && (r.scale == 0 || (blends(mode) && mode != Mode::Cubic))) continue;
     shape = x.shape();
     shape[dim] = r.to;
     const Tensor y = dim == 2 ? out : Tensor::empty(shape, x.dtype());

@@ -51,12 +51,12 @@ Window::Window(IntSpan input, IntSpan kernel, IntSpan stride, IntSpan padding, I
 
 void Window::slide(bool ceil_mode) {
   for (Axis& axis : used()) {
-    const int64_t room =
+    const int64_t slack =
         axis.input + 2 * axis.padding - axis.span() + (ceil_mode ? axis.stride - 1 : 0);
-    PYINTERP_CHECK(room >= 0, "a kernel of ", sizes(&Axis::kernel), " with dilation ",
+    PYINTERP_CHECK(slack >= 0, "a kernel of ", sizes(&Axis::kernel), " with dilation ",
                    sizes(&Axis::dilation), " is larger than an image of ", sizes(&Axis::input),
                    " with padding ", sizes(&Axis::padding));
-    axis.output = room / axis.stride + 1;
+    axis.output = slack / axis.stride + 1;
     if (ceil_mode && axis.start(axis.output - 1) >= axis.input) --axis.output;
   }
 }
@@ -93,6 +93,19 @@ void Window::covered(const std::array<int64_t, 3>& position, std::vector<Tap>& t
       }
     }
   }
+}
+
+std::vector<TapRun> Window::runs_of_line() const {
+  const Axis& width = axes[2];
+  std::vector<TapRun> runs;
+  for (int64_t tap = 0; tap < width.kernel; ++tap) {
+    const int64_t offset = tap * width.dilation - width.padding;
+    if (offset >= width.input) break;
+    const int64_t first = offset >= 0 ? 0 : ceil_div(-offset, width.stride);
+    const int64_t end = std::min(width.output, ceil_div(width.input - offset, width.stride));
+    if (first < end) runs.push_back({tap, first * width.stride + offset, first, end - first});
+  }
+  return runs;
 }
 
 bool has_channels_last(const Tensor& tensor) {

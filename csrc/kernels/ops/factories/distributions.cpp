@@ -9,6 +9,9 @@
 #include "kernels/ops/factories/factory.h"
 
 namespace pyinterp {
+
+DEFINE_DISPATCH(normal_values_stub);
+
 namespace {
 
 void check_floating(const Tensor& self) {
@@ -50,12 +53,17 @@ Tensor normal_(const Tensor& self, double mean, double std, const Value& generat
   check_no_generator(generator);
   // Box-Muller turns each two draws into two values.
   const Draws draws(self, static_cast<uint64_t>(self.numel()) + self.numel() % 2);
+  if (self.dtype() != DType::Float64) {
+    return fill_from_host(self, [&](const Tensor& host) {
+      normal_values_stub(Device::CPU, host.mutable_data(), host.dtype(), host.numel(), draws,
+                         static_cast<float>(mean), static_cast<float>(std));
+    });
+  }
   double second = 0;
   return generate(self, [&]<class T>(int64_t i) {
     if (i % 2) return second;
-    using Real = std::conditional_t<std::same_as<T, double>, double, float>;
-    const double radius = std * std::sqrt(2 * draws.exponential<Real>(i));
-    const auto angle = static_cast<Real>(2 * std::numbers::pi * draws.uniform(i + 1));
+    const double radius = std * std::sqrt(2 * draws.exponential(i));
+    const double angle = 2 * std::numbers::pi * draws.uniform(i + 1);
     second = mean + radius * std::sin(angle);
     return mean + radius * std::cos(angle);
   });

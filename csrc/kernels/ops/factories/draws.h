@@ -1,9 +1,11 @@
 // Random numbers from the calling interpreter's stream.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "pyinterp/caller.h"
+#include "pyinterp/dispatch_stub.h"
 #include "pyinterp/value.h"
 
 namespace pyinterp {
@@ -20,18 +22,19 @@ class Draws {
   uint64_t bits(int64_t i) const { return mix(base_ + (static_cast<uint64_t>(i) + 1) * kGamma); }
   /// In [0, 1), with `digits` binary digits.
   double uniform(int64_t i, int digits = 53) const {
-    return static_cast<double>(bits(i) >> (64 - digits)) /
+    return static_cast<double>(static_cast<int64_t>(bits(i) >> (64 - digits))) /
            static_cast<double>(uint64_t{1} << digits);
   }
   /// In [0, bound).
   uint64_t below(int64_t i, uint64_t bound) const {
     return static_cast<uint64_t>(__uint128_t{bits(i)} * bound >> 64);
   }
-  /// Exponential with rate 1. As a double it is never zero.
-  template <class Real = double>
-  Real exponential(int64_t i) const {
-    return -std::log(static_cast<Real>(uniform(i, 52) + 0x1p-53));
+  /// In (0, 1). The draw is the fraction of a double from 1 to 2, which needs no conversion.
+  double positive(int64_t i) const {
+    return std::bit_cast<double>(bits(i) >> 12 | 0x3ff0000000000000) - (1 - 0x1p-53);
   }
+  /// Exponential with rate 1. It is never zero.
+  double exponential(int64_t i) const { return -std::log(positive(i)); }
 
  private:
   static constexpr uint64_t kGamma = 0x9e3779b97f4a7c15;
@@ -42,6 +45,10 @@ class Draws {
   }
   uint64_t base_;
 };
+
+/// Fills an array of float32 or a half type with normal values. Each two draws make two.
+DECLARE_DISPATCH(void(void* out, DType, int64_t count, const Draws&, float mean, float std),
+                 normal_values_stub);
 
 /// How many binary digits of an integer `dtype` holds exactly.
 constexpr int exact_digits(DType dtype) {

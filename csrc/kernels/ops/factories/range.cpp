@@ -36,12 +36,13 @@ int64_t range_length(Scalar start, Scalar end, Scalar step, DType dtype) {
 }
 
 Tensor fill_range(const Tensor& out, Scalar start, Scalar step) {
-  return generate(out, [&]<class T>(int64_t i) {
+  const double from = start.to<double>(), by = step.to<double>();
+  return generate(out, [=]<class T>(int64_t i) {
     if constexpr (std::is_integral_v<T>) {
       // Unsigned, so that it wraps.
       return static_cast<uint64_t>(step.to<int64_t>()) * i + start.to<int64_t>();
     } else {
-      return start.to<double>() + step.to<double>() * static_cast<double>(i);
+      return from + by * static_cast<double>(i);
     }
   });
 }
@@ -86,12 +87,20 @@ Tensor linspace(Scalar start, Scalar end, int64_t steps, OPTIONS_PARAMS) {
                     "cannot make a range of dtype bool");
   const Tensor out = aten::empty(Dims{steps}, OPTIONS);
   for (Scalar bound : {start, end}) bound.check_fits(out.dtype());
-  return generate(out, [&]<class T>(int64_t i) -> T {
-    const T first = start.to<T>(), last = end.to<T>();
-    if (i == 0 || i >= steps - 1) return i == 0 ? first : last;
-    const double from = first, to = last, step = (to - from) / static_cast<double>(steps - 1);
-    // Counting each half from its own end keeps the values symmetric.
-    return static_cast<T>(i < steps / 2 ? from + step * i : to - step * (steps - 1 - i));
+  return fill_from_host(out, [&](const Tensor& host) {
+    visit_dtype(host.dtype(), [&]<class T>() {
+      if (steps == 0) return;
+      T* data = host.mutable_data<T>();
+      const T first = start.to<T>(), last = end.to<T>();
+      const double from = first, to = last;
+      const double step = (to - from) / static_cast<double>(std::max<int64_t>(steps - 1, 1));
+      // Counting each half from its own end keeps the values symmetric.
+      for (int64_t i = 1; i < steps / 2; ++i) data[i] = static_cast<T>(from + step * i);
+      for (int64_t i = 1; i < steps - steps / 2; ++i)
+        data[steps - 1 - i] = static_cast<T>(to - step * i);
+      data[steps - 1] = last;
+      data[0] = first;
+    });
   });
 }
 

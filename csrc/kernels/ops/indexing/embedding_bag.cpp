@@ -1,6 +1,8 @@
 // embedding_bag: the sum, mean or maximum of each bag of a table's rows.
 #include "kernels/aten.h"
+#include "kernels/iterator/chunks.h"
 #include "kernels/ops/nn_common.h"
+#include "kernels/ops/weighted_rows.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -21,6 +23,20 @@ void fill_bags(const Lookup& lookup, const Bags& bags) {
   const int64_t* offsets = lookup.offsets.data<int64_t>();
   const Tensor row = Tensor::empty(Dims{width}, out.dtype());
   const Tensor& table = lookup.table;
+  // Only the rows that are used get converted: a table can be huge.
+  const auto read_row = [&](int64_t index) -> const T* {
+    const int64_t first = index * table.stride(0);
+    if (table.stride(1) != 1) {
+      copy_into(row, table.as_strided(row.shape(), table.strides().last(1),
+                                      table.storage_offset() + first));
+    } else if (table.dtype() != row.dtype()) {
+      convert_elements_stub(Device::CPU, row.mutable_data(), row.dtype(), address(table, first),
+                            table.dtype(), width);
+    } else {
+      return table.data<T>() + first;
+    }
+    return row.data<T>();
+  };
   // Each offset is read once: another thread may be writing them.
   int64_t i = out.size(0) > 0 ? offsets[0] : 0;
   PYINTERP_CHECK(i == 0, "the first offset must be 0, got ", i);
@@ -36,18 +52,15 @@ void fill_bags(const Lookup& lookup, const Bags& bags) {
                      " is out of range for a table of ", table.size(0), " rows");
       bag_of.mutable_data<int64_t>()[i] = bag;
       if (index == lookup.padding_index || width == 0) continue;
-      // Only the rows that are used get converted: a table can be huge.
-      copy_into(row, table.as_strided(row.shape(), table.strides().last(1),
-                                      table.storage_offset() + index * table.stride(0)));
-      const T factor = lookup.factors.defined() ? lookup.factors.data<T>()[i] : 1;
-      for (int64_t j = 0; j < width; ++j) {
-        const T value = row.data<T>()[j];
-        if (lookup.mode != kMax) {
-          result[j] += value * factor;
-        } else if (size == 0 || value > result[j]) {
-          result[j] = value;
-          winners.mutable_data<int64_t>()[bag * width + j] = index;
+      const T* values = read_row(index);
+      if (lookup.mode == kMax) {
+        int64_t* winner = winners.mutable_data<int64_t>() + bag * width;
+        for (int64_t j = 0; j < width; ++j) {
+          if (size == 0 || values[j] > result[j]) result[j] = values[j], winner[j] = index;
         }
+      } else {
+        const T factor = lookup.factors.defined() ? lookup.factors.data<T>()[i] : 1;
+        weighted_row_stub(Device::CPU, row.dtype(), result, values, factor, width, true);
       }
       ++size;
     }

@@ -37,8 +37,7 @@ Tensor gather(const Tensor& self, int64_t dim, const Tensor& index, bool /*spars
 
 Tensor take(const Tensor& self, const Tensor& index) {
   check_index(self, index);
-  const Tensor offsets = zero_offsets(self, index.shape());
-  add_offsets(offsets, index, self.numel(), 1, 0, {.counts_from_end = true});
+  const Tensor offsets = offsets_of(self, index, self.numel(), 1, 0, {.counts_from_end = true});
   return Selection{contiguous(self), index.shape(), Dims(index.dim()), offsets, offsets.strides()}
       .read();
 }

@@ -27,11 +27,36 @@ struct Lookup {
     table_keys = keys_of(cast(table, dtype));
   }
   bool has_work() const { return value_keys.defined(); }
-  bool is_nan(int64_t key) const { return floating && key == kNaNKey; }
+  bool is_nan(int64_t key) const { return floating & (key == kNaNKey); }
 
   Tensor out, value_keys, table_keys;
   bool floating = false;
 };
+
+/// For each key, the partition point of `before(entry, key)` in a table. The probes are those of a
+/// plain binary search, which decide the answer if the table is not sorted. Several searches take
+/// each step together, without branches, so that none waits for its own last load.
+template <class Before>
+void search_table(int64_t* found, const int64_t* keys, int64_t count, const int64_t* table,
+                  int64_t size, Before before) {
+  constexpr int64_t kTogether = 16;
+  if (size == 0) return void(std::fill_n(found, count, 0));
+  for (int64_t done = 0; done < count; done += kTogether) {
+    const int64_t width = std::min(kTogether, count - done);
+    uint64_t first[kTogether] = {}, left[kTogether];
+    std::fill_n(left, kTogether, size);
+    for (int64_t steps = size; steps > 1; steps /= 2) {
+      for (int64_t i = 0; i < width; ++i) {
+        const uint64_t half = left[i] / 2, passed = before(table[first[i] + half], keys[done + i]);
+        first[i] += (half + 1) & -passed;
+        left[i] = (left[i] - passed) / 2;
+      }
+    }
+    // Each search has one entry left by now, or none.
+    for (int64_t i = 0; i < width; ++i)
+      found[done + i] = first[i] + (left[i] & before(table[first[i] & -left[i]], keys[done + i]));
+  }
+}
 
 template <class Values>
 Tensor searchsorted(const Tensor& sequence, const Values& wanted, bool out_int32, bool right,
@@ -54,14 +79,13 @@ Tensor searchsorted(const Tensor& sequence, const Values& wanted, bool out_int32
     const ReleaseGil unlocked(values.numel());
     const int64_t size = sequence.size(-1), per_row = rank == 1 ? values.numel() : values.size(-1);
     int64_t* out = lookup.out.mutable_data<int64_t>();
-    for (int64_t i = 0; i < values.numel(); ++i) {
-      const int64_t key = lookup.value_keys.data<int64_t>()[i];
-      const int64_t* row = lookup.table_keys.data<int64_t>() + i / per_row * size;
-      const auto before = [&](int64_t boundary) {
-        return lookup.is_nan(key) || lookup.is_nan(boundary) || boundary < key ||
-               (right && boundary == key);
-      };
-      out[i] = std::partition_point(row, row + size, before) - row;
+    const int64_t* keys = lookup.value_keys.data<int64_t>();
+    int64_t* row = lookup.table_keys.mutable_data<int64_t>();
+    // As in ATen, a boundary of NaN comes before everything.
+    if (lookup.floating) std::replace(row, row + sequence.numel(), kNaNKey, INT64_MIN);
+    for (int64_t i = 0; i < values.numel(); i += per_row, row += size) {
+      right ? search_table(out + i, keys + i, per_row, row, size, std::less_equal())
+            : search_table(out + i, keys + i, per_row, row, size, std::less());
     }
   }
   return out_int32 ? cast(lookup.out, DType::Int32) : lookup.out;
@@ -81,11 +105,15 @@ Tensor isin(const Elements& elements, const Tests& tests, bool /*assume_unique*/
   const std::span table(lookup.table_keys.mutable_data<int64_t>(), lookup.table_keys.numel());
   const ReleaseGil unlocked(lookup.out.numel() + lookup.table_keys.numel());
   std::sort(table.begin(), table.end());
+  const int64_t size = std::unique(table.begin(), table.end()) - table.begin();
+  const int64_t count = lookup.out.numel(), *keys = lookup.value_keys.data<int64_t>();
+  const Tensor places = Tensor::empty(Dims{count}, DType::Int64);
+  int64_t* at = places.mutable_data<int64_t>();
+  // Leaving out the last entry keeps every place inside the table.
+  search_table(at, keys, count, table.data(), std::max<int64_t>(size - 1, 0), std::less());
   bool* out = lookup.out.mutable_data<bool>();
-  for (int64_t i = 0; i < lookup.out.numel(); ++i) {
-    const int64_t key = lookup.value_keys.data<int64_t>()[i];
-    out[i] = invert != (!lookup.is_nan(key) && std::binary_search(table.begin(), table.end(), key));
-  }
+  for (int64_t i = 0; i < count; ++i)
+    out[i] = invert != (size > 0 && (table[at[i]] == keys[i]) & !lookup.is_nan(keys[i]));
   return lookup.out;
 }
 

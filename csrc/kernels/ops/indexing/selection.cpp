@@ -4,10 +4,37 @@
 #include <algorithm>
 
 #include "kernels/copy.h"
+#include "kernels/iterator/chunks.h"
+#include "kernels/ops/indexing/loops.h"
 #include "kernels/ops/shape/geometry.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
+namespace {
+
+void write_offsets(const Tensor& offsets, const Tensor& index, int64_t size, int64_t stride,
+                   int64_t dim, IndexRule rule, bool adds) {
+  if (offsets.is_meta()) return;
+  const IndexScale scale{rule.counts_from_end ? -size : 0, size, static_cast<uint64_t>(stride),
+                         adds};
+  const Tensor flat = contiguous(index);
+  const ReleaseGil unlocked(flat.numel());
+  constexpr int64_t kChunk = 512;
+  int64_t copied[kChunk];  // What is checked must be what is used, whatever other threads write.
+  for (int64_t done = 0; done < flat.numel(); done += kChunk) {
+    const int64_t count = std::min(kChunk, flat.numel() - done);
+    convert_elements_stub(Device::CPU, copied, DType::Int64,
+                          flat.data<char>() + done * item_size(flat.dtype()), flat.dtype(), count);
+    if (scale_indices_stub(Device::CPU, offsets.mutable_data<uint64_t>() + done, copied, count,
+                           scale))
+      continue;
+    const auto invalid = [&](int64_t at) { return at < scale.lowest || at >= size; };
+    fail(rule.error, "index ", *std::find_if(copied, copied + count, invalid),
+         " is out of bounds for dimension ", dim, " with size ", size);
+  }
+}
+
+}  // namespace
 
 Tensor zero_offsets(const Tensor& base, IntSpan shape) {
   Tensor offsets = Tensor::empty(shape, DType::Int64, base.device());
@@ -18,31 +45,23 @@ Tensor zero_offsets(const Tensor& base, IntSpan shape) {
 void add_offsets(const Tensor& offsets, const Tensor& index, int64_t size, int64_t stride,
                  int64_t dim, IndexRule rule) {
   if (offsets.is_meta()) return;
-  const Tensor flat = contiguous(broadcast_view(index, offsets.shape()), DType::Int64);
-  const int64_t lowest = rule.counts_from_end ? -size : 0, count = offsets.numel();
-  const volatile int64_t* from = flat.data<int64_t>();  // What is checked must be what is used.
-  // Unsigned, because nothing bounds the strides of an empty tensor.
-  uint64_t* to = offsets.mutable_data<uint64_t>();
-  const ReleaseGil unlocked(count);
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t at = from[i];
-    if (at < lowest || at >= size) {
-      fail(rule.error, "index ", at, " is out of bounds for dimension ", dim, " with size ", size);
-    }
-    to[i] += static_cast<uint64_t>(at < 0 ? at + size : at) * stride;
-  }
+  write_offsets(offsets, broadcast_view(index, offsets.shape()), size, stride, dim, rule, true);
+}
+
+Tensor offsets_of(const Tensor& base, const Tensor& index, int64_t size, int64_t stride,
+                  int64_t dim, IndexRule rule) {
+  Tensor offsets = Tensor::empty(index.shape(), DType::Int64, base.device());
+  write_offsets(offsets, index, size, stride, dim, rule, false);
+  return offsets;
 }
 
 Selection select_slices(const Tensor& self, int64_t dim, const Tensor& index, IndexRule rule) {
   check_index(self, index);
   PYINTERP_CHECK_AS(Index, index.dim() <= 1, "the index must be a vector, got shape ",
                     index.shape());
-  const Tensor offsets = zero_offsets(self, Dims{index.numel()});
-  if (self.dim() == 0) {
-    add_offsets(offsets, index, 1, 0, dim, rule);
-    return {self, offsets.shape(), {0}, offsets, {1}};
-  }
-  add_offsets(offsets, index, self.size(dim), self.stride(dim), dim, rule);
+  if (self.dim() == 0)
+    return {self, {index.numel()}, {0}, offsets_of(self, index, 1, 0, dim, rule), {1}};
+  const Tensor offsets = offsets_of(self, index, self.size(dim), self.stride(dim), dim, rule);
   Selection slices{self, self.shape(), self.strides(), offsets, Dims(self.dim())};
   slices.shape[dim] = index.numel();
   slices.strides[dim] = 0;
@@ -51,9 +70,11 @@ Selection select_slices(const Tensor& self, int64_t dim, const Tensor& index, In
 }
 
 Selection select_along(const Tensor& self, int64_t dim, const Tensor& index) {
-  const Tensor offsets = zero_offsets(self, index.shape());
-  Selection elements{self, index.shape(), Dims(index.dim()), offsets, offsets.strides()};
-  if (index.numel() == 0) return elements;
+  Selection elements{self, index.shape(), Dims(index.dim()), {}, contiguous_strides(index.shape())};
+  if (index.numel() == 0) {
+    elements.offsets = zero_offsets(self, index.shape());
+    return elements;
+  }
   check_index(self, index);
   const int64_t rank = std::max<int64_t>(self.dim(), 1);
   PYINTERP_CHECK(std::max<int64_t>(index.dim(), 1) == rank, "the index, of shape ", index.shape(),
@@ -64,8 +85,9 @@ Selection select_along(const Tensor& self, int64_t dim, const Tensor& index) {
                    ", is larger than shape ", self.shape(), " in dimension ", d);
     elements.strides[d] = self.stride(d);
   }
-  add_offsets(offsets, index, size_or_one(self, dim), self.dim() ? self.stride(dim) : 0, dim,
-              {.error = ErrorKind::Runtime});
+  elements.offsets =
+      offsets_of(self, index, size_or_one(self, dim), self.dim() ? self.stride(dim) : 0, dim,
+                 {.error = ErrorKind::Runtime});
   return elements;
 }
 

@@ -23,6 +23,8 @@ struct Selection {
   /// A new tensor of the elements, by default a contiguous one.
   Tensor read() const;
   Tensor read(IntSpan result_strides) const;
+  /// `out` has this shape and the dtype of `base`, and is the kernel's own.
+  void read_into(const Tensor& out) const;
   /// Writes in row-major order, so the last of repeated indices wins. `values` broadcasts.
   void write(const Tensor& values, Combine combine = Combine::Assign) const;
 };
@@ -38,6 +40,9 @@ Tensor zero_offsets(const Tensor& base, IntSpan shape);
 /// Checks each of `index`, which broadcasts, against `size`, and adds it times `stride`.
 void add_offsets(const Tensor& offsets, const Tensor& index, int64_t size, int64_t stride,
                  int64_t dim, IndexRule rule);
+/// The same in one step, for the offsets of a single index.
+Tensor offsets_of(const Tensor& base, const Tensor& index, int64_t size, int64_t stride,
+                  int64_t dim, IndexRule rule);
 
 /// The slices of `self` along `dim` that a 0-d or 1-d `index` names, as for index_select.
 Selection select_slices(const Tensor& self, int64_t dim, const Tensor& index, IndexRule rule = {});

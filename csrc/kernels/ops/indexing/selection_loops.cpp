@@ -2,21 +2,20 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/iterator/chunks.h"
 #include "kernels/iterator/layout.h"
-#include "kernels/ops/indexing/selection.h"
+#include "kernels/ops/indexing/loops.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
+
+DEFINE_DISPATCH(choose_accumulation_stub);
+DEFINE_DISPATCH(scale_indices_stub);
+
 namespace {
 
-/// One dimension of the walk. Its steps are in elements.
-struct Axis {
-  int64_t count = 1;
-  int64_t base = 0, offsets = 0, other = 0;
-};
-
-/// A loop along the innermost axis, between the selection and another tensor of its shape.
-using Loop = void (*)(char* base, const int64_t* offsets, char* other, Axis axis);
+using Axis = SelectionAxis;
+using Loop = SelectionLoop;
 
 template <size_t size, bool reading>
 void move(char* base, const int64_t* offsets, char* other, Axis axis) {
@@ -26,6 +25,18 @@ void move(char* base, const int64_t* offsets, char* other, Axis axis) {
   constexpr int64_t kSize = size;
   if (axis.offsets == 0 && axis.base == 1 && axis.other == 1) {
     return copy(base + *offsets * kSize, other, axis.count * size);
+  }
+  if (axis.offsets == 0 && axis.count >= 32) {
+    const Grid selected{base + *offsets * kSize, axis.base * kSize, 0};
+    const Grid others{other, axis.other * kSize, 0};
+    return move_elements_stub(Device::CPU, reading ? others : selected, reading ? selected : others,
+                              kSize, axis.count, 1);
+  }
+  if (axis.offsets == 1 && axis.base == 0 && axis.other == 1) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < axis.count; ++i)
+      copy(base + offsets[i] * kSize, other + i * kSize, size);
+    return;
   }
   for (int64_t i = 0; i < axis.count; ++i) {
     copy(base + (i * axis.base + offsets[i * axis.offsets]) * kSize, other + i * axis.other * kSize,
@@ -39,29 +50,9 @@ Loop move_loop(DType dtype) {
   return loops[std::countr_zero(static_cast<uint64_t>(item_size(dtype)))];
 }
 
-template <class T, Combine how>
-void accumulate(char* base, const int64_t* offsets, char* other, Axis axis) {
-  // Integers wrap around.
-  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, decltype(T() + T())>;
-  for (int64_t i = 0; i < axis.count; ++i) {
-    T& to = reinterpret_cast<T*>(base)[i * axis.base + offsets[i * axis.offsets]];
-    const T value = reinterpret_cast<const T*>(other)[i * axis.other];
-    if constexpr (how == Combine::Sum || how == Combine::Product) {
-      const Wide result = how == Combine::Sum ? Wide(to) + Wide(value) : Wide(to) * Wide(value);
-      to = static_cast<T>(result);
-    } else if (value != value || (how == Combine::Max ? value > to : value < to)) {
-      to = value;
-    }
-  }
-}
-
 Loop write_loop(DType dtype, Combine how) {
   if (how == Combine::Assign) return move_loop<false>(dtype);
-  return visit_dtype(dtype, [&]<class T>() {
-    constexpr Loop loops[] = {accumulate<T, Combine::Sum>, accumulate<T, Combine::Product>,
-                              accumulate<T, Combine::Max>, accumulate<T, Combine::Min>};
-    return loops[static_cast<int>(how) - 1];
-  });
+  return choose_accumulation_stub(Device::CPU, dtype, how);
 }
 
 void walk(std::span<const Axis> axes, Loop loop, int64_t size, char* base, const int64_t* offsets,
@@ -113,11 +104,14 @@ Tensor Selection::read() const {
 
 Tensor Selection::read(IntSpan result_strides) const {
   Tensor out = Tensor::empty_strided(shape, result_strides, base.dtype(), base.device());
-  const Dims layout = result_strides;
-  if (!out.is_meta()) {
-    run(*this, out, dimension_order(shape, {&layout, 1}), move_loop<true>(out.dtype()));
-  }
+  read_into(out);
   return out;
+}
+
+void Selection::read_into(const Tensor& out) const {
+  const Dims layout = out.strides();
+  if (!out.is_meta())
+    run(*this, out, dimension_order(shape, {&layout, 1}), move_loop<true>(out.dtype()));
 }
 
 void Selection::write(const Tensor& values, Combine combine) const {

@@ -32,20 +32,7 @@ void rank_into(const Tensor& indices, const Tensor& self, int64_t dim, bool desc
   const Tensor keys = keys_of(swap_with_last(self, dim)), target = swap_with_last(indices, dim);
   const Tensor ranks =
       target.is_contiguous() ? target : Tensor::empty(target.shape(), DType::Int64);
-  const int64_t* key = keys.data<int64_t>();
-  int64_t* rank = ranks.mutable_data<int64_t>();
-  // The key is the high half and the position the low one, so ties keep their order.
-  std::vector<__int128_t> row(size);
-  for (int64_t rows = self.numel() / size; rows > 0; --rows) {
-    for (int64_t i = 0; i < size; ++i, ++key)
-      row[i] = __int128_t{descending ? ~*key : *key} << 64 | i;
-    if (kept <= size / 16) {
-      std::partial_sort(row.begin(), row.begin() + kept, row.end());
-    } else {
-      std::sort(row.begin(), row.end());
-    }
-    for (int64_t i = 0; i < kept; ++i) *rank++ = static_cast<int64_t>(row[i]);
-  }
+  rank_keys(ranks.mutable_data<int64_t>(), keys, size, kept, descending);
   copy_into(target, ranks);
 }
 

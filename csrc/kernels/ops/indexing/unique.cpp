@@ -14,14 +14,33 @@ namespace {
 /// The distinct values, the place of each input among them, and how often each occurs.
 using Found = std::tuple<Tensor, Tensor, Tensor>;
 
-Tensor tensor_of(const std::vector<int64_t>& numbers) {
-  Tensor tensor = Tensor::empty(Dims{std::ssize(numbers)}, DType::Int64);
-  std::ranges::copy(numbers, tensor.mutable_data<int64_t>());
-  return tensor;
+Tensor integers(int64_t count) { return Tensor::empty(Dims{count}, DType::Int64); }
+
+/// Groups the runs of `order` that are `equal`, and gives each run's first member in place of its
+/// value. Results that are not wanted are empty.
+template <class Equal>
+Found group_runs(const Tensor& order, Equal equal, bool wants_inverse, bool wants_counts) {
+  const int64_t count = order.numel(), *member = order.data<int64_t>();
+  const Tensor inverse = integers(wants_inverse ? count : 0), starts = integers(count + 1);
+  int64_t *group_of = inverse.mutable_data<int64_t>(), *start = starts.mutable_data<int64_t>();
+  int64_t groups = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    start[groups] = i;  // Without a branch: the next overwrites it, unless a group begins here.
+    groups += i == 0 || !equal(member[i - 1], member[i]);
+    if (wants_inverse) group_of[member[i]] = groups - 1;
+  }
+  start[groups] = count;
+  const Tensor firsts = integers(groups), counts = integers(wants_counts ? groups : 0);
+  std::transform(start, start + groups, firsts.mutable_data<int64_t>(),
+                 [&](int64_t i) { return member[i]; });
+  std::transform(start + 1, start + 1 + counts.numel(), start, counts.mutable_data<int64_t>(),
+                 std::minus());
+  return {firsts, inverse, counts};
 }
 
 /// Groups the equal slices along `dim`: all of them in sorted order, or only neighbours.
-Found unique_slices(const Tensor& self, int64_t dim, bool sort) {
+Found unique_slices(const Tensor& self, int64_t dim, bool sort, bool wants_inverse = true,
+                    bool wants_counts = true) {
   PYINTERP_CHECK_AS(NotImplemented, !self.is_meta(),
                     "the result's shape depends on the data, which a meta tensor lacks");
   PYINTERP_CHECK_AS(Index, self.dim() > 0, "a 0-d tensor has no dimension ", dim);
@@ -35,42 +54,41 @@ Found unique_slices(const Tensor& self, int64_t dim, bool sort) {
   std::rotate(view.strides.begin(), view.strides.begin() + dim, view.strides.begin() + dim + 1);
   const Tensor keys = keys_of(self.as_strided(view.shape, view.strides, view.offset));
   const int64_t width = count == 0 ? 0 : self.numel() / count;
-  const auto slice = [first = keys.data<int64_t>(), width](int64_t i) {
-    return IntSpan(first + i * width, width);
+  const int64_t* key = keys.data<int64_t>();
+  const bool floating = is_floating(self.dtype());
+  const auto slice = [&](int64_t i) { return IntSpan(key + i * width, width); };
+  const auto equal_slices = [&](int64_t a, int64_t b) {
+    return same_shape(slice(a), slice(b)) && !(floating && std::ranges::count(slice(a), kNaNKey));
   };
-  const auto equal = [&](int64_t a, int64_t b) {
-    const bool has_nan = is_floating(self.dtype()) && std::ranges::count(slice(a), kNaNKey) > 0;
-    return !has_nan && same_shape(slice(a), slice(b));
+  const auto equal_elements = [=](int64_t a, int64_t b) {
+    return (key[a] == key[b]) & !(floating & (key[a] == kNaNKey));
   };
 
-  std::vector<int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  if (sort) {
-    std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+  const Tensor order = integers(count);
+  int64_t* positions = order.mutable_data<int64_t>();
+  std::iota(positions, positions + count, int64_t{0});
+  if (sort && width == 1) {
+    rank_keys(positions, keys, count, count, false);
+  } else if (sort) {
+    std::stable_sort(positions, positions + count, [&](int64_t a, int64_t b) {
       return std::ranges::lexicographical_compare(slice(a), slice(b));
     });
   }
-  std::vector<int64_t> firsts, inverse(count), counts;
-  for (const int64_t i : order) {
-    if (firsts.empty() || !equal(firsts.back(), i)) {
-      firsts.push_back(i);
-      counts.push_back(0);
-    }
-    inverse[i] = std::ssize(firsts) - 1;
-    ++counts.back();
-  }
-  return {select_slices(self, dim, tensor_of(firsts)).read(), tensor_of(inverse),
-          tensor_of(counts)};
+  const auto [firsts, inverse, counts] =
+      width == 1 ? group_runs(order, equal_elements, wants_inverse, wants_counts)
+                 : group_runs(order, equal_slices, wants_inverse, wants_counts);
+  return {select_slices(self, dim, firsts).read(), inverse, counts};
 }
 
 Found unique_elements(const Tensor& self, bool sort, bool return_inverse, bool return_counts) {
   const Tensor dense = contiguous(self);
   const Tensor flat = dense.as_strided(Dims{self.numel()}, Dims{1}, dense.storage_offset());
-  const auto [values, inverse, counts] = unique_slices(flat, 0, sort);
+  const auto [values, inverse, counts] =
+      unique_slices(flat, 0, sort, return_inverse, return_counts);
   return {values,
           return_inverse ? inverse.as_strided(self.shape(), contiguous_strides(self.shape()), 0)
-                         : tensor_of({}),
-          return_counts ? counts : tensor_of({})};
+                         : inverse,
+          counts};
 }
 
 // As in PyTorch's CPU kernels, results are sorted whether or not that is asked, and the forms with

@@ -1,11 +1,17 @@
 // Distances and norms of vectors: cdist, pdist, cosine_similarity and _weight_norm.
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/aten.h"
+#include "kernels/ops/linalg/distance.h"
 #include "kernels/ops/nn_common.h"
+#include "kernels/ops/weighted_rows.h"
 #include "pyinterp/tensor_iterator.h"
 
 namespace pyinterp::nn {
+
+DEFINE_DISPATCH(distances_stub);
+
 namespace {
 
 double distance(const double* a, const double* b, int64_t count, double p) {
@@ -21,6 +27,25 @@ double distance(const double* a, const double* b, int64_t count, double p) {
   return std::pow(fold([&](double total, double d) { return total + std::pow(d, p); }), 1 / p);
 }
 
+/// How many rows are measured between two checks for an interrupt.
+constexpr int64_t kDistanceRows = 64;
+
+/// The common orders have a loop in float32.
+DType distance_dtype(const Tensor& x, double p) {
+  return p == 1 || p == 2 ? real_dtype(x.dtype()) : DType::Float64;
+}
+
+void measure(DType dtype, const Distances& d) {
+  check_interrupt();
+  if (dtype == DType::Float32) return distances_stub(Device::CPU, d);
+  const auto *a = static_cast<const double*>(d.a), *b = static_cast<const double*>(d.b);
+  auto* out = static_cast<double*>(d.out);
+  for (int64_t i = 0; i < d.rows; ++i) {
+    for (int64_t j = 0; j < d.columns; ++j)
+      *out++ = distance(a + i * d.width, b + j * d.width, d.width, d.p);
+  }
+}
+
 void check_order(const Tensor& x, double p) {
   check_floating(x);
   PYINTERP_CHECK(p >= 0, "p must not be negative, got ", p);
@@ -34,23 +59,28 @@ Tensor cdist_forward(const Tensor& x1, const Tensor& x2, double p, std::optional
   PYINTERP_CHECK(!mode || (mode >= 0 && mode <= 2), "compute_mode must be 0, 1 or 2, got ", *mode);
   const Dims batch =
       broadcast_shapes(x1.shape().first(x1.dim() - 2), x2.shape().first(x2.dim() - 2));
+  const DType dtype = distance_dtype(x1, p);
   const auto blank = [&](int64_t rows, int64_t columns) {
     Dims shape = batch;
     shape.push_back(rows), shape.push_back(columns);
-    return Tensor::empty(shape, DType::Float64, x1.device());
+    return Tensor::empty(shape, dtype, x1.device());
   };
   const int64_t rows = x1.size(-2), columns = x2.size(-2), width = x1.size(-1);
   const Tensor out = blank(rows, columns);
   if (!out.is_meta() && out.numel() > 0) {
-    const Tensor a = blank(rows, width), b = blank(columns, width);
-    copy_into(a, x1), copy_into(b, x2);
+    const auto expanded = [&](const Tensor& x) {
+      if (x.dim() == out.dim() && same_shape(x.shape().first(batch.size()), batch))
+        return contiguous(x, dtype);
+      Tensor copy = blank(x.size(-2), width);
+      copy_into(copy, x);
+      return copy;
+    };
+    const Tensor a = expanded(x1), b = expanded(x2);
     const ReleaseGil unlocked(product({out.numel(), width}));
-    double* result = out.mutable_data<double>();
-    for (int64_t i = 0; i < out.numel() / columns; ++i) {
-      check_interrupt();
-      for (int64_t j = i / rows * columns, end = j + columns; j < end; ++j) {
-        *result++ = distance(a.data<double>() + i * width, b.data<double>() + j * width, width, p);
-      }
+    for (int64_t i = 0, count; i < out.numel() / columns; i += count) {
+      count = std::min(kDistanceRows, rows - i % rows);
+      measure(dtype, {p, address(a, i * width), address(b, i / rows * columns * width), count,
+                      columns, width, output_address(out, i * columns)});
     }
   }
   return cast(out, x1.dtype());
@@ -67,15 +97,21 @@ Tensor pdist_forward(const Tensor& self, double p) {
   check_order(self, p);
   PYINTERP_CHECK(self.dim() == 2, "expected a 2-D tensor, got ", self.shape());
   const int64_t rows = self.size(0), width = self.size(1);
-  const Tensor out =
-      Tensor::empty(Dims{product({rows, rows - 1}) / 2}, DType::Float64, self.device());
-  const Tensor x = contiguous(self, DType::Float64);
+  const DType dtype = distance_dtype(self, p);
+  const Tensor out = Tensor::empty(Dims{product({rows, rows - 1}) / 2}, dtype, self.device());
+  if (out.is_meta() || out.numel() == 0) return cast(out, self.dtype());
+  // Each group of rows is measured against all after its first, and keeps the upper triangle.
+  const int64_t group = dtype == DType::Float32 ? std::min(kDistanceRows, rows) : 1;
+  const Tensor x = contiguous(self, dtype), block = Tensor::empty(Dims{group, rows}, dtype);
   const ReleaseGil unlocked(product({out.numel(), width}));
-  double* result = out.mutable_data<double>();
-  for (int64_t i = 0; i < rows && !out.is_meta(); ++i) {
-    check_interrupt();
-    for (int64_t j = i + 1; j < rows; ++j) {
-      *result++ = distance(x.data<double>() + i * width, x.data<double>() + j * width, width, p);
+  char* result = out.mutable_data<char>();
+  for (int64_t first = 0; first < rows - 1; first += group) {
+    const int64_t columns = rows - 1 - first, count = std::min(group, columns);
+    measure(dtype, {p, address(x, first * width), address(x, (first + 1) * width), count, columns,
+                    width, output_address(block)});
+    for (int64_t i = 0; i < count; ++i) {
+      result = std::copy_n(static_cast<const char*>(address(block, i * columns + i)),
+                           (columns - i) * item_size(dtype), result);
     }
   }
   return cast(out, self.dtype());
@@ -118,6 +154,16 @@ std::tuple<Tensor, Tensor> weight_norm_interface(const Tensor& v, const Tensor& 
   const int64_t slices = g.numel(), inner = product(v.shape().subspan(dim + 1));
   const ReleaseGil unlocked(x.numel());
   visit_real(dtype, [&]<class T>() {
+    if (slices * inner == x.numel() && inner >= 32) {  // Each slice is one row.
+      for (int64_t slice = 0; slice < slices; ++slice) {
+        const void* row = address(x, slice * inner);
+        const auto [mean, variance] = moments_stub(Device::CPU, dtype, row, 1, inner, 0);
+        const T norm = norms.mutable_data<T>()[slice] = std::sqrt(inner * (variance + mean * mean));
+        weighted_row_stub(Device::CPU, dtype, output_address(out, slice * inner), row,
+                          lengths.data<T>()[slice] / norm, inner, false);
+      }
+      return;
+    }
     const auto for_each = [&](auto fn) {
       for (int64_t i = 0; i < x.numel();) {
         for (int64_t slice = 0; slice < slices; ++slice) {

@@ -81,7 +81,6 @@ PYINTERP_MATH_KERNEL(asinh, arcsinh, 1, x)
 PYINTERP_MATH_KERNEL(acosh, arccosh, 1, x)
 PYINTERP_MATH_KERNEL(atanh, arctanh, 1, x)
 PYINTERP_MATH_KERNEL(atan2, arctan2, 2, x, y)
-PYINTERP_MATH_KERNEL(hypot, hypot, 2, x, y)
 PYINTERP_MATH(pow, power, 2, x, y);
 
 }  // namespace pyinterp

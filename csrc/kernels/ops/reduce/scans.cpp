@@ -16,7 +16,7 @@ Tensor running_total(const Tensor* out, Args args) {
   const DType dtype = summed_dtype(out, self, args[2]);
   check_accepts(Accepts::Numbers, dtype);
   const Lines lines(cast(self, dtype), args[1].to_int());
-  const Tensor result = Tensor::empty(self.shape(), lines.dtype(), self.device());
+  const Tensor result = lines.blank(lines.dtype());
   lines.for_each([&]<class T>(const T* values, int64_t at, int64_t) {
     using Total = std::conditional_t<std::floating_point<T>, double, uint64_t>;
     T* totals = result.mutable_data<T>();
@@ -31,8 +31,8 @@ Tensor running_total(const Tensor* out, Args args) {
 template <class AtLeastAsGood>
 std::tuple<Tensor, Tensor> running_extreme(const Tensor& self, int64_t dim) {
   const Lines lines(self, dim);
-  const Tensor found = Tensor::empty(self.shape(), lines.dtype(), self.device());
-  const Tensor indices = Tensor::empty(self.shape(), DType::Int64, self.device());
+  const Tensor found = lines.blank(lines.dtype());
+  const Tensor indices = lines.blank(DType::Int64);
   lines.for_each([&]<class T>(const T* values, int64_t at, int64_t) {
     T* extremes = found.mutable_data<T>();
     int64_t* places = indices.mutable_data<int64_t>();
@@ -44,7 +44,7 @@ std::tuple<Tensor, Tensor> running_extreme(const Tensor& self, int64_t dim) {
       places[at] = where;
     }
   });
-  return {cast(found, self.dtype()), indices};
+  return {contiguous(found, self.dtype()), contiguous(indices)};
 }
 
 }  // namespace

@@ -102,26 +102,51 @@ Tensor edge_pad(const Tensor& self, IntSpan pad, int64_t rank, bool reflect) {
     PYINTERP_CHECK(!reflect || std::max(side.before, side.after) < side.size, "padding ", pad,
                    " must be less than the padded dimensions of shape ", self.shape());
   }
-  const Tensor offsets = zero_offsets(self, IntSpan(padding.shape).last(rank));
-  Selection source{self, padding.shape, self.strides(), offsets, Dims(self.dim())};
-  for (const Side& side : padding.sides) {
-    const int64_t trailing = self.dim() - side.dim;
-    source.strides[side.dim] = 0;
-    source.offset_strides[side.dim] = offsets.stride(-trailing);
-    if (self.is_meta()) continue;
-    Dims line(trailing, 1);
+  const MemoryFormat format =
+      self.dim() == rank + 2 ? suggested_format(self) : MemoryFormat::Contiguous;
+  Tensor out = Tensor::empty_strided(padding.shape, format_strides(padding.shape, format),
+                                     self.dtype(), self.device());
+  if (out.is_meta() || out.numel() == 0) return out;
+  const auto source_of = [reflect](const Side& side, int64_t i) {
+    const int64_t at = checked_add(i, checked_mul(side.before, -1)), last = side.size - 1;
+    return reflect ? last - std::abs(last - std::abs(at)) : std::clamp<int64_t>(at, 0, last);
+  };
+
+  // Offsets choose the row that each row of the result comes from, or in a small one each element.
+  const bool small = out.numel() <= 1024;
+  const int64_t indexed = small ? rank : rank - 1;
+  const Tensor offsets = zero_offsets(self, IntSpan(padding.shape).last(rank).first(indexed));
+  Selection rows{self, padding.shape, self.strides(), offsets, Dims(self.dim())};
+  int64_t trailing = indexed;
+  for (const Side& side : std::span(padding.sides).first(indexed)) {
+    rows.strides[side.dim] = 0;
+    rows.offset_strides[side.dim] = offsets.stride(-trailing);
+    Dims line(trailing--, 1);
     line[0] = side.padded;
     const Tensor index = Tensor::empty(line, DType::Int64);
     int64_t* from = index.mutable_data<int64_t>();
-    for (int64_t i = 0, last = side.size - 1; i < side.padded; ++i) {
-      const int64_t at = checked_add(i, checked_mul(side.before, -1));
-      from[i] = reflect ? last - std::abs(last - std::abs(at)) : std::clamp<int64_t>(at, 0, last);
-    }
+    for (int64_t i = 0; i < side.padded; ++i) from[i] = source_of(side, i);
     add_offsets(offsets, index, side.size, self.stride(side.dim), side.dim, {});
   }
-  const bool batched = self.dim() == rank + 2;
-  return source.read(
-      format_strides(padding.shape, batched ? suggested_format(self) : MemoryFormat::Contiguous));
+  if (small) {
+    rows.read_into(out);
+    return out;
+  }
+  // A row is three strided runs: the padding before, the elements themselves, the padding after.
+  const Side& side = padding.sides.back();
+  const auto read_run = [&](int64_t begin, int64_t end, int64_t direction) {
+    begin = std::max<int64_t>(begin, 0), end = std::min(end, side.padded);
+    if (begin >= end) return;
+    const int64_t first = source_of(side, begin);
+    rows.base = self.as_strided({}, {}, self.storage_offset() + first * self.stride(-1));
+    rows.shape.back() = end - begin;
+    rows.strides.back() = direction * self.stride(-1);
+    rows.read_into(out.as_strided(rows.shape, out.strides(), begin * out.stride(-1)));
+  };
+  read_run(0, side.before, -int64_t{reflect});
+  read_run(side.before, side.before + side.size, 1);
+  read_run(side.before + side.size, side.padded, -int64_t{reflect});
+  return out;
 }
 
 template <int64_t rank, bool reflect>
