@@ -106,7 +106,7 @@ class Answer:
         mask &= wanted
         return mask if mask.any() else wanted  # The request's grammar outranks a saved setting.
 
-    def add(self, token: int) -> tuple[str, tuple[ToolCallDelta, ...]]:
+    def add(self, token: int, stop_asked: bool = False) -> tuple[str, tuple[ToolCallDelta, ...]]:
         """The text and the parts of tool calls that became certain with this token."""
         self._tokens.append(token)
         self._new += 1
@@ -116,6 +116,7 @@ class Answer:
             self._grammar.advance(token)
             if self._grammar.is_complete:
                 self._grammar, ended = None, self._is_constrained
+        ended |= stop_asked
         is_last = ended or self._new == self._max_new_tokens
         if is_last:
             text += self._detokenizer.rest()
