@@ -76,6 +76,17 @@ def embedded(whole: Any, max_length: int) -> list[Answer]:
     return [Answer("embed", (texts,), torch.stack(rows))]
 
 
+def reranked(whole: Any, max_length: int) -> list[Answer]:
+    """A CrossEncoder's scores for a short document and for one that it may have to cut."""
+    model = whole[0].auto_model
+    documents = [PARAGRAPH, long_text(long_length(model, max_length))]
+    if whole.num_labels != 1 or not _takes_text(model, whole.tokenizer):
+        return []
+    with mock.patch.object(whole.tokenizer, "model_max_length", max_length):
+        scores = [whole.predict((SHORT_TEXT, each), convert_to_tensor=True) for each in documents]
+    return [Answer("rerank", (SHORT_TEXT, documents), torch.stack(scores))]
+
+
 def _takes_text(model: Any, tokenizer: Any) -> bool:
     """Only a fast tokenizer has a tokenizer.json."""
     return tokenizer.is_fast and _in_vocabulary(

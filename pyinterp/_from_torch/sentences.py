@@ -17,7 +17,7 @@ from pyinterp._program.folder import EMBEDDING, OTHER, Manifest, read_json
 
 from . import settings
 from .plan import Plan, Tensors, checked_length, padded_tokens
-from .references import embedded, long_length
+from .references import embedded, long_length, reranked
 
 CONFIG = "config_sentence_transformers.json"
 KINDS = {"SentenceTransformer": SentenceTransformer, "CrossEncoder": CrossEncoder}
@@ -44,7 +44,7 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     shapes = [(1, long_length(model, max_length)), (1, 7), (3, 4)]
     samples = [_inputs(model, names, *size) for size in shapes]
     trials = [(each, {output: _unpadded(whole, each, feature)[:, :width]}) for each in samples]
-    answers = [] if is_reranker else embedded(whole, max_length)
+    answers = (reranked if is_reranker else embedded)(whole, max_length)
     head = torch.nn.Sequential(*later)
     if later:
         model.sentence_head = head

@@ -1,8 +1,10 @@
 """The work of a request to a decoder: prefill in chunks, and then one token at each step."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import pyinterp
 from pyinterp import Tensor, _host
 from pyinterp._engine import kv_cache, memory
 from pyinterp._engine.kv_cache import KVCache
@@ -12,10 +14,11 @@ from pyinterp._program.decoder import Decoder
 from pyinterp._tenants import inside
 from pyinterp._tenants.forward import replica_of
 from pyinterp._tenants.sampling import Sampling
+from pyinterp.text.answer import Answer
 from pyinterp.text.errors import ArgumentError, ContextError
 from pyinterp.text.model import TextModel
 from pyinterp.text.prompts import is_chat, is_integer, prompt_tokens
-from pyinterp.text.streaming import Detokenizer, StopStrings
+from pyinterp.text.tools import ToolCallDelta
 
 CHUNK_TOKENS = 256
 SCORED_CHUNK_TOKENS = 128  # Each has a row of logits.
@@ -25,6 +28,16 @@ HANDLED_CHUNK_TOKENS = 32
 MAX_LOGPROBS = 20
 # A cancelled request stops by itself after the step that it is in, unless that seems stuck.
 PATIENCE_SECONDS = 2.0
+# The processor's time that a request's text, such as its grammar's masks, may take on the
+# scheduler's thread: some to start with, and more for each token. Past that it needs its own.
+TEXT_SECONDS, TEXT_SECONDS_PER_TOKEN = 0.003, 0.0005
+
+PROMPT_OPTIONS = (
+    "chat_template_kwargs",
+    "continue_final_message",
+    "add_generation_prompt",
+    "truncate_prompt_tokens",
+)
 
 
 class Piece(NamedTuple):
@@ -35,6 +48,7 @@ class Piece(NamedTuple):
     logprob: float | None = None
     top_logprobs: dict[int, float] | None = None  # by token, from the likeliest down
     outputs: dict[str, list[Any]] | None = None  # what handlers emitted since the last piece
+    tool_calls: tuple[ToolCallDelta, ...] = ()
 
 
 class Completion:
@@ -47,15 +61,16 @@ class Completion:
         prompt: Any,
         *,
         max_new_tokens: int | None = None,
-        stop: str | Sequence[str] | None = None,
-        ignore_eos: bool = False,
         logprobs: int | None = None,
         prompt_logprobs: int | None = None,
         cache_salt: str | None = None,
         on_logits: Callable[[Tensor], object] | None = None,
-        **sampling: Any,
+        **options: Any,
     ) -> None:
-        """`on_logits` gets each new token's, and also the prompt's with `prompt_logprobs`."""
+        """`on_logits` gets each new token's, and also the prompt's with `prompt_logprobs`.
+
+        `options` are those of `Sampling`, of `Answer`, and PROMPT_OPTIONS.
+        """
         if max_new_tokens is not None:
             _check_count("max_new_tokens", max_new_tokens, 1 if prompt_logprobs is None else 0)
         for name, count in (("logprobs", logprobs), ("prompt_logprobs", prompt_logprobs)):
@@ -63,16 +78,32 @@ class Completion:
                 _check_count(name, count, 0, MAX_LOGPROBS)
         if not isinstance(cache_salt, str | None):
             raise ArgumentError(f"cache_salt must be text, not {cache_salt!r:.40}", "cache_salt")
-        self._sampling = Sampling(**sampling)
-        self._sampling.check(text.vocabulary_size)
-        self._stops = StopStrings(stop)
-        self._stops.watch_special_tokens(text.tokenizer())
-        self.tokens = prompt_tokens(text, prompt)
+        sampling = {name: options.pop(name, None) for name in Sampling.names()}
+        reading = {name: options.pop(name) for name in PROMPT_OPTIONS if name in options}
+        tools = None if options.get("tool_choice") == "none" else options.get("tools")
+        self.tokens = prompt_tokens(text, prompt, tools=tools, **reading)
+        if reading.get("truncate_prompt_tokens") == -1:  # The answer has to fit too.
+            reading["truncate_prompt_tokens"] = max(1, text.max_length - (max_new_tokens or 1))
+            if len(self.tokens) > reading["truncate_prompt_tokens"]:
+                self.tokens = prompt_tokens(text, prompt, tools=tools, **reading)
         self.prompt_tokens = len(self.tokens)
+
+        saved = text.generation.defaults(self.prompt_tokens)
+        self._sampling = Sampling(
+            **{k: saved.get(k) if v is None else v for k, v in sampling.items()}
+        )
+        self._sampling.check(text.vocabulary_size)
         self.max_new_tokens = _fitting_length(text, decoder, self.prompt_tokens, max_new_tokens)
-        self._end_tokens = frozenset() if ignore_eos else text.end_tokens
-        # A reply is a text of its own, while a completion continues its prompt.
-        self._detokenizer = Detokenizer(text.tokenizer(), [] if is_chat(prompt) else self.tokens)
+        if max_new_tokens is None:
+            self.max_new_tokens = min(self.max_new_tokens, saved.get("max_new_tokens", 2**62))
+        if self.max_new_tokens:
+            text.generation.check(samples=self._sampling.temperature != 0)
+        continues = not is_chat(prompt) or bool(reading.get("continue_final_message"))
+        self._answer = Answer(
+            text, self.tokens, self.max_new_tokens, continues=continues, **options
+        )
+        self._mask = self._answer.mask()
+        self._text_seconds_left = TEXT_SECONDS
         self._decoder, self._salt, self._on_logits = decoder, cache_salt, on_logits
         self._logprobs, self._prompt_logprobs = logprobs, prompt_logprobs
 
@@ -127,7 +158,7 @@ class Completion:
             samples,
             -1 if scored is None else scored,
             -1 if self._logprobs is None else self._logprobs,
-            None,
+            None if self._mask is None else pyinterp.from_dlpack(self._mask),
             keeps_logits,
         )
         yield task
@@ -145,26 +176,23 @@ class Completion:
             self.prompt_pieces += [Piece("", t, *f) for t, f in zip(following, found, strict=False)]
         if samples:
             self.tokens.append(token := native.last_token)
-            text = self._text_of(token, native.stop_asked)
+            text, calls = yield from self._read(token, native.stop_asked)
             logprob, top = (None, None) if self._logprobs is None else found[-1]
-            on_piece(Piece(text, token, logprob, top, request.take_outputs()))
+            on_piece(Piece(text, token, logprob, top, request.take_outputs(), calls))
         elif is_last_chunk:
             request.take_outputs()
             self.finish_reason = "length"
 
-    def _text_of(self, token: int, stop_asked: bool) -> str:
-        ended = token in self._end_tokens
-        is_last = (
-            ended or stop_asked or len(self.tokens) == self.prompt_tokens + self.max_new_tokens
-        )
-        text = "" if ended else self._detokenizer.add(token)
-        if is_last:
-            text += self._detokenizer.rest()
-        text = self._stops.add(text, token)
-        if is_last or self._stops.found:
-            text += self._stops.release()
-            self.finish_reason = "stop" if ended or stop_asked or self._stops.found else "length"
-        return text
+    def _read(self, token: int, stop_asked: bool) -> Work[tuple[str, tuple[ToolCallDelta, ...]]]:
+        if self._text_seconds_left < 0:
+            yield None
+        started = time.thread_time()
+        said = self._answer.add(token, stop_asked)
+        self.finish_reason, self._mask = self._answer.finish_reason, self._answer.mask()
+        spent = time.thread_time() - started
+        left = self._text_seconds_left + TEXT_SECONDS_PER_TOKEN - spent
+        self._text_seconds_left = min(left, TEXT_SECONDS)
+        return said
 
 
 def _check_count(name: str, value: Any, least: int, most: float = float("inf")) -> None:

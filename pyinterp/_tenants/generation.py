@@ -6,13 +6,14 @@ from typing import Any, Self
 
 from pyinterp._engine.request import Body, Request
 from pyinterp._tenants.completion import Completion, Piece
+from pyinterp.text.tools import ToolCallDelta, joined
 
 
 class Generation:
     """An iterator of pieces, each with `text` and `token`. The tenant works ahead of the reader.
 
     Leaving a loop over it cancels the request, as do `close()` and dropping it. `finish_reason`
-    is None until the last piece, and then "stop" or "length".
+    is None until the last piece, and then "stop", "length" or "tool_calls".
     """
 
     def __init__(self, completion: Completion, submit: Callable[[Body], Request]) -> None:
@@ -22,6 +23,7 @@ class Generation:
         self.finish_reason: str | None = None
         self.outputs: dict[str, list[Any]] = {}  # what handlers emitted, up to the latest piece
         self._completion = completion
+        self._deltas: list[ToolCallDelta] = []
         # Each piece with the finish reason so far, and then None once the request has ended.
         self._pieces = pieces = SimpleQueue[tuple[Piece, str | None] | None]()
 
@@ -41,6 +43,11 @@ class Generation:
     def prompt_logprobs(self) -> list[Piece]:
         """If asked for: a piece with no text for each token of the prompt but the first."""
         return self._completion.prompt_pieces
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """The calls up to the latest piece, as an assistant's message holds them."""
+        return joined(self._deltas)
 
     def __iter__(self) -> Iterator[Piece]:
         with self:
@@ -68,6 +75,7 @@ class Generation:
                 break
             piece, self.finish_reason = result
             self.new_tokens += 1
+            self._deltas += piece.tool_calls
             for name, values in (piece.outputs or {}).items():
                 self.outputs.setdefault(name, []).extend(values)
             if self.finish_reason:

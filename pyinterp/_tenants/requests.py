@@ -13,18 +13,28 @@ from pyinterp import Tensor
 from pyinterp._engine.request import Body, Request, Work
 from pyinterp._errors import UsageError
 from pyinterp._interpreters import pickling
-from pyinterp._tenants import embedding, forward
+from pyinterp._tenants import forward
 from pyinterp._tenants.completion import Completion
+from pyinterp._tenants.embedding import encode
 from pyinterp._tenants.generation import Generation
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.params import snapshot_params
 from pyinterp._tenants.replica_set import ReplicaSet
 from pyinterp._tenants.request_params import plain_copy, with_defaults
+from pyinterp.text import embedding
+from pyinterp.text.embedding import Array, Row
 from pyinterp.text.model import TextModel
 
 type Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
+type Texts = str | Sequence[str] | Sequence[Sequence[int]]
+type Outputs = dict[str, list[Any]]
 
-NEEDS = {"generate": "a causal language model", "embed": "a sentence-transformers model"}
+NEEDS = {
+    "generate": "a causal language model",
+    "embed": "a sentence-transformers model",
+    "rerank": "a cross-encoder",
+    "classify": "a text classifier",
+}
 
 
 class Requests:
@@ -65,7 +75,7 @@ class Requests:
         prompt: Prompt,
         *,
         max_new_tokens: int | None = None,
-        temperature: float = 0,
+        temperature: float | None = 0,
         top_p: float | None = None,
         top_k: int | None = None,
         min_p: float | None = None,
@@ -79,11 +89,20 @@ class Requests:
         logprobs: int | None = None,
         prompt_logprobs: int | None = None,
         cache_salt: str | None = None,
+        json_schema: dict[str, Any] | None = None,
+        regex: str | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | dict[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        continue_final_message: bool = False,
+        add_generation_prompt: bool | None = None,
+        truncate_prompt_tokens: int | None = None,
     ) -> Generation:
         """Continue text or token ids, or answer chat messages. It gives a piece for each token.
 
-        It ends at one of the model's end tokens, at a string in `stop`, or after `max_new_tokens`,
-        for which None is the end of the context. A temperature of 0 picks the likeliest token.
+        It ends at one of the model's end tokens, at a string in `stop`, or after `max_new_tokens`.
+        A temperature of 0 picks the likeliest token. None stands for the model's saved setting.
         """
         options = {name: value for name, value in locals().items() if name != "self"}
         return self._generate(**options)
@@ -97,10 +116,12 @@ class Requests:
 
     def embed(
         self,
-        texts: str | Sequence[str] | Sequence[Sequence[int]],
+        texts: Texts,
         *,
         truncate: bool = True,
-        outputs: dict[str, list[Any]] | None = None,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        outputs: Outputs | None = None,
     ) -> Tensor:
         """A vector for one text, or a row for each of a list of texts.
 
@@ -108,21 +129,49 @@ class Requests:
         emit is added to `outputs`.
         """
         text = self._text_model("embed")
-        batch = [texts] if isinstance(texts, str) else copy.copy(texts)
+        batch = [texts] if isinstance(texts, str) else texts
+        rows = embedding.text_rows(text, batch, truncate=truncate, prompt_name=prompt_name)
+        vectors = embedding.shortened(text, self._encode(text, rows, outputs), dimensions)
+        return pyinterp.from_dlpack((vectors[0] if isinstance(texts, str) else vectors).copy())
 
-        def work(request: Request) -> Work[Tensor]:
-            rows, _ = yield from embedding.embed(request, text, batch, truncate)
+    def rerank(
+        self,
+        query: str,
+        documents: Sequence[str],
+        *,
+        truncate: bool = True,
+        outputs: Outputs | None = None,
+    ) -> Tensor:
+        """A score for each document, in their order, as `CrossEncoder.predict` gives it."""
+        text = self._text_model("rerank")
+        rows = embedding.pair_rows(text, query, documents, truncate=truncate)
+        return pyinterp.from_dlpack(embedding.scores(text, self._encode(text, rows, outputs)))
+
+    def classify(
+        self, texts: Texts, *, truncate: bool = True, outputs: Outputs | None = None
+    ) -> dict[str, float] | list[dict[str, float]]:
+        """The probability of each label, for one text or for each of a list of texts."""
+        text = self._text_model("classify")
+        batch = [texts] if isinstance(texts, str) else texts
+        logits = self._encode(text, embedding.text_rows(text, batch, truncate=truncate), outputs)
+        labels, rows = text.encoder.labels(logits.shape[1]), embedding.probabilities(text, logits)
+        answers = [dict(zip(labels, row, strict=True)) for row in rows.tolist()]
+        return answers[0] if isinstance(texts, str) else answers
+
+    def _encode(self, text: TextModel, rows: list[Row], outputs: Outputs | None) -> Array:
+        def work(request: Request) -> Work[Array]:
+            results = yield from encode(request, text, rows)
             if outputs is not None:
                 outputs.update(request.outputs)
-            return rows
+            return results
 
-        rows: Tensor = self._do(work)
-        return pyinterp.from_dlpack(np.from_dlpack(rows)[0]) if isinstance(texts, str) else rows
+        results: Array = self._do(work)
+        return results
 
     # What the commands and the server build their own requests from.
 
     def _abilities(self) -> frozenset[str]:
-        """Which of "generate", "chat" and "embed" its model can do."""
+        """Which of "generate", "chat", "embed", "rerank" and "classify" its model can do."""
         return self._text.abilities if self._text else frozenset()
 
     def _text_model(self, ability: str) -> TextModel:
@@ -139,7 +188,7 @@ class Requests:
         return Completion(text, self.model._decoder, prompt, **options)
 
     def _generate(self, prompt: Prompt, **options: Any) -> Generation:
-        return Generation(self._completion(prompt, **options), self._submit)
+        return Generation(self._completion(prompt, **{"temperature": 0} | options), self._submit)
 
     def _run_body(self, inputs: Mapping[str, Any]) -> Callable[[Request], Work[dict[str, Tensor]]]:
         if self.model is None:

@@ -44,8 +44,8 @@ class Sampling:
             value = getattr(self, name)
             if value is not None and not (_is_number(value) and least <= value <= most):
                 raise _wrong(name, words, value)
-        if self.top_k is not None and (not is_integer(self.top_k) or self.top_k < 1):
-            raise _wrong("top_k", "an integer of 1 or more", self.top_k)
+        if self.top_k is not None and (not is_integer(self.top_k) or self.top_k < -1):
+            raise _wrong("top_k", "an integer of 1 or more, or 0 or -1 for all", self.top_k)
         if self.seed is not None and not is_integer(self.seed):
             raise _wrong("seed", "an integer", self.seed)
         if not isinstance(self.logit_bias, Mapping | None):
@@ -61,7 +61,7 @@ class Sampling:
         for name in _RANGES:
             if (value := getattr(self, name)) is not None:
                 setattr(sampling, name, float(value))
-        sampling.top_k = min(int(self.top_k or 0), 2**62)
+        sampling.top_k = min(max(int(self.top_k or 0), 0), 2**62)
         sampling.logit_bias = [(int(t), float(b)) for t, b in (self.logit_bias or {}).items()]
         if self.seed is not None:
             # As text, because Random takes an integer's absolute value.

@@ -126,7 +126,10 @@ class Tenant(Requests):
             steps.append((inside.run_setup, snapshot_params({"setup": setup})))
         if model:
             steps.append((inside.bind_model,))
-        self._text = model._text.with_adapter(adapter) if model and model._text else None
+        self._text = model._text if model else None
+        if self._text and adapter is not None:
+            read = next(step[1] for step in steps if step[0] is inside.use_adapter)
+            self._text = self._text.with_adapter(adapter, read["vocab_size"])
         self._replicas = ReplicaSet(queue, steps, settings)
         self._replicas.start()
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import pyinterp
+from pyinterp._errors import SetupError
 from pyinterp._program.folder import GENERATION
 from pyinterp.text.prompts import prompt_tokens
 
@@ -75,6 +76,10 @@ def _check_generation(tenant: Any, answer: Answer, *, exact: bool) -> None:
         raise ValueError(
             f"{prompt!r:.60} becomes the tokens {read}, and in transformers {answer.prompt_tokens}"
         )
+    try:
+        tenant._text.generation.check(samples=False)
+    except SetupError:  # `generate` will name the setting, and the remedy needs the folder.
+        return
     generation = tenant.generate(prompt, max_new_tokens=len(answer.expected), temperature=0)
     tokens = [piece.token for piece in generation]
     if exact and tokens != answer.expected:

@@ -11,11 +11,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+import pyinterp
 from pyinterp import Tensor
 from pyinterp._engine.request import Request as Job
 from pyinterp._engine.request import Work
 from pyinterp._errors import UsageError
-from pyinterp._tenants.embedding import embed
+from pyinterp._tenants.embedding import encode
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.serve import _openai_bodies as bodies
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
@@ -24,6 +25,7 @@ from pyinterp.serve._http import Refusal, json_response, openai_error
 from pyinterp.serve._json import dumps, opening, parsed_bytes, write_values
 from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository, Served
+from pyinterp.text.embedding import text_rows
 
 _JSON = {"content-type": "application/json"}
 _EVENTS = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
@@ -79,7 +81,9 @@ class _Api:
         def job(running: Job) -> Work[list[Piece]]:
             text = served.tenant._text_model("embed")
             with naming_parameters({"texts": "input"}):
-                vectors, tokens = yield from embed(running, text, request.texts, truncate=False)
+                rows = text_rows(text, request.texts, truncate=False)
+            vectors = pyinterp.from_dlpack((yield from encode(running, text, rows)))
+            tokens = sum(map(len, rows))
             if request.dimensions not in (None, vectors.shape[1]):
                 message = f"this model's embeddings have {vectors.shape[1]} dimensions"
                 raise Refusal(400, message, param="dimensions", code="unsupported_value")

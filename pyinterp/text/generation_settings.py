@@ -93,6 +93,7 @@ class GenerationSettings:
         if self._fields.get("do_sample") is False:
             saved["temperature"] = 0
         total = self._count("max_length")
+        saved["max_new_tokens"] = self._count("max_new_tokens") or None
         if not saved["max_new_tokens"] and total > prompt_length and total != LIBRARY_MAX_LENGTH:
             saved["max_new_tokens"] = total - prompt_length
         return {"temperature": 1} | {k: v for k, v in saved.items() if v is not None}

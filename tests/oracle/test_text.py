@@ -70,5 +70,9 @@ def test_a_real_norm_has_one_input_and_one_output():
     ] * 61
 
 
+def test_saved_settings_give_the_libraries_answers(tmp_path):
+    run_with_torch(Path(__file__).with_name("text_cases.py"), tmp_path)
+
+
 def test_exporting_beside_pytorch(tmp_path):
     run_with_torch(Path(__file__).with_name("exporting_cases.py"), tmp_path)

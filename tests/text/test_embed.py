@@ -1,10 +1,11 @@
 """Tenant.embed gives each text its own vector, however the texts are batched."""
 
+import json
+
 import numpy as np
 import pytest
 from programs.archives import close
 
-from pyinterp._tenants.embedding import embed
 from pyinterp.text.errors import ContextError
 
 from .folders import WIDTH, embedding_folder, expected_embedding
@@ -21,7 +22,6 @@ def test_texts_of_any_lengths_keep_their_order(start, folder):
     close(tenant.embed(texts), np.stack([expected_embedding(text.encode()) for text in texts]))
     close(tenant.embed([[1, 2, 3]])[0], expected_embedding([1, 2, 3]))
     assert tenant.embed("one").shape == (WIDTH,)
-    assert tenant._do(lambda request: embed(request, tenant._text, ["ab", "cde"], True))[1] == 5
 
 
 def test_a_long_text_is_cut_or_refused(start, folder):
@@ -43,6 +43,31 @@ def test_the_prefix_of_the_model_comes_first(start, folder):
     manifest = '{"format": 1, "task": "embedding", "max_length": 64, "prefix": "query: "}'
     (folder / "pyinterp.json").write_text(manifest, encoding="utf-8-sig")
     close(start(folder).embed("cats"), expected_embedding(b"query: cats"))
+
+
+def test_prompts_go_by_name(start, folder):
+    with pytest.raises(ValueError, match="export it again"):
+        start(folder).embed("a", prompt_name="query")
+    (folder / "text.json").write_text('{"prompts": {"query": "q ", "passage": "p "}}')
+    tenant = start(folder)
+    close(tenant.embed("a", prompt_name="query"), expected_embedding(b"q a"))
+    close(tenant.embed("a", prompt_name="document"), expected_embedding(b"p a"))
+    with pytest.raises(ValueError, match="prompt_name must be one of"):
+        tenant.embed("a", prompt_name="title")
+
+
+def test_dimensions_keeps_the_first_ones(start, folder):
+    tenant = start(folder)
+    close(tenant.embed(["cat"], dimensions=3)[0], expected_embedding(b"cat")[:3])
+    with pytest.raises(ValueError, match="dimensions must be from 1 to 16"):
+        tenant.embed("cat", dimensions=17)
+
+
+def test_a_text_is_cut_by_its_tokens_and_not_its_characters(start, folder):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["normalizer"] = {"type": "Replace", "pattern": {"String": " "}, "content": ""}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    close(start(folder).embed("a" + " " * 100_000 + "b"), expected_embedding(b"ab"))
 
 
 def test_each_tenant_embeds_with_its_own_overrides(start, folder):

@@ -152,7 +152,7 @@ def test_the_context_is_a_limit(plain):
         ("max_new_tokens", True, "1 or more"),
         ("temperature", float("nan"), "0 or more"),
         ("top_p", 1.5, "0 to 1"),
-        ("top_k", 0, "1 or more"),
+        ("top_k", -2, "1 or more"),
         ("seed", "1", "an integer"),
         ("stop", [""], "1 to 1000 characters"),
         ("stop", ["a"] * 17, "up to 16"),

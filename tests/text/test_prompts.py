@@ -157,3 +157,21 @@ def test_a_saved_setting_that_cannot_be_honoured_is_refused_by_name(folder, name
     (folder / name).write_text(json.dumps(fields))
     with pytest.raises(SetupError, match=message):
         pyinterp.load_model(folder)._text.prepare()
+
+
+def test_saved_sampling_settings_stand_in_for_none(start, folder, plain):
+    saved = {"temperature": 9, "top_k": 3, "repetition_penalty": 1.5, "max_new_tokens": 12}
+    (folder / "generation_config.json").write_text(json.dumps(saved))
+
+    def said(tenant, **options):
+        return [piece.token for piece in tenant.generate("a", seed=1, **options)]
+
+    tenant = start(folder)
+    assert said(tenant, temperature=None) == said(plain, **saved) != said(tenant)
+    assert said(tenant, temperature=None, top_k=0) == said(plain, **saved | {"top_k": None})
+    assert said(tenant) == said(plain, **saved | {"temperature": 0})
+
+
+def test_a_prompt_that_is_cut_to_fit_leaves_room_for_the_answer(plain):
+    generation = plain.generate("a" * 300, truncate_prompt_tokens=-1, max_new_tokens=6)
+    assert (generation.prompt_tokens, len(list(generation))) == (250, 6)
