@@ -26,6 +26,3 @@ class Decoder:
     def truncate(self, length: int) -> None:
         """Forgets all but the first `length` tokens. What the cache has after them is masked."""
         self._length = length
-        for name, tensor in self._instance.state.items():
-            if "cumulative_length" in name:
-                tensor.fill_(length)

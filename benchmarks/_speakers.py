@@ -1,4 +1,4 @@
-"""Tenants that generate on cue, so that crowds of them can take turns after one prompt each."""
+"""Tenants that generate on cue. Their prompt is cached, so that only decoding is timed."""
 
 import itertools
 import json
@@ -9,7 +9,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from safetensors.numpy import save_file
 import pyinterp
 
 CONTEXT = 128
-# The model goes on repeating these, so it gives no end token.
 PROMPT: list[int] = np.tile(np.arange(1000, 1008), CONTEXT // 8).tolist()
 
 
@@ -31,57 +29,56 @@ def use_one_core() -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def write_adapter(model_folder: Path, folder: Path, seed: int) -> Path:
-    """A random rank-8 adapter on q and v, in PEFT's format."""
+def write_adapter(
+    model_folder: Path, folder: Path, seed: int, rank: int = 8, everywhere: bool = False
+) -> Path:
+    """A random adapter in PEFT's format, on q and v or else on every linear layer."""
     config = json.loads((model_folder / "config.json").read_text())
     width, random = config["hidden_size"], np.random.default_rng(seed)
-    outputs = {"q_proj": width, "v_proj": config["num_key_value_heads"] * config["head_dim"]}
+    keys, inner = config["num_key_value_heads"] * config["head_dim"], config["intermediate_size"]
+    shapes = {"self_attn.q_proj": (width, width), "self_attn.v_proj": (keys, width)}
+    if everywhere:
+        shapes |= {"self_attn.k_proj": (keys, width), "self_attn.o_proj": (width, width)}
+        shapes |= {"mlp.gate_proj": (inner, width), "mlp.up_proj": (inner, width)}
+        shapes |= {"mlp.down_proj": (width, inner)}
     factors = {}
-    for layer, (name, rows) in itertools.product(
-        range(config["num_hidden_layers"]), outputs.items()
+    for layer, (name, (rows, columns)) in itertools.product(
+        range(config["num_hidden_layers"]), shapes.items()
     ):
-        prefix = f"base_model.model.model.layers.{layer}.self_attn.{name}"
-        for factor, shape in {"lora_A": (8, width), "lora_B": (rows, 8)}.items():
+        prefix = f"base_model.model.model.layers.{layer}.{name}"
+        for factor, shape in {"lora_A": (rank, columns), "lora_B": (rows, rank)}.items():
             factors[f"{prefix}.{factor}.weight"] = random.standard_normal(shape, np.float32) / 100
     folder.mkdir()
     save_file(factors, folder / "adapter_model.safetensors")
-    settings = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": list(outputs)}
+    targets = [name.partition(".")[2] for name in shapes]
+    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
     (folder / "adapter_config.json").write_text(json.dumps(settings))
     return folder
 
 
 class Speaker:
-    """One call of `generate`, which stops after its first token and then goes on as it is told."""
+    """A tenant that continues one prompt, as often as it is told to."""
 
     def __init__(self, tenant: pyinterp.Tenant, prompt: Sequence[int] = PROMPT) -> None:
-        self.times = [time.perf_counter()]  # when it was last told to go, and each token since
-        self.logits: NDArray[Any] | None = None  # the latest
-        self._tokens_left = 1
-        self._orders: SimpleQueue[int] = SimpleQueue()
-        self._stops: SimpleQueue[None] = SimpleQueue()
-        self._generation = tenant._generate(prompt, max_new_tokens=800, on_logits=self._note)
+        self._tenant, self._prompt = tenant, prompt
+        self.go(1)
 
     def go(self, tokens: int) -> None:
-        self.times = [time.perf_counter()]
-        self._orders.put(tokens)
+        # When it was told to go, and each token since. No thread has to wake to note these.
+        self.times = times = [time.perf_counter()]
+        completion = self._tenant._completion(self._prompt, max_new_tokens=tokens, ignore_eos=True)
+        self._request = self._tenant._submit(
+            lambda request: completion.work(request, lambda _: times.append(time.perf_counter()))
+        )
 
     def wait(self) -> None:
-        self._stops.get(timeout=120)
+        self._request.result(timeout=300)
 
     def gaps(self) -> NDArray[Any]:
         return np.diff(self.times)
 
     def close(self) -> None:
-        self._generation.close()
-        self._orders.put(-1)
-
-    def _note(self, logits: NDArray[Any]) -> None:
-        self.times.append(time.perf_counter())
-        self.logits = logits
-        self._tokens_left -= 1
-        if self._tokens_left == 0:
-            self._stops.put(None)
-            self._tokens_left = self._orders.get()
+        self._request.abandon()
 
 
 def start_speakers(
@@ -115,9 +112,11 @@ class Stage(ExitStack):
         self._folder = folder
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
-    def adapter(self, index: int) -> Path:
-        folder = self._scratch / f"adapter_{index}"
-        return folder if folder.exists() else write_adapter(self._folder, folder, index)
+    def adapter(self, index: int, rank: int = 8, everywhere: bool = False) -> Path:
+        folder = self._scratch / f"adapter_{index}_{rank}_{everywhere}"
+        if not folder.exists():
+            write_adapter(self._folder, folder, index, rank, everywhere)
+        return folder
 
     def file(self, name: str, source: str) -> Path:
         path = self._scratch / f"{name}.py"

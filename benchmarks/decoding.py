@@ -23,7 +23,8 @@ THEIR_NAMES = {"bf16": "BF16", "int8": "Q8_0"}
 
 def run() -> Iterator[Result]:
     folder = _exported.smollm2_folder()
-    program = pyinterp.load_program(folder / "model.pt2")
+    program = pyinterp.load_model(folder).program
+    assert program is not None
     times = {}
     for kind in THEIR_NAMES:
         for case, target, best in _races(folder, Decoder(program, kind), kind):

@@ -70,7 +70,7 @@ def _throughput(shared: list[Speaker], apart: list[Speaker]) -> Iterator[Result]
 
 def _pauses(stage: Stage, seven: list[Speaker]) -> Iterator[Result]:
     tenant = stage.tenant(file=stage.file("troublemaker", TROUBLEMAKER))
-    [eighth] = start_speakers(stage, [tenant])
+    [eighth] = start_speakers(stage, [tenant], [1])
     for trouble in ("sleep", "spin"):
         tenant.interpreter.exec("trouble = None")
         seconds_per_token([*seven, eighth], 6)

@@ -8,7 +8,7 @@ from benchmarks._speakers import CONTEXT, Stage, seconds_per_token, use_one_core
 from benchmarks.harness import Result, best_of, installed
 
 COUNTS = (1, 2, 4, 8, 16, 32)
-LINES = {"shared passes": True, "share=False": False}
+LINES = {"batched": True, "share=False": False}
 
 
 def run() -> Iterator[Result]:
@@ -25,7 +25,7 @@ def run() -> Iterator[Result]:
     for count in COUNTS:
         case = f"SmolLM2 in float32, tenants with adapters: {count}"
         note = f"{rates['share=False', count]:.0f} with share=False"
-        yield Result(case, rates["shared passes", count], "tokens/s", note=note)
+        yield Result(case, rates["batched", count], "tokens/s", note=note)
     if installed("matplotlib"):
         _plot(rates)
 
