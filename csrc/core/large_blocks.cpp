@@ -14,6 +14,7 @@
 
 #include "core/machine.h"
 #include "core/memory_account.h"
+#include "pyinterp/error.h"
 
 namespace pyinterp {
 namespace {
@@ -175,6 +176,18 @@ void free_large(void* address, size_t nbytes) noexcept {
     if (spare.address == address) break;
   }
 }
+
+// With the same flags throughout, neighbouring mappings count as one against the system's limit.
+ZeroPages::ZeroPages(size_t nbytes)
+    : start(mmap(nullptr, nbytes, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)),
+      nbytes(nbytes) {
+  PYINTERP_CHECK_AS(Memory, start != MAP_FAILED, "out of memory while allocating ", nbytes,
+                    " bytes");
+  madvise(start, nbytes, MADV_NOHUGEPAGE);
+}
+
+ZeroPages::~ZeroPages() { munmap(start, nbytes); }
 
 std::span<char> give_back_pages(std::span<char> memory) noexcept {
   if (memory.size() < kFewestToGiveBack) return memory.first(0);

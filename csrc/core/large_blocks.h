@@ -27,6 +27,17 @@ void free_large(void* block, size_t nbytes) noexcept;
 /// no more. It takes a lock, so the caller must make a fork wait, as LockedElements does.
 std::shared_ptr<char> allocate_lasting(size_t nbytes);
 
+/// Zeros that take memory one small page at a time, as they are written, and count against no
+/// request. It throws if the system has no more address space.
+struct ZeroPages {
+  explicit ZeroPages(size_t nbytes);
+  ZeroPages(const ZeroPages&) = delete;
+  ~ZeroPages();
+
+  void* const start;
+  const size_t nbytes;
+};
+
 /// Gives the whole pages within some private memory back to the system. Returns the part that was
 /// given back, which reads as zeros and takes memory again when it is written.
 std::span<char> give_back_pages(std::span<char> memory) noexcept;

@@ -52,11 +52,18 @@ Ref<Storage> Storage::allocate(int64_t nbytes, Device device) {
 }
 
 Ref<Storage> Storage::allocate_zeroed(int64_t nbytes) {
-  Ref<Storage> storage = allocate(nbytes, Device::CPU);
-  const std::span all(static_cast<char*>(storage->data_), nbytes);
-  const std::span<char> zeroed = give_back_pages(all);
-  std::memset(all.data(), 0, zeroed.begin() - all.begin());
-  std::memset(zeroed.data() + zeroed.size(), 0, all.end() - zeroed.end());
+  const bool is_mapped = static_cast<size_t>(nbytes) >= kLargeBlock;
+  Ref<Storage> storage = allocate(is_mapped ? 0 : nbytes, Device::CPU);
+  if (!is_mapped) {
+    std::memset(storage->data_, 0, nbytes);
+    return storage;
+  }
+  check_machine_has(nbytes);
+  auto mapping = std::make_unique<ZeroPages>(nbytes);
+  storage->data_ = mapping->start;
+  storage->nbytes_ = nbytes;
+  storage->context_ = mapping.release();
+  storage->deleter_ = [](void* pages) { delete static_cast<ZeroPages*>(pages); };
   return storage;
 }
 

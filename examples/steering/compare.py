@@ -1,4 +1,4 @@
-"""Continue a prompt with a language model as it is, and with one of its layers steered.
+"""Continue a prompt with a language model with one of its layers steered, at several strengths.
 
 pyinterp export HuggingFaceTB/SmolLM2-135M-Instruct smollm2
 python compare.py smollm2
@@ -22,7 +22,7 @@ def main(argv=None):
     parser.add_argument("--toward", nargs="+", default=TOWARD, metavar="TEXT")
     parser.add_argument("--away", nargs="+", default=AWAY, metavar="TEXT")
     parser.add_argument("--layer", type=int, default=15)
-    parser.add_argument("--strength", type=float, default=1.0)
+    parser.add_argument("--strength", type=float, nargs="+", default=[0.0, 1.0])
     args = parser.parse_args(argv)
 
     # Tenants cannot import tokenizers, so they get token ids.
@@ -31,21 +31,18 @@ def main(argv=None):
         tokenizer = tokenizer.compile()
     params = {
         "layer": args.layer,
-        "strength": args.strength,
         "toward": [list(tokenizer.encode(text).ids) for text in args.toward],
         "away": [list(tokenizer.encode(text).ids) for text in args.away],
     }
     model, file = pyinterp.load_model(args.folder), Path(__file__).with_name("steer.py")
-    with (
-        pyinterp.Tenant(model, "plain") as plain,
-        pyinterp.Tenant(model, "steered", file=file, params=params) as steered,
-    ):
-        # Both start now, and share their passes over the weights.
+    with pyinterp.Tenant(model, file=file, params=params) as tenant:
+        # All start now, and run in one batch.
         texts = {
-            each.name: each.generate(args.prompt, max_new_tokens=24) for each in (plain, steered)
+            strength: tenant.with_params(strength=strength).generate(args.prompt, max_new_tokens=24)
+            for strength in args.strength
         }
-        for name, pieces in texts.items():
-            print(f"{name}: {args.prompt + ''.join(piece.text for piece in pieces)!r}")
+        for strength, pieces in texts.items():
+            print(f"strength {strength:g}: {args.prompt + ''.join(each.text for each in pieces)!r}")
 
 
 if __name__ == "__main__":

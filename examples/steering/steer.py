@@ -1,11 +1,13 @@
 """A tenant that pushes one layer of a Llama-style model away from some texts and toward others.
 
-Its params are `layer`, `strength`, and the token ids of the texts, `toward` and `away`.
+Its params are `layer`, and the token ids of the texts, `toward` and `away`. Each request chooses
+its `strength`.
 """
 
 import pyinterp
 
 tenant = pyinterp.current_tenant()
+tenant.declare(pure=True, request_params={"strength": 0.0})
 layer = f"*.layers.{tenant.params['layer']}"
 
 
@@ -26,7 +28,7 @@ def mean_state(texts):
 direction = mean_state(tenant.params["toward"]) - mean_state(tenant.params["away"])
 
 
-# This product is added to the layer's state, so adding to it moves that state.
+# This matmul's result is added to the layer's state, so adding to it moves that state.
 @pyinterp.after("aten::linear", where=f"{layer}.mlp.down_proj")
 def steer(result, *_):
-    return result.add(direction, alpha=tenant.params["strength"])
+    return result.add(direction, alpha=pyinterp.current_request().params["strength"])

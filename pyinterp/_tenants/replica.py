@@ -90,6 +90,9 @@ class Replica:
     # Its requests.
 
     def begin(self, request: Request) -> None:
+        if not self.interpreter._native.is_open:
+            with lock:
+                self.retire()  # Somebody closed its interpreter.
         request.native = _host.Request(self.interpreter._capsule, self._setup)
         if not self.is_described:
             self.describe(request.native)

@@ -9,7 +9,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "steering" / "compare.py"
 SEA = ("sea", "ocean", "beach", "shore", "wave")
 
 
-def test_only_the_steered_tenant_talks_of_the_sea(capfd):
+def test_only_the_steered_request_talks_of_the_sea(capfd):
     runpy.run_path(str(EXAMPLE))["main"]([str(exported_folder("smollm2"))])
     out, err = capfd.readouterr()
     plain, steered = out.splitlines()

@@ -1,0 +1,114 @@
+"""Which requests take the start of their KV cache from another."""
+
+import pytest
+
+import pyinterp
+from pyinterp._engine import kv_cache
+
+from .helpers import bits, finished, generate, prompt
+
+DECLARE = "pyinterp.current_tenant().declare(pure=True, request_params={'by': 1.0})\n"
+
+
+def hook(expression, where="*.0.mlp.down_proj"):
+    return f"""
+@pyinterp.after("aten::linear", where={where!r})
+def hook(y, *_):
+    request = pyinterp.current_request()
+    return {expression}
+"""
+
+
+def test_a_chats_next_turn_computes_only_what_is_new(start, llama):
+    tenant = start(llama)
+    first = finished(tenant, prompt(100), 20)
+    history = prompt(100) + first.tokens + prompt(10, seed=1)
+    second = finished(tenant, history)
+    assert (first.cached_tokens, second.cached_tokens) == (0, 119)
+    assert second.bits == finished(start(llama), history).bits
+
+
+def test_conversations_with_one_system_prompt_all_keep_their_history(start, llama):
+    tenant = start(llama)
+    chats = [prompt(100) + prompt(60, seed) for seed in (1, 2, 3)]
+    assert [finished(tenant, chat).cached_tokens for chat in chats] == [0, 101, 101]
+    assert [finished(tenant, chat).cached_tokens for chat in chats] == [159] * 3
+
+
+def test_requests_that_come_together_compute_their_prompt_once(start, llama, gate):
+    tenant = start(llama, DECLARE + hook(f"y if request.positions.start else ({gate.code}) and y"))
+    first = generate(tenant, prompt(300))
+    gate.await_arrival()
+    others = [generate(tenant, prompt(300)) for _ in range(3)]
+    gate.open()
+    expected = bits(first)
+    assert [(bits(each), each.cached_tokens) for each in others] == [(expected, 288)] * 3
+
+
+def test_nothing_is_reused_across_tenants_salts_or_params(start, llama):
+    source = DECLARE + hook("y * request.params['by']")
+    tenant, tokens = start(llama, source), prompt(70)
+    assert [finished(tenant, tokens).cached_tokens for _ in range(2)] == [0, 64]
+    assert finished(start(llama, source), tokens).cached_tokens == 0
+    assert finished(tenant, tokens, cache_salt="a").cached_tokens == 0
+    assert [finished(tenant.with_params(by=2), tokens).cached_tokens for _ in range(2)] == [0, 64]
+
+
+@pytest.mark.parametrize(
+    ("source", "cached"),
+    [
+        (hook("y"), 0),
+        (DECLARE + hook("y + len(request.positions) * 0"), 96),
+        (DECLARE + hook("y + pyinterp.rand_like(y)"), 0),
+        (DECLARE + hook("y + len(request.tokens)"), 0),
+        (DECLARE + hook("request.state.get('a')"), 0),
+        (DECLARE + hook("request.emit('a', 1) if 40 in request.positions else y"), 32),
+        (
+            DECLARE + "pyinterp.override('pyinterp::sample', "
+            "lambda base, x: pyinterp.current_request().emit('a', 1) or base(x))",
+            96,
+        ),
+        ("pyinterp.recipes.precision('int8', where='*.mlp')", 99),
+    ],
+)
+def test_only_steps_that_depend_on_tokens_and_params_are_reused(start, llama, source, cached):
+    tenant = start(llama, source)
+    assert [finished(tenant, prompt(100)).cached_tokens for _ in range(2)] == [0, cached]
+
+
+def test_a_later_registration_ends_purity_for_as_long_as_it_lasts(start, llama):
+    tenant = start(llama, DECLARE + hook("y * 2"))
+    before = finished(tenant, prompt(70))
+    tenant.interpreter.exec("import pyinterp; h = pyinterp.after('aten::linear', lambda y, *_: -y)")
+    changed = [finished(tenant, prompt(70)) for _ in range(2)]
+    assert [each.cached_tokens for each in changed] == [0, 0] and changed[0].bits != before.bits
+    tenant.interpreter.exec("h.remove()")
+    again = [finished(tenant, prompt(70)) for _ in range(2)]
+    assert [(each.cached_tokens, each.bits) for each in again] == [
+        (0, before.bits),
+        (64, before.bits),
+    ]
+
+
+def test_a_change_to_the_base_ends_every_prefix(start, llama):
+    tenant = start(llama)
+    finished(tenant, prompt(70))
+    with pyinterp.library.Library("prefix_test", "DEF", scope="process") as library:
+        library.define("f(Tensor x) -> Tensor")
+        assert finished(tenant, prompt(70)).cached_tokens == 0
+
+
+def test_the_least_recently_used_prefix_goes_first(start, llama, set_budget):
+    set_budget(kv_caches=350 * llama._decoder.bytes_per_token)
+    tenant = start(llama)
+    a, b, c, d = ([seed, *prompt(95, seed)] for seed in range(4))
+    cached = [finished(tenant, each).cached_tokens for each in (a, b, c, a, d, a, c, b)]
+    assert cached == [0, 0, 0, 95, 0, 95, 95, 0]
+
+
+def test_a_tenant_that_closes_takes_its_prefixes_along(start, llama):
+    before, tenant = kv_cache.held_bytes(), start(llama)
+    finished(tenant, prompt(70))
+    assert kv_cache.held_bytes()[1] > before[1]
+    tenant.close()
+    assert kv_cache.held_bytes() == before
