@@ -23,7 +23,7 @@ from pyinterp._program.instance import Instance
 
 BLOCK_TOKENS = 32
 MOST_PREFIXES = 1024
-WORTH_WAITING_FOR = 64  # tokens of a prompt, which another request is computing
+WORTH_WAITING_FOR = 32  # tokens of a prompt, which another request is computing
 
 _active: dict[KVCache, None] = {}
 _prefixes: dict[KVCache, None] = {}  # the least recently used first
@@ -133,7 +133,7 @@ class KVCache:
             usable = min(common, other._reusable) // reuse.step * reuse.step
             if usable > length:
                 source, length = other, usable
-        if coming >= length + WORTH_WAITING_FOR + reuse.step:
+        if coming // reuse.step * reuse.step >= length + WORTH_WAITING_FOR:
             return False
         # A chat's next turn goes on in the last one's cache, unless that would lose much of it.
         if source and source in _prefixes and not source._readers:

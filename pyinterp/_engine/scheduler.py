@@ -87,15 +87,12 @@ class Scheduler:
 
     def _add(self, request: Request) -> Job | None:
         assert request.task is not None
-        replica, queue = request.replica, request.queue
+        replica = request.replica
         if _may_drop(request):
             return partial(self.drive, request)
         if not replica.may_batch or replica.holds_up_others or not request.task.suits_a_batch:
             return self._add_alone(request)
-        # Tenants take turns by rows, so one with many requests gets no more than one with few.
-        request.rows = request.task.rows
-        request.turn = queue.turn = max(queue.turn, self._turn) + max(request.rows, 1)
-        self._ready.append(request)
+        self._take_turn(request)
         if not self._is_stepping:
             self._is_stepping = True
             return self._take_steps
@@ -103,6 +100,13 @@ class Scheduler:
             self._step.pause()
         self._start_watching()
         return None
+
+    def _take_turn(self, request: Request) -> None:
+        """Tenants take turns by rows, so one with many requests gets no more than one with few."""
+        assert request.task is not None
+        queue, request.rows = request.queue, request.task.rows
+        request.turn = queue.turn = max(queue.turn, self._turn) + max(request.rows, 1)
+        self._ready.append(request)
 
     # Steps. One thread at a time takes them, for as long as there are tasks.
 
@@ -156,11 +160,12 @@ class Scheduler:
                 if request.task.is_over:
                     _note_pace(request)
                     over.append(request)
-                elif request.task.suits_a_batch:
-                    request.rows = request.task.rows
-                    self._ready.append(request)
-                else:
+                elif not request.task.suits_a_batch:
                     jobs.append(self._add_alone(request))
+                elif request.rows != request.task.rows:  # It has turned out to be long.
+                    self._take_turn(request)
+                else:
+                    self._ready.append(request)
             if over:
                 self.batch_sizes[len(over)] += 1
         jobs += [self.drive(request, has_thread=False) for request in over]

@@ -44,7 +44,8 @@ def twice(base, hidden, *rest):
 def test_the_fitted_graph_answers_as_the_exported_one_and_makes_no_full_mask(folders, name):
     fitted = pyinterp.load_model(folders / name).program
     exported = pyinterp.load_program(folders / name / "model.pt2")
-    assert "arange.default(384" in exported.code and "arange.default(384" not in fitted.code
+    # Gemma 2 caps its scores, so it spells attention out, over all positions.
+    assert ("arange.default(384" in fitted.code) == (name == "gemma2")
     ours, theirs = fitted.instantiate(), exported.instantiate()
     for begin, end in [(0, 30), (30, 31), (31, 384)]:
         inputs = pyinterp.tensor([prompt(384)[begin:end]]), pyinterp.arange(begin, end)

@@ -22,7 +22,8 @@ NEW = 5
 STEERING = """
 import pyinterp
 pyinterp.current_tenant().declare(pure=True)
-pyinterp.after("aten::add.Tensor", lambda y, *_, **__: y * 1.5, where="*.0")
+pyinterp.after("aten::linear", lambda y, *_: y * 1.5, where="*.0.mlp")
+pyinterp.after("aten::addmm", lambda y, *_, **__: y * 1.5, where="*.0.mlp")
 """
 # Each request: its tenant, its prompt's length, where that leaves the common prefix, and whether
 # it waits for the requests before it.

@@ -103,7 +103,7 @@ import contextvars, threading, weakref
 pyinterp.current_tenant().declare(pure=True, request_params={"n": 0})
 local, variable = threading.local(), contextvars.ContextVar("variable")
 variable.set("from the file")
-alive = weakref.WeakSet()
+alive = __import__('__main__').alive = weakref.WeakSet()
 class Kept: pass
 
 @pyinterp.after("aten::linear", where="*.0.self_attn.q_proj")
@@ -137,7 +137,7 @@ def test_what_a_handler_keeps_is_its_requests_and_ends_with_it(start, llama, sha
     for n, generation in enumerate(generations):
         assert len(bits(generation)) == 20
         assert generation.outputs["found"] == [(n, n, n, True)] * 20
-    assert tenant.interpreter.eval("len(__import__('sys').modules['__tenant__'].alive)") == 0
+    assert tenant.interpreter.eval("len(alive)") == 0
 
 
 def test_a_block_that_a_hook_leaves_open_ends_with_its_request(start, mlp):

@@ -31,7 +31,7 @@ def test_a_chats_next_turn_computes_only_what_is_new(start, llama):
 def test_conversations_with_one_system_prompt_all_keep_their_history(start, llama):
     tenant = start(llama)
     chats = [prompt(100) + prompt(60, seed) for seed in (1, 2, 3)]
-    assert [finished(tenant, chat).cached_tokens for chat in chats] == [0, 101, 101]
+    assert [finished(tenant, chat).cached_tokens for chat in chats] == [0, 100, 100]
     assert [finished(tenant, chat).cached_tokens for chat in chats] == [159] * 3
 
 

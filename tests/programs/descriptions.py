@@ -102,7 +102,8 @@ def layered(layers=3, width=32, decomposed=False, stateful=False):
             x = b.call(
                 "add.Tensor", x, b.call("add_.Tensor", total, b.call("sum.dim_IntList", x, [0]))
             )
-    return b.build(x)
+    output = {"name": "output", "value": x, "dtype": pyinterp.float32, "shape": ["x_0", width]}
+    return b.build(x, outputs=[output | {"example": None}])
 
 
 def by_hand(program, x, change=lambda path, value: value):
