@@ -19,6 +19,7 @@ SCENARIOS = [
     "interrupts",
     "kernels",
     "module_scopes",
+    "engine",
     "serve",
     "mixed",
     "limit",

@@ -41,6 +41,6 @@ def test_kernels(survive, python, loops, monkeypatch):
     survive(*python, RUN, "kernels")
 
 
-@pytest.mark.parametrize("scenario", ["module_scopes", "interrupts"])
+@pytest.mark.parametrize("scenario", ["engine", "module_scopes", "interrupts"])
 def test_python(survive, python, scenario):
     survive(*python, RUN, scenario)

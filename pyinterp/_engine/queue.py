@@ -28,7 +28,7 @@ class Queue:
     ) -> None:
         self.name, self.size, self.timeout = name, size, timeout
         self.scheduler = scheduler
-        self.turn = 0  # The scheduler's count of the rows that it has been given.
+        self.turns = [0, 0]  # The scheduler's counts of the rows that it has been given.
         # The tenant keeps these up to date, under the lock.
         self.replicas: list[Replica] = []  # those that take requests
         self.slots = 0  # of all its replicas, those that are being replaced included
@@ -99,7 +99,7 @@ class Queue:
         while self._waiting:
             request = self._waiting[0]
             free = [each for each in self.replicas if len(each.running) < each.slots]
-            if request.stopped_by is None and not free:
+            if request.stopped_by is None and (self.refusal or not free):
                 break
             self._waiting.popleft()
             if request.stopped_by is not None or request.deadline <= time.monotonic():

@@ -52,7 +52,7 @@ class Owner(Protocol):
     """What a request needs of its tenant's queue."""
 
     name: str
-    turn: int
+    turns: list[int]
 
     def enqueue(self, request: Request) -> None: ...
     def abandon(self, request: Request) -> None: ...

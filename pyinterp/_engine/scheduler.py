@@ -42,7 +42,7 @@ class Scheduler:
     def __init__(self) -> None:
         self.batch_sizes = Counter[int]()  # how many tasks have ended together, for metrics
         self._ready: list[Request] = []
-        self._turn = 0
+        self._turns = [0, 0]  # how far the short tasks have got, and the long ones
         self._is_stepping = self._is_watching = False
         self._step: _host.Step | None = None
         self._batch: list[Request] = []
@@ -105,7 +105,9 @@ class Scheduler:
         """Tenants take turns by rows, so one with many requests gets no more than one with few."""
         assert request.task is not None
         queue, request.rows = request.queue, request.task.rows
-        request.turn = queue.turn = max(queue.turn, self._turn) + max(request.rows, 1)
+        is_long = request.rows > SHORT_ROWS
+        start = max(queue.turns[is_long], self._turns[is_long])
+        request.turn = queue.turns[is_long] = start + max(request.rows, 1)
         self._ready.append(request)
 
     # Steps. One thread at a time takes them, for as long as there are tasks.
@@ -142,7 +144,8 @@ class Scheduler:
             request.busy_since = request.busy_since or now
         self._is_stepping = bool(self._batch)
         if self._batch:
-            self._turn = max(self._turn, self._batch[0].turn - self._batch[0].rows)
+            first, is_long = self._batch[0], self._is_long_step
+            self._turns[is_long] = max(self._turns[is_long], first.turn - max(first.rows, 1))
             taken = set(self._batch)
             self._ready = [each for each in self._ready if each not in taken]
             tasks = [each.task for each in self._batch if each.task]

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import wait
 
 import pytest
 from programs.archives import randn
@@ -13,7 +12,7 @@ from serve.server import wait_until
 import pyinterp
 from pyinterp._errors import TimedOut
 
-from .helpers import bits, finished, generate, prompt
+from .helpers import bits, finished, generate
 
 X = randn(1, 64)
 VARIANTS = [
@@ -116,15 +115,14 @@ def test_a_tenants_rounding_reaches_no_other_tenant(start, llama):
 
 def test_tenants_take_turns_however_many_requests_each_has(start):
     model = pyinterp.load_model(layered(8, 256))
-    many, one, x = start(model), start(model), randn(128, 256)
+    many, one, x = start(model, concurrency=400), start(model), randn(128, 256)
     many.run(x=x)  # This packs the weights.
-    flood = [many.submit(x=x) for _ in range(600)]
-    # In order of arrival, each of these would wait for the 32 that the other has running.
-    before = sum(future.done() for future in flood)
-    for _ in range(10):
-        one.run(x=x)
-    assert sum(future.done() for future in flood) - before < 10 * 24
-    wait(flood)
+    order, futures = [], []
+    for tenant in [many] * 400 + [one] * 4:
+        futures.append(tenant.submit(x=x))
+        futures[-1].add_done_callback(lambda _, tenant=tenant: order.append(tenant))
+    wait_until(lambda: len(order) == len(futures))
+    assert one not in order[-20:]
 
 
 def test_the_profile_covers_the_matmuls_of_a_batch(start):
