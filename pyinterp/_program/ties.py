@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-import pyinterp
 from pyinterp import _C, Program, Tensor
 
 from .description import map_leaves, weight_reference
@@ -58,7 +57,7 @@ def untied(program: Program, names: Collection[str]) -> Program:
     description["state"] = list(program.state_names)
     weights = description["weights"]
     for name in names:
-        weights[name] = pyinterp.zeros(weights[name].shape, dtype=weights[name].dtype)
+        weights[name] = weights[name].new_zeros(weights[name].shape)
     built: Program = _C.build_program(description)
     return built
 

@@ -86,7 +86,7 @@ class Model:
         self._signature, self._file, self._loaded = signature, file, loaded
         # Now, while the model's modules still have the names by which pickle finds its classes.
         self._pickled = None if is_plain(loaded) else pickling.dumps(loaded)
-        self._untied_programs: dict[frozenset[str], Program] = {}  # See read_adapter.
+        self._adapter_cache: dict[Any, Any] = {}  # See read_adapter.
 
     @property
     def weights(self) -> Any:

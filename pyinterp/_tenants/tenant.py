@@ -19,6 +19,7 @@ from pyinterp._tenants.own_weights import read_own_weights
 from pyinterp._tenants.params import snapshot_params
 from pyinterp._tenants.replica_set import Observer, ReplicaSet, Settings, Status, Step
 from pyinterp._tenants.requests import Requests
+from pyinterp._tenants.signature import TensorSpec
 from pyinterp._tenants.snapshot import read_source
 from pyinterp.recipes._peft import CONFIG, read_adapter
 
@@ -127,9 +128,13 @@ class Tenant(Requests):
         if model:
             steps.append((inside.bind_model,))
         self._text = model._text if model else None
-        if self._text and adapter is not None:
+        self._outputs = dict(model.outputs) if model else {}
+        if adapter is not None:
             read = next(step[1] for step in steps if step[0] is inside.use_adapter)
-            self._text = self._text.with_adapter(adapter, read["vocab_size"])
+            self._text = self._text and self._text.with_adapter(adapter, read["vocab_size"])
+            for output, size in read["output_sizes"].items():
+                spec = self._outputs[output]
+                self._outputs[output] = TensorSpec(spec.dtype, (*spec.shape[:-1], size))
         self._replicas = ReplicaSet(queue, steps, settings)
         self._replicas.start()
 
@@ -226,14 +231,15 @@ def _keyword_steps(
         if weights is not None or adapter is not None:
             raise UsageError("an adapter, or weights of its own, need a tenant that has a model")
         return
-    program = model.program
+    program, known = model.program, model.weights
     if weights is not None:
-        own = read_own_weights(weights, model.weights, program)
+        own = read_own_weights(weights, known, program)
         yield inside.use_weights, own
+        known = known | own
         if program and adapter is not None:
             program = program.with_weights(own)
     if adapter is not None:
-        read = read_adapter(adapter, program, model.weights, model._untied_programs)
+        read = read_adapter(adapter, program, known, model._adapter_cache)
         yield inside.use_adapter, read
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         weights: dict[str, Tensor]  # those that it replaces, by the model's names
         program: Program | None  # for a model that has one, that program with those weights
         vocab_size: int | None  # how many tokens its embedding takes, if not as many as the model's
+        output_sizes: dict[str, int]  # the last size of each output, if not the model's
 
     class Model(Protocol):
         """What an adapter needs of `current_tenant().model`."""

@@ -27,7 +27,7 @@ class Layers:
         self._types = {call["path"]: call["type"].rpartition(".")[2] for call in calls}
         self._operators: dict[str, set[str]] = {}
         self._read: set[bytes] = set()
-        self._resizable: set[str] = set()
+        self._outputs_of: dict[str, list[str]] = {}
         pending = [(node, None) for node in program._part("nodes")]
         while pending:
             node, outer = pending.pop()
@@ -72,10 +72,13 @@ class Layers:
             )
         return main.pop()
 
-    def check_resizable(self, module: str, outputs: int) -> None:
-        """Refuses a layer unless all that follows it works with another number of `outputs`."""
-        if module in self._resizable:
-            return
+    def resized_with(self, module: str, outputs: int) -> list[str]:
+        """The program's outputs whose last size is this layer's number of `outputs`.
+
+        It refuses the layer unless all that follows it works with another number.
+        """
+        if module in self._outputs_of:
+            return self._outputs_of[module]
         paths = [call["path"] for call in self._program._part("modules")]
         reached: set[bytes] = set()
         for node in self._program._part("nodes"):
@@ -94,7 +97,12 @@ class Layers:
                 continue
             if not target.startswith("aten::sym_size"):
                 reached |= _names(node["results"])
-        self._resizable.add(module)
+        self._outputs_of[module] = [
+            port["name"]
+            for port in self._program._part("outputs")
+            if _names(port["value"]) & reached and list(port["shape"][-1:]) == [outputs]
+        ]
+        return self._outputs_of[module]
 
 
 def _names(operands: object) -> set[bytes]:

@@ -123,6 +123,7 @@ class _Reader:
             "weights": replaced,
             "program": None,
             "vocab_size": None,
+            "output_sizes": self._weights.output_sizes,
         }
         for name, own in rows.items():
             assert self._layers

@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import pyinterp
-from pyinterp import Program, Tensor
+from pyinterp import _C, Program, Tensor
 from pyinterp._program.ties import replaced_weights, tied_names, ties, untied
 from pyinterp._tenants.own_weights import fitted
-from pyinterp.recipes._adapter import EMBEDDING
+from pyinterp.recipes._adapter import EMBEDDING, aten
 from pyinterp.recipes._layers import Layers, module_of
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ class SavedWeights:
         self._known, self._layers = known, layers
         self._saved: dict[str, Tensor] = {}
         self._tokens: dict[str, tuple[Tensor, Tensor]] = {}  # the indices of rows, and their values
+        self.output_sizes: dict[str, int] = {}  # `split` fills it. See Adapter.
 
     def tied_to(self, name: str) -> list[str]:
         """Its names, with this one."""
@@ -60,7 +60,7 @@ class SavedWeights:
                 f"trains token {max(indices)}, but lacks some rows before it, since the model has "
                 f"{len(table)}; save the adapter with save_embedding_layers=True"
             )
-        self._tokens[name] = pyinterp.tensor(indices), values.to(table.dtype)
+        self._tokens[name] = _C.tensor(indices), values.to(table.dtype)
 
     def shape(self, name: str) -> list[int]:
         shape = list(self._table(name).shape)
@@ -75,7 +75,7 @@ class SavedWeights:
             return table
         indices, values = self._tokens[name]
         added = table.new_zeros([self.shape(name)[0] - len(table), *table.shape[1:]])
-        padded: Tensor = pyinterp.cat([table, added])
+        padded: Tensor = aten.cat([table, added])
         return padded.index_copy_(0, indices, values).freeze()
 
     def split(self) -> tuple[dict[str, Tensor], dict[str, Rows]]:
@@ -109,7 +109,7 @@ class SavedWeights:
         common = min(len(saved), len(old))
         if saved[:common].equal(old[:common]):
             return None
-        rows: Tensor = pyinterp.cat([saved[:common], old[common:]])
+        rows: Tensor = aten.cat([saved[:common], old[common:]])
         return rows.freeze()
 
     def _rows(self, name: str, layers: Layers) -> Rows:
@@ -122,13 +122,11 @@ class SavedWeights:
                     f"{list(self._known[name].shape)}"
                 )
             if layers.operator_of(module) != EMBEDDING and count != old_count:
-                layers.check_resizable(module, old_count)
+                self.output_sizes |= dict.fromkeys(layers.resized_with(module, old_count), count)
         except ValueError as error:
             raise ValueError(f"layer {module!r} {error}") from None
         trained = self._tokens[name][0].tolist() if name in self._tokens else []
-        indices = pyinterp.tensor(
-            sorted({*trained, *range(old_count, count)}), dtype=pyinterp.int64
-        ).freeze()
+        indices = _C.tensor(sorted({*trained, *range(old_count, count)}), _C.int64).freeze()
         bias = None
         if (bias_name := f"{module}.bias") in self._known:
             if len(self._table(bias_name)) != count:
@@ -142,7 +140,7 @@ class SavedWeights:
         trained, values = self._tokens.get(name, (indices[:0], table[:0]))
         rows = dict(zip(trained.tolist(), values, strict=True))
         chosen = [rows[index] if index in rows else table[index] for index in indices.tolist()]
-        return (pyinterp.stack(chosen) if chosen else table[:0].clone()).freeze()
+        return (aten.stack(chosen) if chosen else table[:0].clone()).freeze()
 
 
 def with_saved_weights(

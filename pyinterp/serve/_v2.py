@@ -114,13 +114,14 @@ class _Status:
             if action == "infer":
                 raise HTTPException(405, headers={"Allow": "POST"})
             raise HTTPException(404)
-        model = (await self.repository.acquire(request, name)).model
+        served = await self.repository.acquire(request, name)
+        model = served.model
         return json_response(
             {
                 "name": name,
                 "platform": _platform(model),
                 "inputs": bodies.describe(model.inputs),
-                "outputs": bodies.describe(model.outputs),
+                "outputs": bodies.describe(served.tenant._outputs),
             }
         )
 
@@ -140,7 +141,7 @@ class _Status:
                 "backend": "pyinterp",
                 "max_batch_size": 0,
                 "input": inputs,
-                "output": _config_of(model.outputs),
+                "output": _config_of(served.tenant._outputs),
                 "instance_group": [{"kind": "KIND_CPU", "count": served.config.replicas}],
             }
         )

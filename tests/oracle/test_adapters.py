@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from serve.server import serving
 
 import pyinterp
 
-from .folders import exported_folder
+from .folders import exported_folder, run_with_torch
 from .made import made_by
 from .over_http import infer
 
@@ -81,6 +82,18 @@ def test_an_adapter_that_trains_no_whole_weight_shares_them_all(adapter):
     with pyinterp.Tenant(model, adapter=made / f"llama-{adapter}") as tenant:
         own = tenant.interpreter.eval("__import__('pyinterp').current_tenant().model.weights")
     assert all(own[name].data_ptr() == weight.data_ptr() for name, weight in model.weights.items())
+
+
+def test_a_server_describes_a_tenants_own_labels():
+    made = made_by("make_tiny_adapters.py")
+    tenants = "--tenant=plain", f"--tenant=tuned={made / 'bert-more_labels'}"
+    with serving(made / "bert.exported.pt2", *tenants) as server:
+        for name, shape in (("plain", [2, 3]), ("tuned", [2, 7])):
+            assert server.get(f"/v2/models/{name}").json["outputs"][0]["shape"] == shape
+
+
+def test_each_kind_generates_as_peft_does(tmp_path):
+    run_with_torch(Path(__file__).with_name("adapter_cases.py"), tmp_path)
 
 
 def test_a_graph_that_holds_the_size_of_the_vocabulary_cannot_get_more_tokens():

@@ -120,6 +120,13 @@ def test_a_layer_that_multiplies_with_matmul_is_adapted(start, adapter, tmp_path
     assert answer(start(model, adapter=adapter())) == 9 + ADAPTED - PLAIN
 
 
+def test_dora_takes_its_norms_from_the_tenants_own_weights(start, model, adapter):
+    factors = {"head.lora_A.weight": [[0, 0, 2]], "head.lora_B.weight": [[1]]}
+    folder = adapter(factors | {"head.lora_magnitude_vector": [10]}, use_dora=True)
+    own = {"head.weight": np.array([[3.0, 0, 0]])}  # With the update it is [3, 0, 4], of norm 5.
+    assert answer(start(model, adapter=folder, weights=own)) == 2 * (3 * 3 + 4 * 11)
+
+
 def test_a_module_override_gets_the_adapter_once(start, adapter, tmp_path):
     graph = Graph()
     x, weight = graph.input("x", 1, 2), graph.weight("first.weight", np.ones((3, 2), np.float32))
@@ -230,7 +237,7 @@ def test_tenants_that_untie_the_same_weight_run_one_graph(start, language_model,
     model = language_model()
     tenants = [start(model, adapter=adapter({"lm_head.weight": EYE * k})) for k in (2, 3)]
     assert [logit(tenant) for tenant in tenants] == [2, 3]
-    graphs = [each for each in model._untied_programs.values() if type(each) is pyinterp.Program]
+    graphs = [each for each in model._adapter_cache.values() if type(each) is pyinterp.Program]
     assert len(graphs) == 1
 
 
