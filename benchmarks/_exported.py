@@ -20,6 +20,7 @@ type Forward = Callable[[], NDArray[Any]]
 ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "examples" / "export_models.py"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE_SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FOLDER = Path(os.environ.get("PYINTERP_MODELS", ROOT / "build" / "models"))
 
 
@@ -48,6 +49,13 @@ def program_file(name: str) -> Path:
 def smollm2_folder(dtype: str = "float32") -> Path:
     """SmolLM2-135M with its cache."""
     return _folder(SMOLLM2, "smollm2" if dtype == "float32" else "smollm2-bf16", dtype)
+
+
+def large_folder(precision: str | None = None) -> Path:
+    """SmolLM2-1.7B, as exported by default or with `--precision`."""
+    path = FOLDER / "-".join(filter(None, ["smollm2-1.7b", precision]))
+    options = ["--precision", precision] if precision else []
+    return _made_by(["-m", "pyinterp", "export", LARGE_SMOLLM2, path, *options], path)
 
 
 def minilm_folder() -> Path:

@@ -1,6 +1,7 @@
 """llama.cpp as a peer, on the weights of a Llama folder from `pyinterp export`."""
 
 import contextlib
+import ctypes
 import functools
 import json
 from collections.abc import Iterator, Sequence
@@ -32,20 +33,33 @@ def available() -> bool:
 
 
 def gguf_file(folder: Path, kind: str) -> Path:
-    """The model with its matrices in "F32", "BF16" or "Q8_0". It is written on first use."""
+    """The model with its matrices in "F32", "BF16", "Q8_0", "Q4_0" or "Q4_K_M". It is written on
+    first use."""
     path = folder.with_name(f"{folder.name}.{kind}.gguf")
     if not path.exists():
         unfinished = path.with_suffix(".part")
-        _write_gguf(folder, kind, unfinished)
+        if kind.startswith("Q4"):
+            _quantise(gguf_file(folder, "BF16"), kind, unfinished)
+        else:
+            _write_gguf(folder, kind, unfinished)
         unfinished.rename(path)
     return path
+
+
+def _quantise(source: Path, kind: str, path: Path) -> None:
+    """As llama-quantize does, which gives some matrices more bits than others."""
+    llama = _library()
+    options = llama.llama_model_quantize_default_params()
+    options.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options)):
+        raise RuntimeError(f"llama.cpp cannot quantise {source}")
 
 
 def _write_gguf(folder: Path, kind: str, path: Path) -> None:
     import gguf
 
     config = json.loads((folder / "config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "llama", use_temp_file=True)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -64,7 +78,7 @@ def _write_gguf(folder: Path, kind: str, path: Path) -> None:
         names |= {f"model.layers.{i}.{ours}": f"blk.{i}.{theirs}" for ours, theirs in LAYER.items()}
     weights = pyinterp.load_program(folder / "model.pt2").weights
     for ours, theirs in names.items():
-        array = np.asarray(weights[f"{ours}.weight"].float())
+        array = np.asarray(pyinterp._C.copy_of_weight(weights[f"{ours}.weight"]).float())
         if theirs.endswith(("attn_q", "attn_k")):
             # llama.cpp rotates neighbours, where transformers rotates the two halves of a head.
             halves = array.reshape(-1, 2, config["head_dim"] // 2, array.shape[1])
@@ -94,9 +108,13 @@ class Sequences:
         self._context, self._batch, self._vocabulary = context, batch, vocabulary
         self._lengths = [0] * count
 
-    def append(self, tokens: Sequence[Sequence[int]]) -> list[NDArray[np.float32]]:
-        """Adds tokens to each sequence, in one batch. Gives views of each one's last logits."""
-        llama, batch, ends = _library(), self._batch, []
+    def append(
+        self, tokens: Sequence[Sequence[int]], *, every_row: bool = False
+    ) -> list[NDArray[np.float32]]:
+        """Adds tokens to each sequence, in one batch. Gives views of each one's last logits, or of
+        every token's."""
+        llama, batch = _library(), self._batch
+        ends: list[int] = []
         batch.n_tokens = 0
         for sequence, added in enumerate(tokens):
             for i, token in enumerate(added, batch.n_tokens):
@@ -104,8 +122,9 @@ class Sequences:
                 batch.n_seq_id[i], batch.seq_id[i][0] = 1, sequence
                 self._lengths[sequence] += 1
             batch.n_tokens += len(added)
-            ends.append(batch.n_tokens - 1)
-            batch.logits[ends[-1]] = 1
+            ends += range(batch.n_tokens - (len(added) if every_row else 1), batch.n_tokens)
+        for end in ends:
+            batch.logits[end] = 1
         if status := llama.llama_decode(self._context, batch):
             raise RuntimeError(f"llama_decode gave {status}")
         rows = (llama.llama_get_logits_ith(self._context, end) for end in ends)

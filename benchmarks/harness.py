@@ -6,7 +6,9 @@ runs each in a fresh process. Modules whose names start with an underscore are h
 
 import importlib.util
 import math
+import os
 import statistics
+import sys
 import time
 import timeit
 from collections.abc import Callable, Mapping
@@ -86,6 +88,12 @@ def elapsed(function: Callable[[], object]) -> float:
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
+
+
+def use_all_cores() -> None:
+    """Starts this process again without the limit of one thread, which libraries have read."""
+    if os.environ.pop("OMP_NUM_THREADS", None):
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def pss_mb(pid: int | str = "self") -> float:

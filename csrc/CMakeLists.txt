@@ -36,6 +36,9 @@ list(FILTER loops EXCLUDE REGEX "/kernels/loops/dot_products/")
 set(int8_dots kernels/loops/dot_products/int8.cpp)
 set(bfloat16_dots kernels/loops/dot_products/bfloat16.cpp)
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND loops ${int8_dots})
+endif()
 add_cpu_loops(Baseline "${loops}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # A sanitizer's build is slow to make, and runs where it was made: it gets what this CPU has.

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "core/large_blocks.h"
+#include "core/leases.h"
 
 namespace pyinterp {
 namespace {
@@ -13,9 +14,11 @@ std::mutex mutexes[31];
 
 void lock_all() {
   for (std::mutex& mutex : mutexes) mutex.lock();
+  lock_leases();
 }
 
 void unlock_all() {
+  unlock_leases();
   for (std::mutex& mutex : mutexes) mutex.unlock();
 }
 

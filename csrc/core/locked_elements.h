@@ -3,6 +3,7 @@
 // A loader freezes its storage as *unread*: no pointer to the elements is in anybody's hands. Code
 // that makes derived data reads them under a LockedElements, which leaves the storage unread. If
 // that data can restore the elements exactly, their pages go back to the system when the lock ends.
+// A weight that is still in its file has such data from the start, and no pages.
 //
 // Every other reader gets its pointer from Tensor::data() or Storage::data(). The first such call
 // restores what is missing and ends the unread state for good, so no pointer ever sees pages go.

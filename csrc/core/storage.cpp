@@ -114,7 +114,7 @@ bool Storage::begin_write() {
   return false;
 }
 
-void Storage::mark_read() const noexcept {
+void Storage::mark_read() const {
   const LockedElements restored(*this, {0, nbytes_});
   state_.fetch_and(~kUnread, std::memory_order_release);
 }

@@ -1,6 +1,7 @@
 // Adds and removes registrations.
 #include "dispatch/registry.h"
 
+#include "core/leases.h"
 #include "dispatch/registry_state.h"
 #include "dispatch/request.h"
 
@@ -143,6 +144,7 @@ void set_epitaph(Context& context, std::string_view name, std::string text) {
 }
 
 void close_context(Context& context) {
+  end_leases_of(context.id);
   Registrations all;  // Outlives the lock, as it may hold the last reference to a kernel.
   RegistryLock registry;
   context.closed = true;

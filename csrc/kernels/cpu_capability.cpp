@@ -4,6 +4,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include "kernels/matmul_loops.h"
@@ -78,6 +80,8 @@ nn::DotProducts nn::dot_products([[maybe_unused]] CpuCapability capability) {
   if (capability == CpuCapability::AVX2 && !forced_capability()) {
     return {.int8 = (extended.eax & bit_AVXVNNI) != 0};
   }
+#elif defined(__aarch64__)
+  if (!forced_capability()) return {.int8 = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
 #endif
   return {};
 }

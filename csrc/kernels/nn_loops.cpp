@@ -6,12 +6,8 @@
 namespace pyinterp::nn {
 
 DEFINE_DISPATCH(gemm_stub);
-DEFINE_DISPATCH(pack_stub);
 DEFINE_DISPATCH(pack_columns_stub);
 DEFINE_DISPATCH(copy_block_stub);
-DEFINE_DISPATCH(bfloat16_gemm_stub);
-DEFINE_DISPATCH(int8_weight_gemm_stub);
-DEFINE_DISPATCH(int8_gemm_stub);
 DEFINE_DISPATCH(narrow_gemm_stub);
 DEFINE_DISPATCH(finish_stub);
 DEFINE_DISPATCH(finish_bfloat16_stub);

@@ -72,6 +72,14 @@ struct ColumnNorm {
   const void *mean = nullptr, *scale = nullptr, *shift = nullptr;
 };
 
+/// Says that each element of `a` is `step * (q - zero)` for some int8 `q`, so that sums are exact.
+/// The matmul has no alpha.
+struct Grid {
+  float step = 1;
+  int32_t zero = 0;
+  bool integer_result = false;  ///< `c` gets the sums of `(q - zero) * b`, as int32.
+};
+
 /// `c = activation(norm(a @ b * alpha * scale + bias) + addend) * gate`, of (m, k) by (k, n).
 /// The bits of an element depend on k, and never on m, n or where in `c` it lies.
 struct Gemm {
@@ -81,7 +89,7 @@ struct Gemm {
   const RowSource* a_source = nullptr;  ///< Replaces `a`, from its row `first_row` on.
   int64_t first_row = 0;
   RightMatrix b = {};
-  const void* packed_b = nullptr;  ///< What pack_stub made of `b`. See matmul_loops.h.
+  const void* packed_b = nullptr;  ///< Its panels. See weight_formats.h.
   void* c = nullptr;
   int64_t c_stride = 0;
   double alpha = 1;
@@ -92,6 +100,10 @@ struct Gemm {
   int64_t addend_stride = 0;
   Activation activation = Activation::None;
   const void* gate = nullptr;  ///< Its rows are `c_stride` apart.
+  // For a matmul of integers. Without a grid, each block within a row of `a` gets its own scale.
+  const Grid* grid = nullptr;
+  const void* column_sums = nullptr;
+  const float* input_scales = nullptr;  ///< One for each column of `a`.
 };
 DECLARE_DISPATCH(void(const Gemm&), gemm_stub);
 

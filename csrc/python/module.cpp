@@ -28,9 +28,10 @@ void populate(State& state, PyObject* module) {
   state.objects.argument_error = add_exception(
       module, "pyinterp._C.ArgumentError", "Arguments do not fit an operator's schema.",
       PyRef::take(PyTuple_Pack(2, PyExc_TypeError, PyExc_RuntimeError)).get());
-  for (auto add : {add_constants, add_size, add_tensor, add_tensor_data, add_buffers, add_dlpack,
-                   add_overloads, add_packets, add_registration, add_continuations, add_modes,
-                   add_inspection, add_crossing, add_programs, add_requests, add_threads}) {
+  for (auto add :
+       {add_constants, add_size, add_tensor, add_tensor_data, add_buffers, add_dlpack,
+        add_overloads, add_packets, add_registration, add_continuations, add_modes, add_inspection,
+        add_crossing, add_programs, add_stored_weights, add_requests, add_threads}) {
     add(state, module);
   }
   static PyMethodDef functions[] = {

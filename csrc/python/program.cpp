@@ -245,23 +245,6 @@ PyRef read_frozen(PyObject*, PyArgs args) {
   });
 }
 
-// A frozen float32 copy of a contiguous 16-bit weight. It calls no operator.
-PyRef widen_frozen(PyObject*, PyArgs args) {
-  State& state = State::current();
-  const Tensor narrow = state.pack(args[0]).to_tensor();
-  const bool is_half = narrow.dtype() == DType::Float16;
-  PYINTERP_CHECK_AS(Value, narrow.is_contiguous() && (is_half || narrow.dtype() == DType::BFloat16),
-                    "expected a contiguous tensor of float16 or bfloat16");
-  Tensor wide = Tensor::empty(narrow.shape(), DType::Float32);
-  if (is_half) {
-    std::copy_n(narrow.data<Half>(), narrow.numel(), wide.mutable_data<float>());
-  } else {
-    std::copy_n(narrow.data<BFloat16>(), narrow.numel(), wide.mutable_data<float>());
-  }
-  wide.storage().freeze_unread();
-  return new_tensor_object(state, std::move(wide));
-}
-
 PyRef fused_nodes(PyObject*, PyArgs) { return py_int(graph::fused_node_count()); }
 
 // Several Python objects may stand for one tensor.
@@ -288,7 +271,6 @@ void add_programs(State&, PyObject* module) {
                                     def<copy_instance, 1>("copy_instance"),
                                     def<fused_nodes, 0>("fused_nodes"),
                                     def<read_frozen, 3>("read_frozen"),
-                                    def<widen_frozen, 1>("widen_frozen"),
                                     def<tensor_identity, 1>("tensor_identity"),
                                     {}};
   ok(PyModule_AddFunctions(module, functions));

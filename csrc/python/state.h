@@ -97,6 +97,7 @@ void add_modes(State& state, PyObject* module);
 void add_inspection(State& state, PyObject* module);
 void add_crossing(State& state, PyObject* module);
 void add_programs(State& state, PyObject* module);
+void add_stored_weights(State& state, PyObject* module);
 void add_requests(State& state, PyObject* module);
 
 // add_registration calls these.

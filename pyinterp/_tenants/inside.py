@@ -177,6 +177,8 @@ def bind_model() -> None:
                 "Define them in the tenant's file, with pyinterp.library, or let PyTorch lend "
                 "them, with pyinterp.host_torch() or --host-torch."
             )
+        if model.program is not None:
+            _C.load_weights_ahead(model.program)
         _function = model._function()
     except BaseException as error:
         blame(error, "model")

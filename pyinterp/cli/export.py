@@ -12,7 +12,9 @@ import time
 from pathlib import Path
 
 from pyinterp._errors import UsageError
+from pyinterp._program.quantising import quantise_folder
 from pyinterp._program.staging import staged
+from pyinterp._program.stored import QUANTISED
 
 MIN_LENGTH, MAX_LENGTH = 16, 1 << 24
 MAX_ERROR_LINES = 12
@@ -30,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="to compute in (default: float32). No weight is stored wider than in the checkpoint",
     )
     parser.add_argument(
+        "--precision",
+        choices=QUANTISED,
+        help="store the weights of its matmuls so, once it has matched PyTorch without",
+    )
+    parser.add_argument(
         "--max-length",
         type=int,
         metavar="N",
@@ -43,6 +50,8 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(f"{args.folder} already exists; remove it, or name a new folder")
     if args.max_length is not None and not MIN_LENGTH <= args.max_length <= MAX_LENGTH:
         raise UsageError(f"--max-length must be from {MIN_LENGTH} to {MAX_LENGTH}")
+    if args.precision and args.dtype != "float32":
+        raise UsageError("--precision computes in float32, so leave out --dtype")
     source = Path(args.model).expanduser()
     if args.model.startswith((".", "/", "~")) or source.exists():
         (source / "config.json").stat()
@@ -65,6 +74,10 @@ def main(args: argparse.Namespace) -> int:
             gc.collect()  # PyTorch's copy of the model goes before ours comes.
             progress.report("Checking it against PyTorch")
             difference = check(hidden, references, args.dtype)
+            if args.precision:
+                gc.collect()
+                progress.report(f"Storing its weights in {args.precision}")
+                quantise_folder(hidden, args.precision)
     except ModuleNotFoundError as error:
         raise UsageError(
             f"exporting needs {error.name or error}: pip install 'pyinterp-dispatch[torch]'"
@@ -79,8 +92,9 @@ def main(args: argparse.Namespace) -> int:
             signal.signal(number, handler)
 
     size = sum(path.stat().st_size for path in folder.rglob("*"))
+    outputs = f"Before {args.precision}, its outputs were" if args.precision else "Its outputs are"
     print(
-        f"Wrote {args.folder} ({size / 1e6:.1f} MB). Its outputs are within {difference:.1e} of "
+        f"Wrote {args.folder} ({size / 1e6:.1f} MB). {outputs} within {difference:.1e} of "
         "PyTorch's, relative to the largest."
     )
     return 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyinterp
-from pyinterp import Program, Tensor
+from pyinterp import _C, Program, Tensor
 from pyinterp._errors import UsageError
 from pyinterp._tenants.own_weights import named_weights
 from pyinterp._tenants.renaming import model_names
@@ -188,7 +188,7 @@ class _Reader:
         scale = self._config.scale(path)
         gain, shift = None, parts[_BIAS].to(dtype) * scale if _BIAS in parts else None
         if _MAGNITUDE in parts:
-            weight = self._weights.whole(name).to(dtype)
+            weight = _C.copy_of_weight(self._weights.whole(name)).to(dtype)
             # Of copies that are not frozen, so that the caller's precision does not apply.
             change = up.to(dtype, copy=True) @ down.to(dtype, copy=True)
             norms = change.mul_(scale).add_(weight.T if transposed else weight).norm(dim=1)

@@ -103,7 +103,7 @@ class SavedWeights:
 
     def _replacement(self, name: str) -> Tensor | None:
         """The saved rows that the model's weight has too, or None if it has the same values."""
-        saved, old = self._saved[name], self._known[name]
+        saved, old = self._saved[name], _C.copy_of_weight(self._known[name])
         if saved.shape == old.shape:
             return None if saved.equal(old) else saved
         common = min(len(saved), len(old))

@@ -82,7 +82,7 @@ def test_a_precision_is_for_one_tenant(cli):
     result = cli(f"{RUN} --tenant small --precision small=int8", model=MODEL)
     assert (result.code, result.err, result.rows["small"][0]) == (0, "", "int8")
     assert float(result.rows["plain"][-1]) == 0 < float(result.rows["small"][-1])
-    assert "must be int8 or bf16" in cli(f"{RUN} --precision int4").err
+    assert "must be int8 or int4 or bf16" in cli(f"{RUN} --precision int3").err
     assert "there is no --tenant x" in cli(f"{RUN} --precision x=int8").err
 
 

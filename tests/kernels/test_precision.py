@@ -1,4 +1,4 @@
-"""Products in int8 and bfloat16: their values at every edge of their tiles, and their isolation."""
+"""Matmuls in lower precisions: their values at every edge of their tiles, and their isolation."""
 
 import itertools
 
@@ -13,7 +13,7 @@ from .test_nn_loops import run_on
 
 aten = pyinterp.ops.aten
 random = np.random.default_rng(0)
-each_precision = pytest.mark.parametrize("name", ["int8", "bf16"])
+each_precision = pytest.mark.parametrize("name", ["int8", "int4", "bf16"])
 ROWS = [*range(1, 10), 13, 17, 150]
 SHAPES = [(33, 40), (64, 16), (100, 71), (577, 130), (1100, 65)]  # (k, n)
 
@@ -30,7 +30,7 @@ def relative_error(actual, expected):
     return ((actual - expected).abs().max() / expected.abs().max()).item()
 
 
-@each_precision
+@pytest.mark.parametrize("name", ["int8", "bf16"])
 @pytest.mark.parametrize(("k", "n"), SHAPES)
 def test_values_that_the_precision_holds_are_multiplied_exactly(name, k, n):
     # Each 32 activations and each column reach 127, so no scale loses anything.
@@ -50,7 +50,9 @@ def test_values_that_the_precision_holds_are_multiplied_exactly(name, k, n):
             np.testing.assert_allclose(actual, x[:rows] @ weight.T + bias, rtol=0, atol=0.05)
 
 
-@pytest.mark.parametrize(("name", "least", "most"), [("int8", 1e-3, 2e-2), ("bf16", 1e-4, 5e-3)])
+@pytest.mark.parametrize(
+    ("name", "least", "most"), [("int8", 1e-3, 2e-2), ("int4", 1e-3, 0.15), ("bf16", 1e-4, 5e-3)]
+)
 def test_every_kind_of_product_takes_the_precision(name, least, most):
     x, w, image = normal(2, 5, 96), normal(48, 96).freeze(), normal(2, 24, 9, 9)
     filters, bias = normal(40, 24, 3, 3).freeze(), normal(48)
@@ -83,9 +85,9 @@ def test_only_frozen_weights_of_some_size_are_converted(name):
             assert (left @ right).equal(full)
 
 
-@pytest.mark.parametrize("name", [None, "int8", "bf16"])
+@pytest.mark.parametrize("name", [None, "int8", "int4", "bf16"])
 @pytest.mark.parametrize(("k", "n"), [*SHAPES, (300, 8), (8, 300)])
-def test_a_row_has_the_same_bits_in_any_company(name, k, n):
+def test_a_row_has_the_same_bits_in_any_batch(name, k, n):
     x, weight, bias = normal(max(ROWS), k), normal(n, k).freeze(), normal(n)
     x[1] *= 1e4
     group = precision(name) if name else None
@@ -96,6 +98,56 @@ def test_a_row_has_the_same_bits_in_any_company(name, k, n):
     finally:
         if group:
             group.remove()
+
+
+@pytest.mark.parametrize(("k", "n"), SHAPES)
+def test_int4_multiplies_by_the_weights_that_it_rounded_to(k, n):
+    weight, x = normal(n, k).freeze(), normal(max(ROWS), k)
+    with precision("int4"):
+        rounded = F.linear(pyinterp.eye(k), weight)  # One activation in a block loses nothing.
+        lowered = F.linear(x, weight)
+    assert 0.04 < (rounded - weight.T).std() < 0.078  # Rounding to the nearest of 16 gives 0.08.
+    assert relative_error(lowered, x @ rounded) < 0.015
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+def test_int4_keeps_blocks_that_are_hard_to_fit(scale):
+    weight = random.standard_normal((64, 128), np.float32)
+    weight[0], weight[1], weight[2], weight[3] = 0, 1, -3, 1 + weight[3] / 100
+    weight[4, :64], weight[5, 1:] = 0, 0
+    with precision("int4"):
+        rounded = F.linear(pyinterp.eye(128), pyinterp.tensor(weight * scale).freeze())
+    error = np.abs(np.asarray(rounded.T) / scale - weight)
+    assert (error.max(1) <= 0.15 * np.abs(weight).max(1)).all()
+
+
+def test_in_int4_an_input_with_large_weights_costs_the_others_nothing():
+    weight, x = normal(256, 256), normal(8, 256)
+    weight[:, ::32] *= 50
+    x[:, ::32] = 0
+    with precision("int4"):
+        lowered = F.linear(x, weight.clone().freeze())
+    assert relative_error(lowered, F.linear(x, weight)) < 0.12  # With no scale for it, over 0.8.
+
+
+@each_precision
+def test_the_threads_that_pack_a_weight_change_no_bit(name):
+    x, weight, threads = normal(3, 1024), normal(1500, 1024), pyinterp.get_num_threads()
+    with precision(name):
+        expected = F.linear(x, weight.clone().freeze())
+        pyinterp.set_num_threads(1)
+        try:
+            assert F.linear(x, weight.clone().freeze()).equal(expected)
+        finally:
+            pyinterp.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("name", ["int8", "int4"])
+def test_a_vocabulary_is_looked_up_in_int8(name):
+    table, ids = normal(30_000, 256).freeze(), pyinterp.tensor([[7, 29_999, 0]])
+    with precision(name):
+        assert 1e-4 < relative_error(F.embedding(ids, table), table[ids]) < 5e-3
+        assert F.embedding(ids % 512, table[:512]).equal(table[ids % 512])
 
 
 def test_an_outlier_costs_the_rest_of_its_row_little():
@@ -154,8 +206,8 @@ def test_autocast_gives_a_frozen_weight_the_bits_of_a_writable_one():
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(ValueError, match='"int8" or "bf16", got \'int4\''):
-        precision("int4")
+    with pytest.raises(ValueError, match='"int4" or "bf16", got \'int3\''):
+        precision("int3")
 
 
 def two_layers(x, first, second):
@@ -169,7 +221,7 @@ def test_each_tenant_has_its_own_precision_in_a_fused_program():
     x, first, second = normal(6, 64), normal(64, 64).freeze(), normal(64, 64).freeze()
     program = pyinterp.trace_program(lambda x: two_layers(x, first, second), x)
     results = []
-    for arguments in [(), ("int8",), ("bf16",), ("int8", "second")]:
+    for arguments in [(), ("int8",), ("bf16",), ("int8", "second"), ("int4",), ("int4", "first")]:
         with pyinterp.Interpreter() as tenant:
             if arguments:
                 tenant.exec(f"import pyinterp.recipes; pyinterp.recipes.precision(*{arguments})")

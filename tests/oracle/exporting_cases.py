@@ -134,6 +134,20 @@ def check_a_narrow_checkpoint_stays_so_and_computes_in_float32(scratch):
     close(instance(ids.numpy(), np.arange(3)), wide(ids).logits[:, -1:])
 
 
+def check_a_folder_in_int4_gives_the_bits_of_that_precision(scratch):
+    config = hf.GPT2Config(vocab_size=40, n_embd=64, n_layer=1, n_head=2, n_positions=16)
+    config.initializer_range, config.bos_token_id, config.eos_token_id = 0.5, None, None
+    config.tie_word_embeddings = False
+    model = hf.GPT2LMHeadModel(config)
+    plain = export(model, scratch / "plain")
+    stored = export(model, scratch / "stored", "--precision", "int4")
+    assert sum(":int4" in name for name in pyinterp.load_weights(stored)) == 5
+    inputs = np.array([[5, 6, 7]]), np.arange(3)
+    with pyinterp.recipes.precision("int4"):
+        expected = pyinterp.load_model(plain).program.instantiate()(*inputs)
+    assert pyinterp.load_model(stored).program.instantiate()(*inputs).equal(expected)
+
+
 def check_longrope_stays_within_its_first_context(scratch):
     factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     rope = {"rope_type": "longrope", "original_max_position_embeddings": 40, **factors}

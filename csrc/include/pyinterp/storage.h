@@ -16,15 +16,16 @@ struct ByteRange {
 /// Data computed once from frozen storage and kept as long as it, such as packed weights.
 class Derived {
  public:
+  explicit Derived(bool stands_in = false) : stands_in_(stands_in) {}
   virtual ~Derived() = default;
   /// The bytes that `restore` can write again exactly. core/locked_elements.h says what for.
   virtual ByteRange restorable() const { return {}; }
-  virtual void restore() const noexcept {}
+  virtual void restore() const {}
   Derived* next = nullptr;
 
  private:
   friend class LockedElements;
-  bool stands_in_ = false;  // The storage has given back the memory of the restorable bytes.
+  bool stands_in_;  // The restorable bytes are not in the storage's memory.
 };
 
 class Storage : public RefCounted {
@@ -49,7 +50,8 @@ class Storage : public RefCounted {
   }
   /// Where the data is, for arithmetic on addresses. Reading through it needs keep_elements().
   void* address() const { return data_; }
-  /// Makes sure that the elements are in memory, now and from now on.
+  /// Makes sure that the elements are in memory, now and from now on. Throws if they were left in a
+  /// file that has changed.
   void keep_elements() const {
     if (unread()) [[unlikely]]
       mark_read();
@@ -85,7 +87,7 @@ class Storage : public RefCounted {
   friend class LockedElements;
   // The state is three flags and, above them, a count of the writes in progress.
   static constexpr uint32_t kReadOnly = 1, kEscaped = 2, kUnread = 4, kWriter = 8;
-  void mark_read() const noexcept;
+  void mark_read() const;
   Storage(void* data, int64_t nbytes, Device device)
       : data_(data), nbytes_(nbytes), device_(device) {}
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "kernels/copy.h"
+#include "kernels/matmul_loops.h"
 #include "kernels/ops/fused.h"
 
 namespace {
@@ -48,6 +49,14 @@ bool is_linear_right(int64_t m, int64_t k, int64_t n, Precision precision, doubl
   return same_bits && error_of(all, x, weight) <= tolerance;
 }
 
+bool is_float16_exact(int64_t m, int64_t k, int64_t n) {
+  static const Op mm("aten::mm");
+  const Tensor x = cast(random_matrix(m, k, 1), DType::Float16);
+  const Tensor weight = cast(random_matrix(k, n, 1), DType::Float16);
+  const Tensor widened = mm(x, weight), packed = mm(x, weight.freeze());
+  return std::memcmp(widened.data(), packed.data(), m * n * 2) == 0;
+}
+
 bool is_int_mm_exact(int64_t m, int64_t k, int64_t n) {
   static const Op int_mm("aten::_int_mm");
   const Tensor x = cast(random_matrix(m, k, 128), DType::Int8);
@@ -65,6 +74,8 @@ int main() {
           {"float32", is_linear_right(m, k, n, Precision::Full, 1e-5)},
           {"bf16", is_linear_right(m, k, n, Precision::BFloat16, 5e-3)},
           {"int8", is_linear_right(m, k, n, Precision::Int8, 2e-2)},
+          {"int4", is_linear_right(m, k, n, Precision::Int4, 0.2)},
+          {"float16", is_float16_exact(m, k, n)},
           {"_int_mm", is_int_mm_exact(m, k, n)}};
       for (const auto& [name, right] : results) {
         ++checks;
@@ -74,6 +85,8 @@ int main() {
       }
     }
   }
-  std::printf("%d of %d products are right\n", checks - failures, checks);
+  const bool has_dots = nn::dot_products(cpu_capability()).int8;
+  std::printf("%d of %d matmuls are right, %s dot products of bytes\n", checks - failures, checks,
+              has_dots ? "with" : "without");
   return failures == 0 ? 0 : 1;
 }

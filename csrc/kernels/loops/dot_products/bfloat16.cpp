@@ -27,7 +27,7 @@ struct BFloat16DotForm : PlainForm<float> {
 
 }  // namespace
 
-REGISTER_DISPATCH_IF(usable_dot_products().bfloat16, bfloat16_gemm_stub,
+REGISTER_DISPATCH_IF(usable_dot_products().bfloat16, bfloat16_dots_stub,
                      multiply_in_form<BFloat16DotForm>);
 
 }  // namespace pyinterp::nn

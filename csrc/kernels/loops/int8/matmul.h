@@ -1,7 +1,7 @@
 // Products of integers: quantises blocks of `a`, has a form multiply them, and finishes the sums.
 //
-// Weights are stored plus 128, so a sum over a block is too large by 128 times the sum of its
-// activations. Each block carries that correction, and sums start from it.
+// Weights are stored with an offset, so a sum over a block is too large by that many times the sum
+// of its activations. Each block carries the correction.
 #pragma once
 
 #include <utility>
@@ -15,7 +15,7 @@ namespace {
 /// What is known about one block of one row of `a`.
 struct Block {
   float scale;
-  uint32_t start;  ///< -128 times the sum of its integers.
+  uint32_t start;  ///< What the form's `start` makes of the sum of its integers.
   uint32_t cross;  ///< For the form's own use.
 };
 
@@ -28,7 +28,7 @@ inline const Block& block_below(const Block* block, int64_t rows, int64_t a_stri
 /// Some rows of `a` as integers, and the panels to multiply them by.
 struct Int8Operands {
   int64_t rows;
-  int64_t steps;        ///< In a row, and in a panel.
+  int64_t steps;        ///< In a panel, and for int8 in a row.
   int64_t block_steps;  ///< In a block. The last may have fewer.
   const uint32_t* a;
   int64_t a_stride;
@@ -94,6 +94,8 @@ template <int Count = kBlocksAtOnce, class Combine>
 }
 
 /// A form has
+///   kPacking                  the format of its weights
+///   start(sums)               the corrections of blocks whose integers have these sums
 ///   kLargest, kWordsPerStep   the largest activation, and the words that four of them take
 ///   block_depth(k)            how many activations share a scale
 ///   zero_in(grid)             the zero point that it wants added to exact activations
@@ -103,18 +105,18 @@ template <int Count = kBlocksAtOnce, class Combine>
 template <class Form>
 class Int8Product {
  public:
-  Int8Product(const Gemm& g, const std::optional<Grid>& grid, const int32_t* column_sums)
+  explicit Int8Product(const Gemm& g)
       : g_(g),
-        grid_(grid),
-        column_sums_(column_sums),
-        zero_(grid ? Form::zero_in(*grid) : 0),
-        k_(round_up(g.k, kInt8Block)),
+        grid_(g.grid),
+        shape_{Form::kPacking, g.dtype, g.k, g.n},
+        zero_(grid_ ? Form::zero_in(*grid_) : 0),
+        k_(shape_.depth()),
         depth_(Form::block_depth(k_)),
         blocks_(ceil_div(k_, depth_)),
         // An odd number of cache lines spreads the rows over the cache's sets.
         a_stride_(round_up(words_in_row() + blocks_ * sizeof(Block) / 4, 16) | 16),
         rows_(block_size(g.m, most_rows(), kRowsInUnit)),
-        copies_a_(!has_contiguous_rows(g) || k_ != g.k),
+        copies_a_(!has_contiguous_rows(g) || k_ != g.k || g.input_scales),
         scratch_((rows_ * (kWidestTile + a_stride_) + (copies_a_ ? kRowsInUnit * k_ : 0)) * 4),
         sums_(scratch_.data<uint32_t>()),
         a_(sums_ + rows_ * kWidestTile),
@@ -125,13 +127,13 @@ class Int8Product {
       const int64_t rows = smaller(rows_, g_.m - row), width = Form::width(rows);
       quantise_rows(row, rows);
       Int8Operands operands{.rows = rows,
-                            .steps = k_ / 4,
+                            .steps = shape_.steps(),
                             .block_steps = depth_ / 4,
                             .a = a_,
                             .a_stride = a_stride_,
                             .blocks = reinterpret_cast<const Block*>(a_ + words_in_row()),
                             .b = nullptr,
-                            .exact = grid_.has_value()};
+                            .exact = grid_ != nullptr};
       for (int64_t group = 0; group < g_.n; group += kWidestTile) {
         if (group % (8 * kWidestTile) == 0) check_interrupt();
         const int64_t columns = smaller(kWidestTile, g_.n - group);
@@ -163,11 +165,20 @@ class Int8Product {
   void quantise_rows(int64_t row, int64_t rows) const {
     for (int64_t i = 0; i < rows; ++i) {
       float* const copy = copy_ + i % kRowsInUnit * k_;
-      if (copies_a_ && i % kRowsInUnit == 0) {
-        read_left(g_, row + i, smaller(kRowsInUnit, rows - i), 0, g_.k, copy_, k_);
+      const float* x = copy;
+      if (k_ == g_.k && has_contiguous_rows(g_)) {
+        x = at<float>(g_.a.data, (row + i) * g_.a.row_stride);
+      } else if (i % kRowsInUnit == 0) {
+        read_left(g_, row + i, smaller(kRowsInUnit, rows - i), 0, g_.k, copy, k_);
       }
       for (int64_t p = g_.k; p < k_; ++p) copy[p] = 0;
-      const float* x = copies_a_ ? copy : at<float>(g_.a.data, (row + i) * g_.a.row_stride);
+      if (const float* scales = g_.input_scales) {
+        float* const scaled = x == copy ? copy : copy_;  // One row stays in the cache.
+        for (int64_t p = 0; p < k_; p += kLanes<float>) {
+          store(scaled + p, load(x + p) * load(scales + p));
+        }
+        x = scaled;
+      }
       quantise_row(x, a_ + i * a_stride_);
     }
   }
@@ -187,7 +198,7 @@ class Int8Product {
                                            to + p / 4 * Form::kWordsPerStep, blocks[i])
                           : Words{};
     }
-    const Words starts = fold_each(sums, [](Words a, Words b) { return a + b; }) * -128;
+    const Words starts = Form::start(fold_each(sums, [](Words a, Words b) { return a + b; }));
     const Vec<float> with_alpha = rounded(scales) * static_cast<float>(g_.alpha);
     for (int i = 0; i < kBlocksAtOnce && i * depth < count; ++i) {
       blocks[i].scale = with_alpha[i];
@@ -214,7 +225,7 @@ class Int8Product {
   /// Takes out the zero point's share, and turns the sums into floats if those are wanted.
   void correct_exact_sums(const Sums& sums) const {
     for (int64_t j = 0; j < sums.columns; j += kLanes<float>) {
-      const Words share = reinterpret_cast<Words>(load(column_sums_ + sums.column + j)) * zero_;
+      const Words share = load(at<uint32_t>(g_.column_sums, sums.column + j)) * zero_;
       for (int64_t i = 0; i < sums.rows; ++i) {
         uint32_t* place = sums_ + i * sums.stride + j;
         const Words sum = load(place) - share;
@@ -225,8 +236,8 @@ class Int8Product {
   }
 
   const Gemm& g_;
-  const std::optional<Grid>& grid_;
-  const int32_t* const column_sums_;
+  const Grid* const grid_;
+  const PackedShape shape_;
   const uint32_t zero_;
   const int64_t k_, depth_, blocks_, a_stride_, rows_;
   const bool copies_a_;
@@ -236,8 +247,8 @@ class Int8Product {
 };
 
 template <class Form>
-void multiply_integers(const Gemm& g, const std::optional<Grid>& grid, const int32_t* column_sums) {
-  Int8Product<Form>(g, grid, column_sums).run();
+void multiply_integers(const Gemm& g) {
+  Int8Product<Form>(g).run();
 }
 
 }  // namespace

@@ -143,10 +143,12 @@ Words as_pairs(Words x, Words y, std::integer_sequence<int, I...>) {
 }
 
 struct PairForm {
+  static constexpr Packing kPacking = Packing::Int8;
   static constexpr int kLargest = 16383, kWordsPerStep = 2;
 
   static int64_t block_depth(int64_t k) { return block_size(k, 4 * kMaxBlockSteps, kInt8Block); }
   static int32_t zero_in(const Grid&) { return 0; }
+  static Words start(Words sums) { return sums * -128; }
 
   static Words quantise(const float* x, int64_t count, float inverse, uint32_t, uint32_t* to,
                         Block& block) {
@@ -177,6 +179,6 @@ struct PairForm {
 
 }  // namespace
 
-REGISTER_DISPATCH_IF(!usable_dot_products().int8, int8_gemm_stub, multiply_integers<PairForm>);
+REGISTER_DISPATCH_IF(!usable_dot_products().int8, int8_dots_stub, multiply_integers<PairForm>);
 
 }  // namespace pyinterp::nn

@@ -10,6 +10,12 @@ struct BFloat16Form : PlainForm<float> {
   static Vec<float> part(Vec<float> words, int index) { return bfloat16_in(words, index); }
 };
 
+struct Float16Form : PlainForm<float> {
+  static constexpr Packing kPacking = Packing::Float16;
+  static constexpr int kDepth = 2, kParts = 2;
+  static Vec<float> part(Vec<float> words, int index) { return float16_in(words, index); }
+};
+
 struct Int8WeightForm : PlainForm<float> {
   static constexpr Packing kPacking = Packing::Int8;
   static constexpr int kDepth = 4, kParts = 4;
@@ -25,8 +31,10 @@ void gemm(const Gemm& g) {
 }  // namespace
 
 REGISTER_DISPATCH(gemm_stub, gemm);
-REGISTER_DISPATCH(int8_weight_gemm_stub, multiply_in_form<Int8WeightForm>);
-REGISTER_DISPATCH_IF(!usable_dot_products().bfloat16, bfloat16_gemm_stub,
+REGISTER_DISPATCH(float16_gemm_stub, multiply_in_form<Float16Form>);
+REGISTER_DISPATCH(bfloat16_gemm_stub, multiply_in_form<BFloat16Form>);
+REGISTER_DISPATCH(int8_gemm_stub, multiply_in_form<Int8WeightForm>);
+REGISTER_DISPATCH_IF(!usable_dot_products().bfloat16, bfloat16_dots_stub,
                      multiply_in_form<BFloat16Form>);
 
 }  // namespace pyinterp::nn

@@ -264,7 +264,7 @@ template <class Form>
 void multiply_in_form(const Gemm& g) {
   if (g.m == 0 || g.n == 0) return;
   // The wider tile needs a fifth fewer instructions, which counts when two threads share a core.
-  if constexpr (kVectorBytes == 64 && sizeof(typename Form::Real) == 4 && Form::kParts == 1) {
+  if constexpr (kVectorBytes == 64 && sizeof(typename Form::Real) == 4 && Form::kParts <= 2) {
     const int64_t padded = PackedShape{Form::kPacking, g.dtype, g.k, g.n}.columns();
     // Few rows wait for memory, and one tile reads it more evenly than two.
     const bool needs_the_taller = g.m > tile_rows<float>(4) && g.m <= tile_rows<float>(2);

@@ -101,9 +101,11 @@ template <class Form, int Rows, int Vectors, TileKind Kind = TileKind::Usual>
   const auto tall_step = [&](int part) PYINTERP_INLINE {
     unrolled<Rows * Vectors>([&](int n) PYINTERP_INLINE { add(n / Vectors, n % Vectors, part); });
     if constexpr (Kind == TileKind::Widening) {
-      const Vec<T> first = weights(0, part), second = weights(1, part);
-      store(widened, first);
-      store(widened + column_offset<T>(kLanes<T>, widened_size), second);
+      Vec<T> wide[Vectors];
+      unrolled<Vectors>([&](int j) PYINTERP_INLINE { wide[j] = weights(j, part); });
+      unrolled<Vectors>([&](int j) PYINTERP_INLINE {
+        store(widened + column_offset<T>(j * kLanes<T>, widened_size), wide[j]);
+      });
       widened += kPanel<T>;
     }
   };

@@ -20,6 +20,12 @@
 namespace pyinterp::nn {
 namespace {
 
+#if defined(PYINTERP_ARM)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = kVectorBytes == 64 ? 32 : 16;
+#endif
+
 // Unsigned, so that sums may wrap on the way to a total that fits.
 using Words = Vec<uint32_t>;
 using Ints = Vec<int32_t>;
@@ -99,6 +105,28 @@ template <class T>
   return dots;
 }
 
+/// In each int16, the dot product of two small unsigned bytes and two signed ones.
+[[gnu::always_inline]] inline Shorts dot_byte_pairs(Words small_bytes, Words signed_bytes) {
+  const auto a = reinterpret_cast<Shorts>(small_bytes), b = reinterpret_cast<Shorts>(signed_bytes);
+  Shorts dots;
+#if defined(PYINTERP_X86) && defined(__AVX2__)
+  asm("vpmaddubsw %2, %1, %0" : "=v"(dots) : "v"(a), "v"(b));
+#else
+  const auto high_byte = [](Shorts x) {
+    return reinterpret_cast<Shorts>(reinterpret_cast<Vec<int16_t>>(x) >> 8);
+  };
+  dots = (a & 255) * high_byte(b << 8) + (a >> 8) * high_byte(b);
+#endif
+  return dots;
+}
+
+/// Whether add_byte_dots takes its first bytes as signed too.
+#if defined(PYINTERP_ARM)
+constexpr bool kByteDotsAreSigned = true;
+#else
+constexpr bool kByteDotsAreSigned = false;
+#endif
+
 /// Adds to each word the dot product of four unsigned bytes and four signed ones.
 [[gnu::always_inline]] inline Words add_byte_dots(Words sums, Words unsigned_bytes,
                                                   Words signed_bytes) {
@@ -106,6 +134,10 @@ template <class T>
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
 #elif defined(PYINTERP_X86)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(unsigned_bytes), "x"(signed_bytes));
+#elif defined(PYINTERP_ARM)
+  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sums)
+      : "w"(unsigned_bytes), "w"(signed_bytes));
 #else
   for (int shift = 0; shift < 32; shift += 8) {
     const Ints factor = reinterpret_cast<Ints>(signed_bytes << shift) >> 24;
@@ -119,6 +151,21 @@ template <class T>
 [[gnu::always_inline]] inline Vec<float> bfloat16_in(Vec<float> words, int half) {
   const auto bits = reinterpret_cast<Words>(words);
   return reinterpret_cast<Vec<float>>(half == 0 ? bits << 16 : bits & 0xffff0000);
+}
+
+/// The same for float16.
+[[gnu::always_inline]] inline Vec<float> float16_in(Vec<float> words, int half) {
+  const Words bits = reinterpret_cast<Words>(words) >> 16 * half;
+  Vec<float> wide;
+#if defined(PYINTERP_X86) && defined(__F16C__)
+  const auto halves = __builtin_convertvector(bits, Vec<uint16_t, kVectorBytes / 2>);
+  asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(halves));
+#elif defined(PYINTERP_ARM)
+  wide = vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32(bits)));
+#else
+  for (int i = 0; i < kLanes<float>; ++i) wide[i] = std::bit_cast<Half>(uint16_t(bits[i]));
+#endif
+  return wide;
 }
 
 /// The elements of `first` and then those of `second` as bfloat16, two to a word. The instruction

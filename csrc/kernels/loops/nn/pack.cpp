@@ -1,6 +1,7 @@
-// Turns the right operand of a product into panels. matmul_loops.h gives their layout.
+// Turns the right operand of a product into panels. weight_formats.h gives their layout.
+#include "kernels/loops/nn/pack.h"
+
 #include "kernels/loops/nn/copy_block.h"
-#include "kernels/loops/nn/tiling.h"
 
 namespace pyinterp::nn {
 namespace {
@@ -68,23 +69,50 @@ void pack_columns(const Gemm& g, int64_t row, int64_t depth, int64_t column, int
   });
 }
 
-/// Rounds to bfloat16, in the high half of each word. What is already of that type keeps its bits.
+/// Rounds to bfloat16. What is already of that type keeps its bits.
 Words bfloat16_bits(Vec<float> x) {
   const auto bits = reinterpret_cast<Words>(x);
   const Words nearest_even = bits + 0x7fff + (bits >> 16 & 1);
   const Words nan = (bits & 0xffff) == 0 ? bits : bits | 0x400000;
-  return (x == x ? nearest_even : nan) & 0xffff0000;
+  return (x == x ? nearest_even : nan) >> 16;
 }
 
-void encode_bfloat16(const float* panel, int64_t steps, uint32_t* to) {
-  for (int64_t step = 0; step < steps; ++step) {
-    const float* rows = panel + 2 * step * kPanelColumns;
-    for (int j = 0; j < kPanelColumns; j += kLanes<float>) {
-      const Words first = bfloat16_bits(load(rows + j));
-      const Words second = bfloat16_bits(load(rows + kPanelColumns + j));
-      store(to + step * kPanelColumns + j, first >> 16 | second);
-    }
+Words float16_bits(Vec<float> x) {
+  Words bits;
+  for (int i = 0; i < kLanes<float>; ++i) bits[i] = Half(x[i]).bits;
+  return bits;
+}
+
+void pack_plain(const Gemm& g, void* to) {
+  const PackedShape shape{Packing::Plain, g.dtype, g.k, g.n};
+  for_column_runs(shape, INT64_MAX, [&](int64_t, int64_t first, int64_t end) {
+    pack_columns(g, 0, g.k, first, end - first, bytes_on<char>(to, shape.offset_of(first)));
+  });
+}
+
+template <Packing Halves, Words (*Bits)(Vec<float>)>
+void pack_halves(const Gemm& g, void* to) {
+  const RightMatrix& b = g.b;
+  const bool has_whole_words = b.row_stride == 1 && b.run >= g.k && g.k % 2 == 0 &&
+                               b.column_stride % 2 == 0 &&
+                               reinterpret_cast<uintptr_t>(b.data) % 4 == 0;
+  if (b.dtype == format_of(Halves).holds && has_whole_words) {
+    return pack_plain({.dtype = DType::Float32,
+                       .m = 0,
+                       .n = g.n,
+                       .k = g.k / 2,
+                       .b = {{b.data, 1, b.column_stride / 2}}},
+                      to);
   }
+  const PackedShape shape{Halves, g.dtype, g.k, g.n};
+  for_each_panel(g, shape, [&](int64_t, int64_t column, const float* panel) {
+    uint32_t* words = bytes_on<uint32_t>(to, shape.offset_of(column));
+    for (int64_t p = 0; p < g.k; p += 2, panel += 2 * kPanelColumns, words += kPanelColumns) {
+      for (int j = 0; j < kPanelColumns; j += kLanes<float>) {
+        store(words + j, Bits(load(panel + j)) | Bits(load(panel + kPanelColumns + j)) << 16);
+      }
+    }
+  });
 }
 
 void encode_int8(const float* panel, int64_t steps, bool scaled, uint32_t* to, float* scales,
@@ -113,28 +141,15 @@ void encode_int8(const float* panel, int64_t steps, bool scaled, uint32_t* to, f
   }
 }
 
-void pack(const Gemm& g, Packing packing, void* to) {
-  const PackedShape shape{packing, g.dtype, g.k, g.n};
-  if (packing == Packing::Plain) return pack_columns(g, 0, g.k, 0, shape.columns(), to);
-
-  const int64_t depth = shape.steps() * (packing == Packing::Int8 ? 4 : 2);
-  const Scratch scratch(depth * kStepBytes);
-  float* const panel = scratch.data<float>();
-  std::memset(panel + g.k * kPanelColumns, 0, (depth - g.k) * kStepBytes);
-  const auto words_at = [&](int64_t offset) {
-    return reinterpret_cast<uint32_t*>(static_cast<char*>(to) + offset);
-  };
-  for (int64_t j = 0; j < shape.columns(); j += kPanelColumns) {
-    pack_panel(g, 0, g.k, j, panel);
-    uint32_t* const words = words_at(shape.offset_of(j));
-    if (packing == Packing::BFloat16) {
-      encode_bfloat16(panel, shape.steps(), words);
-    } else {
-      encode_int8(panel, shape.steps(), g.b.dtype != DType::Int8, words,
-                  reinterpret_cast<float*>(words_at(shape.scales_offset())) + j,
-                  words_at(shape.sums_offset()) + j);
-    }
-  }
+/// Real numbers are scaled so that each column's largest is 127, and integers are kept.
+void pack_int8(const Gemm& g, void* to) {
+  const PackedShape shape{Packing::Int8, g.dtype, g.k, g.n};
+  for_each_panel(g, shape, [&](int64_t, int64_t column, const float* panel) {
+    encode_int8(panel, shape.steps(), g.b.dtype != DType::Int8,
+                bytes_on<uint32_t>(to, shape.offset_of(column)),
+                bytes_on<float>(to, shape.scales_offset()) + column,
+                bytes_on<uint32_t>(to, shape.sums_offset()) + column);
+  });
 }
 
 void copy_any_block(DType dtype, Matrix from, int64_t rows, int64_t columns, void* to,
@@ -160,7 +175,10 @@ void copy_matrix(DType dtype, Matrix from, int64_t rows, int64_t columns, void* 
 
 }  // namespace
 
-REGISTER_DISPATCH(pack_stub, pack);
+REGISTER_DISPATCH(pack_plain_stub, pack_plain);
+REGISTER_DISPATCH(pack_float16_stub, (pack_halves<Packing::Float16, float16_bits>));
+REGISTER_DISPATCH(pack_bfloat16_stub, (pack_halves<Packing::BFloat16, bfloat16_bits>));
+REGISTER_DISPATCH(pack_int8_stub, pack_int8);
 REGISTER_DISPATCH(pack_columns_stub, pack_columns);
 REGISTER_DISPATCH(copy_block_stub, copy_any_block);
 REGISTER_DISPATCH(copy_matrix_stub, copy_matrix);

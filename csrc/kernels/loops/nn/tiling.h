@@ -55,7 +55,7 @@ struct EvenTiles {
 class Prefetcher {
  public:
   static constexpr int kStreams = 4;
-  /// A tile calls `fetch` once in this many steps, or in a multiple of them.
+  /// A tile calls `fetch` once in this many steps, or says in how many more.
   static constexpr int kSteps = 4;
 
   Prefetcher() = default;
@@ -81,7 +81,7 @@ class Prefetcher {
   [[gnu::always_inline]] void fetch() {
     constexpr bool kOneLineIsEnough = Steps == kSteps && kVectorBytes < kStepBytes;
     uintptr_t line = next_;
-    next_ += advance_ * (Steps / kSteps);
+    next_ += static_cast<uintptr_t>(advance_) * Steps / kSteps;
     do {
       unrolled<kStreams>([&](int i) PYINTERP_INLINE {
         __builtin_prefetch(reinterpret_cast<const void*>(line + i * gap_));

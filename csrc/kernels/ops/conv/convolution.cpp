@@ -221,6 +221,7 @@ PYINTERP_BUILTINS(m) {
       "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor",
       convolution<Precision::Full>);
   offer_precision(Precision::Int8, "aten::convolution", make_kernel(convolution<Precision::Int8>));
+  offer_precision(Precision::Int4, "aten::convolution", make_kernel(convolution<Precision::Int4>));
   offer_precision(Precision::BFloat16, "aten::convolution",
                   make_kernel(convolution<Precision::BFloat16>));
   define_convolutions<1>(m);

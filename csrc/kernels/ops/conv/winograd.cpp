@@ -193,7 +193,7 @@ class Winograd {
 
 bool suits_winograd(const Convolution& conv) {
   // The terms of a filter are sums of its taps, which a narrower type would not hold exactly.
-  if (conv.weight.dtype() != DType::Float32 || conv.precision == Precision::Int8) return false;
+  if (conv.weight.dtype() != DType::Float32 || is_integer(conv.precision)) return false;
   // With few channels the transforms cost more than they save, and with few pixels the larger
   // filters do.
   const auto has_enough = [](int64_t channels) { return channels >= 64 && channels % 16 == 0; };

@@ -9,11 +9,12 @@
 namespace pyinterp {
 namespace {
 
+template <nn::Precision P>
 Tensor index_select(const Tensor& self, int64_t dim, const Tensor& index) {
   dim = wrap_dim(dim, self.dim());
   const Selection slices = select_slices(self, dim, index);
-  if (dim == 0 && self.storage().unread()) {
-    if (Tensor rows = nn::look_up_rows(self, slices.offsets); rows.defined()) return rows;
+  if (dim == 0 && (self.storage().unread() || P != nn::Precision::Full)) {
+    if (Tensor rows = nn::look_up_rows(self, slices.offsets, P); rows.defined()) return rows;
   }
   const Tensor out = slices.read();
   if (self.dim() > 0) return out;
@@ -85,7 +86,12 @@ Tensor one_hot(const Tensor& self, int64_t classes) {
 }  // namespace
 
 PYINTERP_BUILTINS(m) {
-  m.kernel("index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select);
+  m.kernel("index_select(Tensor self, int dim, Tensor index) -> Tensor",
+           index_select<nn::Precision::Full>);
+  nn::offer_precision(nn::Precision::Int8, "aten::index_select",
+                      make_kernel(index_select<nn::Precision::Int8>));
+  nn::offer_precision(nn::Precision::Int4, "aten::index_select",
+                      make_kernel(index_select<nn::Precision::Int4>));
   m.any_device(
       "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
       "bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",

@@ -80,23 +80,14 @@ class Output {
   Activation activation_;
 };
 
-/// A product by the weight, with no rows and nowhere to go yet.
-Gemm product_by(const Tensor& weight, WeightAxes axes) {
-  return {.dtype = DType::Float32,
-          .m = 0,
-          .n = weight.size(axes.out),
-          .k = weight.size(axes.in),
-          .b = right_matrix(weight, 0, weight.stride(axes.in), weight.stride(axes.out))};
-}
-
 /// Runs one product over the contiguous float32 rows of all the outputs, in the same order.
 void multiply_into(std::span<const Output> outputs, const Tensor& rows, const Tensor& weight,
-                   WeightAxes axes, Precision precision) {
-  Gemm gemm = product_by(weight, axes);
+                   WeightOrder order, Precision precision, User user) {
+  Gemm gemm = matmul_by(weight, order);
   gemm.m = rows.numel() / gemm.k;
   gemm.a = {rows.data(), gemm.k, 1};
   const ReleaseGil unlocked(product({gemm.m, gemm.n, gemm.k}) / 8);
-  const Multiplier multiplier(gemm, weight, precision);
+  const Multiplier multiplier(gemm, weight, precision, std::nullopt, user);
   if (outputs.size() == 1 && weight.dtype() == DType::Float32) {
     outputs[0].attach(gemm);
     return multiplier(gemm);
@@ -116,7 +107,7 @@ bool fits_linear(const LinearCall& call, const Tensor& weight, WeightOrder order
 }
 
 bool is_packed(const Tensor& weight, WeightOrder order, Precision precision) {
-  return Multiplier::is_ready(product_by(weight, WeightAxes(order)), weight, precision);
+  return Multiplier::is_ready(matmul_by(weight, order), weight, precision);
 }
 
 Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order,
@@ -124,7 +115,8 @@ Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order
   if (!fits(input, weight, order, bias, epilogue)) return {};
   const WeightAxes axes(order);
   const Output output(input, weight.size(axes.out), bias, epilogue);
-  multiply_into({&output, 1}, contiguous(input, DType::Float32), weight, axes, precision);
+  multiply_into({&output, 1}, contiguous(input, DType::Float32), weight, order, precision,
+                User::Caller);
   return output.result();
 }
 
@@ -151,7 +143,7 @@ std::vector<Tensor> stacked_linear(std::span<const LinearCall> calls, const Tens
     copy_into(rows.as_strided(input.shape(), contiguous_strides(input.shape()), filled), input);
     filled += input.numel();
   }
-  multiply_into(outputs, rows, weight, axes, precision);
+  multiply_into(outputs, rows, weight, order, precision, User::Batch);
   return results;
 }
 

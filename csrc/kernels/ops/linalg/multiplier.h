@@ -1,10 +1,13 @@
-// Chooses the loop for a product, gets it the packed weight, and shares its work among idle cores.
+// Chooses the loop for a matmul, gets it the packed weight, and shares its work among idle cores.
 #pragma once
 
+#include "kernels/ops/fused.h"
 #include "kernels/ops/linalg/packed_weight.h"
-#include "kernels/ops/linalg/precision.h"
 
 namespace pyinterp::nn {
+
+/// A float32 matmul by a matrix, with no rows and nowhere to go yet.
+Gemm matmul_by(const Tensor& weight, WeightOrder order);
 
 /// Multiplies by one right operand, any number of times. The loop never depends on the number of
 /// rows or threads, so neither does any bit of a row.
@@ -15,7 +18,7 @@ class Multiplier {
   /// `gemm.b` is a right_matrix of `weight`. A lower precision applies if the weight is frozen and
   /// large enough to pack. An int8 weight is multiplied as integers if `a` lies on a grid.
   Multiplier(const Gemm& gemm, const Tensor& weight, Precision precision,
-             std::optional<Grid> grid = std::nullopt);
+             std::optional<Grid> grid = std::nullopt, User user = User::Caller);
 
   /// False if making one would pack the frozen weight, to keep it.
   static bool is_ready(const Gemm& gemm, const Tensor& weight, Precision precision);
@@ -23,18 +26,18 @@ class Multiplier {
   void operator()(Gemm gemm) const;
 
  private:
-  enum class Loop : uint8_t { Plain, BFloat16, Int8Weight, Int8 };
-  static Loop choose(const Gemm& gemm, const Tensor& weight, Precision precision, bool has_grid);
-  static Packing packing_of(Loop loop);
+  struct Choice {
+    Packing packing = Packing::Plain;
+    bool rounds = false;  ///< Which of the format's two loops it takes.
+  };
+  static Choice choose(const Gemm& gemm, const Tensor& weight, Precision precision, bool has_grid);
 
-  PackedShape packed_shape(const Gemm& gemm) const;
-  void run(const Gemm& gemm, int64_t first_column, const int32_t* column_sums) const;
-  void run_on_threads(const Gemm& gemm, const int32_t* column_sums, int64_t work,
-                      int threads) const;
+  void run_on_threads(const Gemm& gemm, const PackedShape& shape, const MatmulLoop& loop,
+                      int64_t work, int threads) const;
 
-  Loop loop_ = Loop::Plain;
+  Choice choice_;
   std::optional<Grid> grid_;
-  const void* panels_ = nullptr;
+  std::shared_ptr<const char> kept_panels_;
   std::optional<Scratch> own_panels_;  // For a weight whose storage keeps none.
 };
 

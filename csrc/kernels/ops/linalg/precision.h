@@ -1,4 +1,4 @@
-// The precisions that an interpreter can choose for its products and convolutions.
+// The precisions that an interpreter can choose for its matmuls, convolutions and embeddings.
 #pragma once
 
 #include "pyinterp/operator.h"
@@ -7,7 +7,12 @@ namespace pyinterp::nn {
 
 /// The numbers are the variants of the overrides that `recipes.precision` registers, so a fused
 /// path learns the precision from Op::observation.
-enum class Precision : uint8_t { Full = 0, Int8 = 1, BFloat16 = 2 };
+enum class Precision : uint8_t { Full = 0, Int8 = 1, BFloat16 = 2, Int4 = 3 };
+inline constexpr const char* kPrecisionNames[] = {"float32", "int8", "bf16", "int4"};
+
+constexpr bool is_integer(Precision precision) {
+  return precision == Precision::Int8 || precision == Precision::Int4;
+}
 
 constexpr Precision precision_of_variant(uint8_t variant) {
   return static_cast<Precision>(variant);

@@ -221,6 +221,7 @@ PYINTERP_BUILTINS(m) {
   define_sum<add_product<3>>(m, "baddbmm", "Tensor batch1, Tensor batch2");
   define_sum<addmv>(m, "addmv", "Tensor mat, Tensor vec");
   offer_products<Precision::Int8>();
+  offer_products<Precision::Int4>();
   offer_products<Precision::BFloat16>();
 }
 
