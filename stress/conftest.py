@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from pyinterp._stress.watchdog import MB_PER_CYCLE, supervise
 from settings import Settings, add_options
-from watchdog import MB_PER_CYCLE, supervise
 
 COLUMNS = [
     "calls checked",
@@ -44,14 +44,14 @@ def pytest_configure_node(node):
 def survive(request):
     """Runs a command under the watchdog, and fails unless all went well."""
 
-    def run(*command, quiet=True):
+    def run(*command):
         options = request.config.option
         outcome = supervise([*command, *Settings.parsed(options).arguments()], options.patience)
         counts = [outcome.checked, outcome.cycles, outcome.wrong, outcome.crashed, outcome.hung]
         growth = [round(outcome.growth_mb, 1), outcome.measured_cycles]
         request.node.user_properties.append(("stress", counts + growth))
         failed = outcome.wrong or outcome.crashed or outcome.hung or outcome.grew(options.growth)
-        if failed or (quiet and outcome.stderr):
+        if failed or outcome.stderr:
             pytest.fail(outcome.explain(), pytrace=False)
         assert outcome.checked > 0
 

@@ -9,8 +9,8 @@ import threading
 import time
 
 import pyinterp
+from pyinterp._stress.watchdog import REPORT_PREFIX
 from scenarios.signing import Checker, probe, sign_probe, signature
-from settings import REPORT_PREFIX
 
 PRELUDE = """
 import _thread, operator, sys, threading, time, pyinterp

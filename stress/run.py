@@ -15,7 +15,6 @@ SCENARIOS = [
     "hosted",
     "bad_tenants",
     "exits",
-    "tenant",
     "interrupts",
     "kernels",
     "module_scopes",

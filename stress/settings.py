@@ -6,8 +6,6 @@ import os
 from collections.abc import Callable
 from typing import Self
 
-REPORT_PREFIX = "@stress "
-
 
 def _at_least(least: int) -> Callable[[str], int]:
     def number(text: str) -> int:
@@ -19,12 +17,6 @@ def _at_least(least: int) -> Callable[[str], int]:
     return number
 
 
-def _file(text: str) -> str:
-    if not os.path.isfile(text):
-        raise argparse.ArgumentTypeError(f"there is no file {text}")
-    return os.path.abspath(text)
-
-
 @dataclasses.dataclass(frozen=True)
 class Settings:
     interpreters: int
@@ -33,16 +25,13 @@ class Settings:
     seed: int
     calls: int
     cycles: int
-    tenant: list[str]
 
     @classmethod
     def parsed(cls, options: argparse.Namespace) -> Self:
         return cls(*(getattr(options, field.name) for field in dataclasses.fields(cls)))
 
     def arguments(self) -> list[str]:
-        numbers = dataclasses.asdict(self)
-        files = [f"--tenant={file}" for file in numbers.pop("tenant")]
-        return [f"--{name}={value}" for name, value in numbers.items()] + files
+        return [f"--{name}={value}" for name, value in dataclasses.asdict(self).items()]
 
 
 def add_options(add: Callable[..., object]) -> None:
@@ -58,5 +47,3 @@ def add_options(add: Callable[..., object]) -> None:
         shown = "random" if name == "seed" else default
         help = f"{text} (default: {shown})"
         add(f"--{name}", type=_at_least(least), default=default, metavar="N", help=help)
-    help = "a file of your own overrides for the tenant scenario; may be repeated"
-    add("--tenant", type=_file, action="append", default=[], metavar="FILE", help=help)

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pyinterp
+from pyinterp._stress.watchdog import supervise
 from scenarios import tables, threads
 from scenarios.signing import BASE, probe, sign_probe, signature
-from watchdog import supervise
 
 HERE = Path(__file__).parent
 ARGUMENTS = ["--interpreters=2", "--duration=1000", "--seed=7"]

@@ -10,8 +10,7 @@ RUN = str(Path(__file__).with_name("run.py"))
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_python(survive, scenario):
-    # A user's own files may print what they like.
-    survive(sys.executable, RUN, scenario, quiet=scenario != "tenant")
+    survive(sys.executable, RUN, scenario)
 
 
 @pytest.mark.parametrize("scenario", ["cpp_dispatch", "cpp_embedding"])

@@ -55,7 +55,6 @@ Tensor signed_tensor(double value) {
 
 Run::Run(std::span<char*> arguments) {
   for (const std::string argument : arguments) {
-    if (argument.starts_with("--tenant=")) continue;
     const size_t equals = argument.find('=');
     const auto option = argument.starts_with("--") && equals != argument.npos
                             ? options_.find(argument.substr(2, equals - 2))

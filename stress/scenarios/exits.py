@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pyinterp._stress.watchdog import supervise
 from scenarios.driver import Run, Step
 from scenarios.signing import Checker
-from watchdog import supervise
 
 PROGRAM = str(Path(__file__).parents[1] / "exiting.py")
 STATES = ["idle", "busy", "threads", "hosted", "pool", "churning", "asleep", "stubborn", "stdlib"]
@@ -24,7 +24,7 @@ PATIENCE = 90
 
 
 def end_a_process(state: str, ending: str, interpreters: int, check: Checker) -> None:
-    def press_ctrl_c(child: subprocess.Popen[str]) -> None:
+    def press_ctrl_c(child: subprocess.Popen[str], _: object) -> None:
         if ending == "ctrl-c":
             child.send_signal(signal.SIGINT)
 

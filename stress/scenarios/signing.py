@@ -2,20 +2,19 @@
 
 import pyinterp
 from pyinterp import Tensor
+from pyinterp._stress import checker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    # The number of results checked, the number that were wrong, and the first few of those.
-    type Tally = tuple[int, int, list[str]]
+    from pyinterp._stress.checker import Tally as Tally
 
 # The probe is aten::neg of 1. The base kernel answers -1, and each handler its own signature.
 neg = pyinterp.ops.aten.neg.default
 ONE = pyinterp.tensor(1.0, dtype=pyinterp.float64)
 BASE = -1.0
-EXAMPLES = 5
 _SERIALS = 2**30
 
 
@@ -45,21 +44,7 @@ def describe(value: object) -> str:
     return "the base kernel" if value == BASE else repr(value)[:300]
 
 
-class Checker:
-    """Counts results. Each thread has its own."""
-
-    def __init__(self) -> None:
-        self.checked = self.wrong = 0
-        self.examples: list[str] = []
-
-    def tally(self) -> Tally:
-        return self.checked, self.wrong, self.examples
-
-    def add(self, tally: Tally) -> None:
-        self.checked += tally[0]
-        self.wrong += tally[1]
-        self.examples += tally[2][: EXAMPLES - len(self.examples)]
-
+class Checker(checker.Checker):
     def fail(self, what: str, got: object, expected: object) -> None:
         self.add((0, 1, [f"{what}: got {describe(got)}, expected {describe(expected)}"]))
 

@@ -26,6 +26,7 @@ PYTHON_FLOORS = [
     "_engine",
     "recipes _tenants demo",
     "serve",
+    "_stress",
     "cli __main__",
 ]
 CPP_FLOORS = ["core", "dispatch", "kernels", "graph", "engine", "runtime", "python"]

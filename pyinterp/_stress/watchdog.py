@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
-from settings import REPORT_PREFIX
+REPORT_PREFIX = "@stress "
 
 # glibc then fills freed memory at once, so that a use after free shows without a sanitizer.
 POISON = {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
@@ -32,6 +32,7 @@ class Outcome:
     stderr: str = ""
     stacks: str = ""
     # The child's last report.
+    stage: str = ""
     checked: int = 0
     wrong: int = 0
     examples: list[str] = field(default_factory=list)
@@ -85,7 +86,7 @@ def _read_lines(stream: IO[str], lines: queue.SimpleQueue[str | None]) -> None:
 def supervise(
     command: Sequence[str],
     patience: float,
-    on_report: Callable[[subprocess.Popen[str]], object] = lambda child: None,
+    on_report: Callable[[subprocess.Popen[str], Outcome], object] = lambda *_: None,
 ) -> Outcome:
     """The child has hung if it goes `patience` seconds without a report, or without ending."""
     outcome = Outcome(shlex.join([*(f"{k}={v}" for k, v in POISON.items()), *command]))
@@ -104,7 +105,7 @@ def supervise(
             threading.Thread(target=_read_lines, args=[child.stdout, lines], daemon=True).start()
             while (line := lines.get(timeout=patience)) is not None:
                 vars(outcome).update(json.loads(line))
-                on_report(child)
+                on_report(child, outcome)
             child.wait(patience)
         except queue.Empty, subprocess.TimeoutExpired:
             outcome.hung, outcome.stacks = True, native_stacks(child.pid)
