@@ -9,7 +9,7 @@ import random
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -141,6 +141,22 @@ class Run[C: Checker]:
             "finished": finished,
         }
         print(f"\n{REPORT_PREFIX}{json.dumps(line)}\n", end="", flush=True)  # in one write
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """For work that may take any time, and that the watchdog should not take for a hang."""
+
+        def keep_reporting() -> None:
+            while not done.wait(1):
+                self.report()
+
+        done = threading.Event()
+        self.report()
+        threading.Thread(target=keep_reporting, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def _progress(self, checked: int, cycles: int) -> tuple[float, float, float]:
         """The shares of the wanted time, calls and cycles that are done."""

@@ -51,9 +51,14 @@ class Outcome:
             return False
         return self.growth_mb > max(mb_per_cycle * self.measured_cycles, NOISE_MB)
 
+    @property
+    def ending(self) -> str:
+        return signal.Signals(-self.status).name if self.status < 0 else f"status {self.status}"
+
     def explain(self) -> str:
-        ending = signal.Signals(-self.status).name if self.status < 0 else f"status {self.status}"
-        headline = "hung" if self.hung else f"{self.wrong} wrong results, and ended with {ending}"
+        headline = (
+            "hung" if self.hung else f"{self.wrong} wrong results, and ended with {self.ending}"
+        )
         growth = f"Memory grew by {self.growth_mb:.1f} MB in {self.measured_cycles} cycles."
         parts = [
             headline,

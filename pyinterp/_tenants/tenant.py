@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pyinterp import Interpreter
 from pyinterp._engine import memory
@@ -17,6 +17,7 @@ from pyinterp._tenants import inside
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.own_weights import read_own_weights
 from pyinterp._tenants.params import snapshot_params
+from pyinterp._tenants.records import RegistrationRecord as RegistrationRecord
 from pyinterp._tenants.replica_set import Observer, ReplicaSet, Settings, Status, Step
 from pyinterp._tenants.requests import Requests
 from pyinterp._tenants.signature import TensorSpec
@@ -45,19 +46,6 @@ def check_name(name: str) -> str:
             "or spaces"
         )
     return name
-
-
-class RegistrationRecord(NamedTuple):
-    """As in `pyinterp.registrations()`. Those that one line made for other modules are one."""
-
-    op: str
-    key: str
-    site: str
-    fallthrough: bool
-    kind: str
-    where: tuple[str, ...]
-    types: tuple[str, ...]
-    calls: int
 
 
 class Tenant(Requests):

@@ -12,7 +12,18 @@ from collections.abc import Sequence
 import pyinterp
 from pyinterp._tenants.model import UsageError
 
-COMMANDS = ("run", "generate", "demo", "export", "inspect", "table", "serve", "config")
+COMMANDS = (
+    "run",
+    "generate",
+    "compare",
+    "stress",
+    "demo",
+    "export",
+    "inspect",
+    "table",
+    "serve",
+    "config",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(main=module.main)
-    args = parser.parse_args(argv)
+    argv = list(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(argv, argparse.Namespace(argv=argv))
     try:
         return int(args.main(args))
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Reading the file that --input names."""
+"""Reading the files of inputs and of text that the commands take."""
 
 import json
 from collections import Counter
@@ -26,6 +26,20 @@ def read_inputs(path: Path, model: Model) -> dict[str, Tensor]:
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return inputs
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: a text file must be saved as UTF-8 ({error})") from None
+    if not text.strip():
+        raise UsageError(f"{path}: it has no text")
+    return text
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line for line in read_text(path).split("\n") if line.strip()]
 
 
 def _read_json(path: Path, model: Model) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from pyinterp import Tensor
 from pyinterp._errors import UsageError
 from pyinterp._tenants import layers
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._compare import Comparison, gaps, largest_difference
+from pyinterp.cli._run_report import Comparison, gaps, largest_difference
 from pyinterp.cli._shared import print_table
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pyinterp
 from pyinterp import demo
 from pyinterp._tenants.model import load_model
-from pyinterp.cli._compare import Comparison, report
 from pyinterp.cli._layers import measure, print_layers
+from pyinterp.cli._run_report import Comparison, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,9 +12,9 @@ from pyinterp import Tensor
 from pyinterp._tenants import reports
 from pyinterp._tenants.model import load_model
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._compare import Comparison, report
 from pyinterp.cli._inputs import read_inputs
 from pyinterp.cli._layers import check_plot, measure, plot_layers, print_layers
+from pyinterp.cli._run_report import Comparison, report
 from pyinterp.cli._shared import (
     add_host_torch_option,
     add_tenant_option,

@@ -18,10 +18,15 @@ from pyinterp._program.description import map_leaves
 from pyinterp._tenants import reports
 from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
 from pyinterp._tenants.model import Model
-from pyinterp._tenants.tenant import RegistrationRecord, Tenant
+from pyinterp._tenants.records import (
+    RegistrationRecord,
+    is_of_adapter,
+    is_of_precision,
+    never_fired,
+)
+from pyinterp._tenants.tenant import Tenant
 from pyinterp._tensor.arrays import to_numpy
 from pyinterp.cli._shared import Keywords, print_table, short_site, warn
-from pyinterp.recipes import _adapter
 
 # Operators that do the same job under names that do not look alike.
 _FAMILIES = (
@@ -135,14 +140,14 @@ def _overrides(outcome: Outcome) -> str:
     for record in outcome.registrations:
         if record.fallthrough:
             skips.append(f"{record.op} (skips {record.key})")
-        elif not (outcome.precision and _is_of_precision(record)):
+        elif not (outcome.precision and is_of_precision(record)):
             counts[_subject(record)] += record.calls
     overrides = [f"{subject} ({calls})" for subject, calls in counts.items()]
     return ", ".join(filter(None, [outcome.precision, *overrides, *skips])) or "none"
 
 
 def _subject(record: RegistrationRecord) -> str:
-    if _is_of_adapter(record):
+    if is_of_adapter(record):
         return "adapter"
     places = [*record.types, *record.where]
     place = f"{len(places)} patterns" if len(places) > 2 else " ".join(places)
@@ -150,15 +155,6 @@ def _subject(record: RegistrationRecord) -> str:
         return f"module {place}"
     subject = f"after {record.op}" if record.kind == "after" else record.op
     return f"{subject} in {place}" if place else subject
-
-
-def _is_of_adapter(record: RegistrationRecord) -> bool:
-    return record.site.startswith(f"{_adapter.__file__}:")
-
-
-def _is_of_precision(record: RegistrationRecord) -> bool:
-    """A precision is the only registration whose site is among the built-in kernels."""
-    return "csrc/kernels/" in record.site
 
 
 def largest_difference(base: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> str:
@@ -187,10 +183,7 @@ def _warn_of_idle_overrides(comparison: Comparison) -> None:
         (name, record)
         for name, outcome in comparison.outcomes.items()
         for record in outcome.registrations
-        # A fallthrough is never called, and a shape function has no part in a run on data.
-        if not (record.calls or record.fallthrough or "Meta" in record.key)
-        # A precision covers every kind of product, whichever the model has.
-        and not _is_of_precision(record)
+        if never_fired(record)
     ]
     ran: dict[str, list[str]] = {}
     if idle and not comparison.base.error:
