@@ -1,23 +1,24 @@
-"""What int8 and bfloat16 cost in accuracy on ordinary text, and the memory that a model takes."""
+"""What int8 and bfloat16 cost in accuracy, the time to measure that, and a model's memory."""
 
 import multiprocessing
 import re
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 import pyinterp
-from benchmarks import _exported, _minilm
+from benchmarks import _exported
 from benchmarks._decoder import Decoder
-from benchmarks._exported import first_output
-from benchmarks.harness import Result, pss_mb
-from pyinterp.recipes import precision
-from pyinterp.text.files import File
-from pyinterp.text.tokenizer import Tokenizer
+from benchmarks.harness import Result, best_of, elapsed, pss_mb
+from pyinterp import Tenant
+from pyinterp.cli._accuracy import Report, compare_embeddings, score, windows_of
 
+SCORED_TOKENS = 2000
 PASSAGES = [
     "The town lies on the north bank of the river, about forty miles from the sea. It grew up "
     "around a ford that drovers used on their way to market, and for three hundred years its "
@@ -54,7 +55,6 @@ PASSAGES = [
 
 
 def run() -> Iterator[Result]:
-    minilm, smollm2 = _exported.program_file("minilm"), _exported.smollm2_folder()
     for dtype in ("float32", "bfloat16"):
         folder = _exported.smollm2_folder(dtype)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
@@ -64,8 +64,11 @@ def run() -> Iterator[Result]:
         yield Result(
             f"Memory of SmolLM2 in {dtype}, after a run", used / size, "x file", 1.35, note=note
         )
-    yield from _embeddings(pyinterp.load_program(minilm))
-    yield from _divergence(smollm2)
+    with _tenants(_exported.minilm_folder()) as (plain, others):
+        yield from _embeddings(plain, others)
+    with _tenants(_exported.smollm2_folder()) as (plain, others):
+        yield from _divergence(plain, others)
+        yield _scoring(plain)
 
 
 def _memory_mb(path: Path) -> float:
@@ -75,43 +78,50 @@ def _memory_mb(path: Path) -> float:
     return pss_mb() - before
 
 
-def _embeddings(program: pyinterp.Program) -> Iterator[Result]:
-    from huggingface_hub import hf_hub_download
+@contextmanager
+def _tenants(folder: Path) -> Iterator[tuple[Tenant, dict[str, Tenant]]]:
+    model = pyinterp.load_model(folder)
+    with (
+        Tenant(model) as plain,
+        Tenant(model, precision="int8") as int8,
+        Tenant(model, precision="bf16") as bf16,
+    ):
+        yield plain, {"int8": int8, "bf16": bf16}
 
-    tokenizer = Tokenizer(File(Path(hf_hub_download(_minilm.REPOSITORY, "tokenizer.json"))))
+
+def _embeddings(plain: Tenant, others: dict[str, Tenant]) -> Iterator[Result]:
     texts = PASSAGES + [part for passage in PASSAGES for part in re.split(r"(?<=[.!?]) ", passage)]
-
-    def embed(text: str) -> NDArray[np.float32]:
-        ids = np.array([tokenizer.encode(text, "text")])
-        mean = first_output(program(input_ids=ids, attention_mask=np.ones_like(ids)))[0].mean(0)
-        return np.asarray(mean / np.linalg.norm(mean))
-
-    expected = [embed(text) for text in texts]
-    for kind in ("int8", "bf16"):
-        with precision(kind):
-            least = min(embed(text) @ full for text, full in zip(texts, expected, strict=True))
+    reports = [Report(tenant) for tenant in others.values()]
+    compare_embeddings(Report(plain), reports, texts)
+    for kind, report in zip(others, reports, strict=True):
         case = f"MiniLM {kind}: 1 - cosine to float32, the worst of {len(texts)} texts"
-        yield Result(case, 1 - float(least), "", 0.005)
+        yield Result(case, 1 - report.figures["min_cosine"], "", 0.005)
 
 
-def _divergence(folder: Path) -> Iterator[Result]:
-    tokenizer = Tokenizer(File(folder / "tokenizer.json"))
-    program = pyinterp.load_program(folder / "model.pt2")
+def _divergence(plain: Tenant, others: dict[str, Tenant]) -> Iterator[Result]:
+    text = plain._text_model("generate")
+    windows = [window for each in PASSAGES for window in windows_of(text, each, text.max_length)]
+    reports = [Report(tenant) for tenant in others.values()]
+    score(Report(plain), reports, windows)
+    ends = np.cumsum([len(window) - 1 for window in windows])
+    for kind, report in zip(others, reports, strict=True):
+        case = f"SmolLM2 {kind}: mean KL divergence from float32, {ends[-1]} tokens"
+        worst = max(passage.mean() for passage in np.split(report.distances, ends[:-1]))
+        note = f"{worst:.2g} in the worst passage"
+        yield Result(case, report.figures["mean_kl"], "nats", 0.01, note=note)
 
-    def log_probabilities(passage: str, kind: str | None) -> NDArray[np.float64]:
-        decoder = Decoder(program, kind)
-        rows = [decoder.append([token]) for token in tokenizer.encode(passage, "text")]
-        logits = np.array(rows, np.float64)
-        logits -= logits.max(1, keepdims=True)
-        return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
 
-    in_float32 = {passage: log_probabilities(passage, None) for passage in PASSAGES}
-    for kind in ("int8", "bf16"):
-        by_passage = [
-            (np.exp(full) * (full - log_probabilities(passage, kind))).sum(1)
-            for passage, full in in_float32.items()
-        ]
-        divergences = np.concatenate(by_passage)
-        case = f"SmolLM2 {kind}: mean KL divergence from float32, {len(divergences)} tokens"
-        note = f"{max(each.mean() for each in by_passage):.2g} in the worst passage"
-        yield Result(case, float(divergences.mean()), "nats", 0.01, note=note)
+def _scoring(plain: Tenant) -> Result:
+    tokens = windows_of(plain._text_model("generate"), " ".join(PASSAGES * 4), SCORED_TOKENS)[0]
+
+    def prefill() -> None:
+        list(plain.generate(tokens, max_new_tokens=1, cache_salt=uuid.uuid4().hex))
+
+    def scoring() -> None:
+        score(report := Report(plain), [], [tokens])
+        assert report.figures, report.error
+
+    best = best_of({each: partial(elapsed, each) for each in (prefill, scoring)}, rounds=3)
+    case = f"SmolLM2: scoring {len(tokens):,} tokens for `compare`"
+    note = f"{best[scoring]:.2f} s against {best[prefill]:.2f} s"
+    return Result(case, best[scoring] / best[prefill], "x prefill", 1.5, note=note)

@@ -1,11 +1,13 @@
 """How far tenants' answers are from the plain model's on a text, and how fast they come."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +24,7 @@ TIMED_PROMPT_TOKENS, TIMED_NEW_TOKENS = 256, 32
 TIMED_ROUNDS = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Report:
     """One tenant's. After an error, nothing more is asked of it."""
 
@@ -73,59 +75,57 @@ def score(plain: Report, others: Sequence[Report], windows: Sequence[Sequence[in
 
     Only the plain model's log-probabilities for one window are kept.
     """
-    rows: dict[int, list[Array]] = {id(report): [] for report in (plain, *others)}
+    tokens: dict[Report, list[_Token]] = {report: [] for report in (plain, *others)}
 
     def score_window(
         window: Sequence[int], kept: list[Array], report: Report, tenant: Tenant
     ) -> None:
-        done = 0
+        divergences: list[float] = []
 
         def add(logits: Tensor) -> None:
-            nonlocal done
-            following = np.array(window[done + 1 : done + 1 + logits.shape[1]], np.int64)
-            logprobs = _log_softmax(to_numpy(logits)[0, : len(following)])
-            if report is plain:
-                kept.extend(logprobs)
-            if len(following):
-                expected = np.stack(kept[done : done + len(following)])
-                rows[id(report)].append(_token_figures(expected, logprobs, following))
-            done += len(following)
+            for logprobs in to_numpy(logits[0].float().log_softmax(-1)):
+                if report is plain:
+                    kept.append(logprobs)
+                divergences.append(_divergence(kept[len(divergences)], logprobs))
 
-        completion = tenant._completion(window, max_new_tokens=0, prompt_logprobs=0, on_logits=add)
+        completion = tenant._completion(window, max_new_tokens=0, prompt_logprobs=1, on_logits=add)
         tenant._do(partial(completion.work, on_piece=lambda _: None))
+        # The last row of logits has no token to predict.
+        for piece, divergence in zip(completion.prompt_pieces, divergences[:-1], strict=True):
+            assert piece.logprob is not None and piece.top_logprobs
+            tokens[report].append(_Token(piece.logprob, divergence, next(iter(piece.top_logprobs))))
 
     for window in windows:
         _for_each(plain, others, partial(score_window, window, []))
 
     def sum_up(report: Report, _: Tenant) -> None:
-        losses, report.distances, agrees = np.concatenate(rows[id(report)], axis=1)
+        logprobs, report.distances, likeliest = np.array(tokens[report]).T
         with np.errstate(over="ignore"):
-            report.figures["perplexity"] = float(np.exp(losses.mean()))
+            report.figures["perplexity"] = float(np.exp(-logprobs.mean()))
         report.figures["mean_kl"] = float(report.distances.mean())
         report.figures["max_kl"] = float(report.distances.max())
+        agrees = likeliest == [each.likeliest for each in tokens[plain]]
         report.figures["top1_agreement"] = float(agrees.mean())
 
     _for_each(plain, others, sum_up)
 
 
-@np.errstate(all="ignore")
-def _log_softmax(logits: Array) -> Array:
-    shifted = logits.astype(np.float32) - logits.max(1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(1, keepdims=True))
-    return np.asarray(shifted)
+class _Token(NamedTuple):
+    logprob: float
+    divergence: float
+    likeliest: int
 
 
 @np.errstate(all="ignore")
-def _token_figures(expected: Array, got: Array, tokens: NDArray[np.int64]) -> Array:
-    """Three rows: each token's loss, KL(expected || got), and whether the likeliest agree."""
-    agrees = expected.argmax(1) == got.argmax(1)
-    # An adapter may have more tokens than the model, or fewer.
-    if (missing := expected.shape[1] - got.shape[1]) > 0:
-        got = np.pad(got, [(0, 0), (0, missing)], constant_values=-np.inf)
+def _divergence(expected: Array, got: Array) -> float:
+    """KL(expected || got), from log-probabilities."""
+    if got is expected:
+        return 0
+    if len(got) < len(expected):  # An adapter may have fewer tokens than the model, or more.
+        return math.inf
     chances = np.exp(expected)
-    terms = chances * (expected - got[:, : expected.shape[1]])
-    divergences = np.maximum(terms.sum(1, where=chances > 0, dtype=np.float64), 0)
-    return np.array([-got[np.arange(len(tokens)), tokens], divergences, agrees], np.float64)
+    terms = np.where(chances > 0, chances * (expected - got[: len(expected)]), 0)
+    return max(float(terms.sum()), 0)
 
 
 def time_generation(plain: Report, others: Sequence[Report], window: Sequence[int]) -> None:

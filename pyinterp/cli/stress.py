@@ -46,18 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tenant_option(parser)
     add("--config", type=Path, metavar="FILE", help="a serve.toml, with models and tenants")
     add("--prompts", type=Path, metavar="FILE", help="a text on each line (default: our own)")
-    for name, kind, metavar, text in [
-        ("--input", Path, "FILE", "npz, safetensors or JSON"),
-        ("--params", _object, "JSON", 'request params to try, such as {"strength": 2}'),
-    ]:
-        add(
-            name,
-            type=kind,
-            action="append",
-            default=[],
-            metavar=metavar,
-            help=f"{text}; may be repeated",
-        )
+    again: dict[str, Any] = {"action": "append", "default": []}
+    add("--input", type=Path, metavar="FILE", help="npz, safetensors or JSON; repeatable", **again)
+    add("--params", type=_object, metavar="JSON", help="request params to try; repeatable", **again)
     for name, default, text in [
         ("--duration", 30, "how long the tenants run together"),
         ("--patience", 20, "a step that takes this long has hung"),
