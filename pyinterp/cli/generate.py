@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pyinterp
@@ -22,8 +23,9 @@ from pyinterp.cli._shared import (
     host_torch,
     tenant_keywords,
 )
+from pyinterp.text.files import File
 
-OPTIONS = ("max_new_tokens", "temperature", "top_p", "top_k", "seed", "stop")
+OPTIONS = "max_new_tokens temperature top_p top_k min_p repetition_penalty seed stop regex"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, default=0, metavar="T", help="(default: 0, which is greedy)")
     add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that sum to P")
     add("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
+    add("--min-p", type=float, metavar="P", help="drop tokens under P times the best one's chance")
+    add("--repetition-penalty", type=float, metavar="R", help="(default: the model's own)")
+    add("--regex", metavar="PATTERN", help="make the text match this")
+    add("--json-schema", type=Path, metavar="FILE", help="make the text JSON that fits this schema")
     add("--seed", type=int, metavar="N", help="(default: a random one, the same for all tenants)")
     add("--stop", action="append", metavar="TEXT", help="end before this text; may be repeated")
     add_host_torch_option(parser)
@@ -51,7 +57,9 @@ def main(args: argparse.Namespace) -> int:
         host_torch()
     model = load_model(args.model)
     prompt = [{"role": "user", "content": args.prompt}] if args.chat else args.prompt
-    options = {name: getattr(args, name) for name in OPTIONS}
+    options = {name: getattr(args, name) for name in OPTIONS.split()}
+    if args.json_schema:
+        options["json_schema"] = File(args.json_schema).fields
     if args.seed is None:  # So that the texts differ only where the tenants do.
         options["seed"] = random.getrandbits(32)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from .messages import plain
 from .model import TextModel
 
 MAX_CHARACTERS = 100_000  # of a schema as JSON, or of a regex
+# In a whole schema. Compiling takes far more than linear time in these.
+MAX_ENTRIES = {"properties": 2000, "required": 2000, "patternProperties": 32, "allOf": 32}
+# llguidance follows references by recursion, and overflows its stack at about twice this depth.
+MAX_REFERENCE_DEPTH = 1000
 # With free white space, a model can write nothing else until its tokens run out.
 JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -23,9 +28,37 @@ def schema_rule(schema: Any, parameter: str) -> str:
     if not isinstance(schema, dict):
         raise ArgumentError(f"{parameter}: a schema is a dict, not {schema!r:.40}", parameter)
     # The layout also replaces any options of the schema's own, which could loosen the checks.
-    text = json.dumps(plain(schema, parameter) | {"x-guidance": JSON_LAYOUT})
-    _check_size(text, parameter)
+    schema = plain(schema, parameter) | {"x-guidance": JSON_LAYOUT}
+    text = json.dumps(schema)
+    _check_limit(parameter, len(text), MAX_CHARACTERS, "characters")
+    _check_shape(schema, parameter)
     return f"%json {text}"
+
+
+def _check_shape(schema: dict[str, Any], parameter: str) -> None:
+    objects = list(_objects(schema, 1))
+    for keyword, limit in MAX_ENTRIES.items():
+        values = [each.get(keyword) for each, _ in objects]
+        sizes = [len(value) for value in values if isinstance(value, dict | list)]
+        # An allOf of one schema combines nothing, and some libraries wrap every $ref in one.
+        count = sum(size for size in sizes if size > 1 or keyword != "allOf")
+        _check_limit(parameter, count, limit, f"entries under {keyword}")
+    # A chain of references reaches each target once. Under another id, a name means another one.
+    has_ids = any(isinstance(each.get("$id", each.get("id")), str) for each, _ in objects[1:])
+    depths: dict[object, int] = {}
+    for index, (each, depth) in enumerate(objects):
+        if isinstance(target := each.get("$ref"), str):
+            key = index if has_ids else target
+            depths[key] = max(depths.get(key, 0), depth)
+    _check_limit(parameter, sum(depths.values()), MAX_REFERENCE_DEPTH, "levels along its $refs")
+
+
+def _objects(value: Any, depth: int) -> Iterator[tuple[dict[str, Any], int]]:
+    if isinstance(value, dict):
+        yield value, depth
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _objects(item, depth + 1)
 
 
 def answer_grammar(json_schema: Any, regex: Any) -> tuple[str, str] | None:
@@ -40,7 +73,7 @@ def answer_grammar(json_schema: Any, regex: Any) -> tuple[str, str] | None:
         raise ArgumentError("give json_schema or regex, not both", "regex")
     if not isinstance(regex, str):
         raise ArgumentError(f"regex must be text, not {type(regex).__name__}", "regex")
-    _check_size(regex, "regex")
+    _check_limit("regex", len(regex), MAX_CHARACTERS, "characters")
     from llguidance import regex_to_lark
 
     try:
@@ -49,11 +82,9 @@ def answer_grammar(json_schema: Any, regex: Any) -> tuple[str, str] | None:
         raise ArgumentError(f"regex is not valid Unicode: {error}", "regex") from None
 
 
-def _check_size(text: str, parameter: str) -> None:
-    if len(text) > MAX_CHARACTERS:
-        raise ArgumentError(
-            f"{parameter} has {len(text)} characters, and the limit is {MAX_CHARACTERS}", parameter
-        )
+def _check_limit(parameter: str, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ArgumentError(f"{parameter} has {count} {what}, and the limit is {limit}", parameter)
 
 
 class Grammar:
@@ -96,6 +127,8 @@ class Grammar:
         if self._matcher.is_error():
             # Without the position and the numbered lines, which are those of our own grammar.
             reason = re.sub(r"(?s)^at \d+\(\d+\): |\n +\d+ \|.*", "", self._matcher.get_error())
+            if reason.startswith("NoExtensionBias"):
+                reason = "no token can continue the answer"
             raise ArgumentError(
                 f"{self._parameter} is not supported: {reason.strip():.500}", self._parameter
             )

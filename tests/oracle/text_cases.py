@@ -246,6 +246,15 @@ def check_reranking(scratch):
                 )
 
 
+def check_a_real_reranker(scratch):
+    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "How many people live in Berlin?"
+    documents = ["Berlin has 3.7 million inhabitants.", "", "Ünï 日本語 " * 200]
+    assert export(name, scratch) is None
+    with pyinterp.Tenant(pyinterp.load_model(scratch)) as tenant:
+        expected = CrossEncoder(name).predict([(query, each) for each in documents])
+        close(tenant.rerank(query, documents), expected)
+
+
 def check_classifying(scratch):
     problems = {hf.BertForSequenceClassification: "multi_label_classification"}
     for seed, (kind, problem) in enumerate(

@@ -15,6 +15,16 @@ def narrow_terminal(monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
 
 
+def test_a_schema_comes_from_a_file(tmp_path, capsys):
+    (schema := tmp_path / "schema.json").write_text('{"const": [1, 2]}\r\n', encoding="utf-8-sig")
+    command = ["generate", str(causal_folder(tmp_path / "model")), "--prompt", ">", "--json-schema"]
+    assert main([*command, str(schema)]) == 0
+    assert "[1, 2]" in capsys.readouterr().out
+    schema.write_text("{")
+    assert main([*command, str(schema)]) == 2
+    assert "schema.json is not valid JSON" in capsys.readouterr().err
+
+
 def test_texts_and_speeds_stand_side_by_side(tmp_path, capsys):
     reply = "one 日本 \x1b[2J\nand a line that is longer than its column"
     folder = causal_folder(tmp_path / "model", script=b">" + reply.encode())

@@ -91,6 +91,15 @@ def test_a_grammar_outranks_the_saved_settings(start, tmp_path):
     assert answer(start(folder), regex="11[xy]") == ("11y", "stop")
 
 
+def chain(length):
+    links = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(length): {"const": 1}}}
+
+
+def test_the_longest_chain_of_references_that_is_allowed_compiles(plain):
+    assert answer(plain, json_schema=chain(333)) == ("1", "stop")
+
+
 def nested(depth):
     return {"type": "array", "items": nested(depth - 1)} if depth else {}
 
@@ -103,6 +112,10 @@ def nested(depth):
         ({"json_schema": {"not": {}, "x-guidance": {"lenient": True}}}, "Unimplemented"),
         ({"json_schema": {"$ref": "other.json"}}, "other.json"),
         ({"json_schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "Unsatisfiable"),
+        ({"json_schema": {"$ref": "#"}}, "no token can continue"),
+        ({"json_schema": chain(900)}, "levels along its $refs"),
+        ({"json_schema": {"properties": dict.fromkeys(range(5000), True)}}, "under properties"),
+        ({"json_schema": {"allOf": [{"pattern": "a"}] * 200}}, "200 entries under allOf"),
         ({"json_schema": nested(200)}, "more than 64 levels"),
         ({"json_schema": {"enum": list(range(50_000))}}, "the limit is 100000"),
         ({"json_schema": {"const": float("nan")}}, "more than JSON can"),
