@@ -29,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: build test-programs configure demo minilm test bench serve lint format stubs
-.PHONY: wheel test-ray test-pythons venv help clean
+.PHONY: wheel test-ray test-page test-pythons venv help clean
 
 build: configure ## Compile, and put the checkout and a `pyinterp` command in the environment
 	$(VENV)/bin/cmake --build $(BUILD) --parallel $$(nproc)
@@ -76,6 +76,9 @@ wheel: ## Build a manylinux wheel and the sdist, into dist/
 
 test-ray: build $(VENV)/.has-test $(VENV)/.has-ray ## Test two replicas on a local Ray
 	PYINTERP_TEST_RAY=1 $(PY) -m pytest tests/serve/test_ray.py
+
+test-page: build $(VENV)/.has-test $(VENV)/.has-browser ## Test the server's page; needs chromium and chromium-driver
+	PYINTERP_TEST_PAGE=1 $(PY) -m pytest tests/serve/test_page.py
 
 test-pythons: ## Run the tests on Python 3.15 and on free-threaded 3.14
 	python=$$(sh tools/conda-env.sh build/pythons/3.15 python=3.15 'python_abi=*=*_cp315') && \

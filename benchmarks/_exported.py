@@ -21,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "examples" / "export_models.py"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE_SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 FOLDER = Path(os.environ.get("PYINTERP_MODELS", ROOT / "build" / "models"))
 
 
@@ -61,6 +62,10 @@ def large_folder(precision: str | None = None) -> Path:
 def minilm_folder() -> Path:
     """MiniLM with its pooling."""
     return _folder("sentence-transformers/all-MiniLM-L6-v2", "minilm", "float32")
+
+
+def reranker_folder() -> Path:
+    return _folder(RERANKER, "msmarco", "float32")
 
 
 def _folder(model: str, name: str, dtype: str) -> Path:

@@ -30,7 +30,6 @@ from pyinterp.serve._repository import Repository
 class Servers:
     pids: list[int]
     ports: list[int]  # one for each tenant, whose names are t0, t1 and so on
-    config: Config | None = None
 
 
 @contextlib.contextmanager
@@ -65,7 +64,7 @@ def ours(
         else:
             with process("pyinterp", "serve", "--port=0", "--config", file.name) as (pid, output):
                 port = int(next(output).rpartition(":")[2])
-                yield Servers([pid], [port] * len(tenants), read_config(Path(file.name)))
+                yield Servers([pid], [port] * len(tenants))
 
 
 def _serve_alone(tenant: TenantConfig, model: pyinterp.Model, listener: socket.socket) -> None:

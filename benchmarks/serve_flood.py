@@ -19,8 +19,8 @@ from typing import Any
 
 from benchmarks import _servers
 from benchmarks.harness import Result
+from pyinterp._engine.memory import budget
 from pyinterp.serve._config import Config
-from pyinterp.serve._memory import memory_bound
 
 CLIENTS, ROUNDS, SECONDS = 16, 4, 3.0
 MODEL = """
@@ -59,8 +59,7 @@ def run() -> Iterator[Result]:
         note = f"p50 {cuts[49] * 1e3:.1f} ms, {len(times)} requests of 20,000 values"
         yield Result(f"p99 beside a {load} tenant", p99[load] * 1e3, "ms", note=note)
     yield Result("p99 beside the flood", p99["flooded"] / p99["busy"], "x beside a busy tenant", 3)
-    assert servers.config
-    bound = round(memory_bound(servers.config) / 1e6)
+    bound = round(budget().total / 1e6)
     yield Result("Peak growth of the server's memory", growth, "MB", bound)
 
 

@@ -49,10 +49,13 @@ class Queue:
             deadline = time.monotonic() + (self.timeout or math.inf)
         return Request(self, deadline, params)
 
-    def admit(self, request: Request) -> None:
-        """If this raises, or the request is never started, the caller abandons it."""
+    def admit(self, request: Request, *others: Request) -> None:
+        """If this raises, or a request is never started, the caller abandons it.
+
+        `others` have the same deadline, and do not count against `size`.
+        """
         # Added first: a tenant that is closing then either sees the request, or is seen here.
-        self._unfinished.add(request)
+        self._unfinished.update([request, *others])
         self._admitted.add(request)
         if self.is_closed or self.refusal:
             raise self.unavailable()
@@ -131,7 +134,7 @@ class Queue:
             request.settle(result, request.stopped_by or error)
 
     def _release(self, request: Request) -> None:
-        request.body = None
+        request.body = request.prepare = None
         self._unfinished.discard(request)
         if not request.stays_admitted:
             self._admitted.discard(request)
@@ -205,6 +208,8 @@ def _work(request: Request) -> Work[Any]:
     body, request.body = request.body, None
     request.check()
     assert body is not None
+    if request.prepare:
+        request.prepare(request)
     request.replica.begin(request)
     result = body(request)
     del body

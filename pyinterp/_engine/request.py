@@ -99,6 +99,7 @@ class Request(SafeFuture[Any]):
         self.patience = 1.0
 
         self.body: Body | None = None
+        self.prepare: Callable[[Request], object] | None = None
         self.work: Work[Any] | None = None
         self.task: _host.Task | None = None
         self.rows = self.turn = 0  # of its task; `rows` is 0 until that shows
@@ -109,9 +110,9 @@ class Request(SafeFuture[Any]):
 
     # For callers, on any thread.
 
-    def start(self, body: Body) -> None:
-        """Join the queue."""
-        self.body = body
+    def start(self, body: Body, prepare: Callable[[Request], object] | None = None) -> None:
+        """Join the queue. `prepare` runs first, before the tenant sees it, and may set `params`."""
+        self.body, self.prepare = body, prepare
         self.queue.enqueue(self)
 
     def abandon(self) -> None:

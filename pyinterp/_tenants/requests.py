@@ -198,12 +198,21 @@ class Requests:
         arguments: Any = copied if isinstance(copied, dict) else pickling.loads(copied)
         return partial(forward.run_and_copy, arguments=arguments)
 
-    def _admit(self, deadline: float | None = None) -> Request:
-        """A request that counts against the queue, and that the caller starts or abandons.
+    def _admit_group(self, deadline: float, count: int) -> list[Request]:
+        """Requests that the caller starts, and that count as one until it abandons them.
 
-        `deadline` is by time.monotonic, and None stands for the tenant's `timeout` from now.
+        `deadline` is by time.monotonic.
         """
-        return self._submit(None, deadline)
+        queue = self._replicas.queue
+        requests = [queue.new_request(deadline, self._params) for _ in range(count)]
+        requests[0].stays_admitted = True
+        try:
+            queue.admit(*requests)
+        except BaseException:
+            for request in requests:
+                request.abandon()
+            raise
+        return requests
 
     def _submit(self, body: Body | None, deadline: float | None = None) -> Request:
         request = self._replicas.queue.new_request(deadline, self._params)

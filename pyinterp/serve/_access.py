@@ -37,6 +37,7 @@ _NEEDS_KEY = (
 class Caller:
     patterns: tuple[str, ...] = ("*",)  # of the tenants that it may use
     is_admin: bool = False
+    identity: bytes = b""  # its key's digest
 
     def may_use(self, tenant: str) -> bool:
         return any(fnmatch.fnmatchcase(tenant, pattern) for pattern in self.patterns)
@@ -98,7 +99,7 @@ class Access:
         found = [caller for digest, caller in self._callers if hmac.compare_digest(digest, given)]
         if found:
             patterns = tuple(pattern for caller in found for pattern in caller.patterns)
-            return Caller(patterns, any(caller.is_admin for caller in found))
+            return Caller(patterns, any(caller.is_admin for caller in found), given)
         if self._needs_key:
             raise unauthorised("this server needs a valid API key, as 'Authorization: Bearer KEY'")
         return Caller()

@@ -12,10 +12,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pyinterp._errors import UsageError
-from pyinterp.serve import _openai, _v2
+from pyinterp.serve import _encoders, _openai, _page, _v2
 from pyinterp.serve._access import Access, Gate, visit_of
 from pyinterp.serve._http import error_response, json_response
-from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository
 
 
@@ -35,10 +34,11 @@ def create_app(repository: Repository, access: Access, why_no_admin: str) -> Sta
         async with repository:
             yield
 
-    pending = PendingBodies(repository.config, repository.loaded.__contains__)
     routes = [
-        *_v2.routes(repository, pending, None if access.has_admin else why_no_admin),
-        *_openai.routes(repository, pending),
+        *_v2.routes(repository, None if access.has_admin else why_no_admin),
+        *_openai.routes(repository),
+        *_encoders.routes(repository),
+        *_page.routes(),
         Route("/health", health),
         Route("/metrics", metrics),
     ]

@@ -34,16 +34,6 @@ class TenantConfig:
     autoload: bool = True
 
     @property
-    def seats(self) -> int:
-        """How many of its requests may run at once."""
-        return self.replicas * (self.concurrency or 1)
-
-    @property
-    def places(self) -> int:
-        """How many of its requests the server admits at once."""
-        return self.seats + self.queue_size
-
-    @property
     def drain_seconds(self) -> int:
         """How long a shutdown waits. By then, all that is left is clients that do not read."""
         # Only a folder from `pyinterp export` can generate.
@@ -51,9 +41,9 @@ class TenantConfig:
         return math.ceil(longest) + 3
 
     def keywords(self) -> dict[str, Any]:
-        """The keywords for Tenant. The server keeps the queue's size and the deadlines itself."""
-        names = "file params adapter weights precision share replicas concurrency load_timeout"
-        return {name: getattr(self, name) for name in names.split()}
+        """The keywords for Tenant. The server gives each request its deadline."""
+        names = "file params adapter weights precision share replicas concurrency queue_size"
+        return {name: getattr(self, name) for name in [*names.split(), "load_timeout"]}
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
-"""One request to a tenant, from admission to the last byte written.
+"""One HTTP request to a tenant, from admission to the last byte written.
 
-The stages are: admit, read the body, run a job, send the answer. The job runs on one of the
-tenant's threads, and decodes, computes and encodes there. Everything else is on the event loop.
+The stages are: admit, read the body, run one or more jobs, send the answer. A job is a request to
+the engine, and decodes, computes and encodes on its threads. Everything else is on the event loop.
 """
 
 import asyncio
 import contextlib
 import logging
 import time
-import traceback
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,12 +17,13 @@ from starlette.types import Receive, Scope, Send
 
 from pyinterp._engine.request import Body
 from pyinterp._engine.request import Request as Job
-from pyinterp._errors import TimedOut, Unavailable, UsageError, origin_of
+from pyinterp._errors import QueueFull, TimedOut, Unavailable, UsageError, origin_of
 from pyinterp._tenants.explaining import explain
 from pyinterp.serve import _http as http
-from pyinterp.serve._admission import Allowance
+from pyinterp.serve._access import visit_of
 from pyinterp.serve._repository import Repository, Served
-from pyinterp.serve._threads import waker
+from pyinterp.serve._threads import release_frames, waker
+from pyinterp.serve._transfers import Account
 
 log = logging.getLogger("pyinterp.serve")
 
@@ -35,56 +35,72 @@ _TINY_CHUNK_BYTES = 4096
 
 
 class Exchange:
+    # `find` sets these.
+    account: Account
+    served: Served
+
     def __init__(self, repository: Repository, request: Request, send: Send) -> None:
         self.repository = repository
         self.request = request
+        self.visit = visit_of(request)
         self.arrival = time.monotonic()
-        self.name = ""  # the tenant's, once it is known to be one
+        self.name = ""  # the tenant's, once it is found
         self.status = 200
         self.answering = False
+        self.output_bytes = 0
+        self.jobs: list[Job] = []
         self._send = send
-        self._allowance: Allowance | None = None
         self._body: list[bytes] = []
-        self._output_bytes = 0
-        self._job: Job | None = None
-        self._time_allowed = ""  # to the job, in the words of an error
+        self._time_allowed = ""  # to the jobs, in the words of an error
         self._departure: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
         self.notify = waker(self._news)
         """Ends a `wait`. A job may call it."""
 
-    @property
-    def allowance(self) -> Allowance:
-        assert self._allowance is not None
-        return self._allowance
-
-    def admit(self, name: str) -> Served:
-        if self.repository.knows(name):
+    async def find(self, name: str, body_bytes: int = 0) -> None:
+        """`body_bytes` is what a body that has been read holds, also while its tenant loads."""
+        self.repository.check_known(self.request, name)
+        if name in self.repository.configured:
             self.name = name
-        served = self.repository.find(name)
-        if not self.repository.is_ready(name):
-            raise self._out_of_service()
-        served.allowance.enter(self, served.config, served.tenant._replicas.queue.slots)
-        self._allowance = served.allowance
+        self.account = self.repository.transfers.open(name)
+        self.visit.cleanup.callback(self.account.close)
+        self.account.take("waiting bodies", body_bytes)
+        self.served = await self.repository.acquire(self.request, name)
+        self.name = name
+
+    def admit(self, key: str = "timeout", count: int = 1) -> None:
+        """Make `count` jobs, which count as one request in the tenant's queue until `close`.
+
+        `key` is the setting that says how long they have from the request's arrival.
+        """
+        seconds = getattr(self.served.config, key)
+        self._time_allowed = f"{seconds:g} s (its {key})"
+        try:
+            self.jobs = self.served.tenant._admit_group(self.arrival + seconds, count)
+        except (QueueFull, Unavailable) as error:
+            raise self._as_http(error) from None
+        for job in self.jobs:
+            job.add_done_callback(self.notify)
+        admitted = self.repository.metrics.admitted.labels(self.name)
+        self.visit.cleanup.enter_context(admitted.track_inprogress())
         # Under Ray, the proxy has the connection.
         if connection := self.request.scope.get("state", {}).get("connection"):
             connection.admitted()
-        return served
 
-    async def read_body(self, seconds: float) -> None:
-        limit, bodies = self.repository.config.max_body_bytes, self.allowance.bodies
+    async def read_body(self) -> None:
+        limit, seconds = self.repository.config.max_body_bytes, self.served.config.timeout
         reserved = http.declared_length(self.request, limit)
-        bodies.take(self, reserved)
+        self.account.take("waiting bodies", reserved)
         size = 0
         try:
             async with asyncio.timeout(seconds):
                 async for chunk in http.body_chunks(self.request, limit):
                     if not reserved:
-                        bodies.take(self, len(chunk))
+                        self.account.take("waiting bodies", len(chunk))
                     self._keep(chunk)
                     size += len(chunk)
                     if size > _SMALL_BODY_BYTES and size != reserved:
-                        await self.allowance.wait_for_turn()
+                        await self.account.wait_for_turn()
         except TimeoutError:
             message = f"the body did not arrive within {seconds:g} s (the tenant's timeout)"
             raise HTTPException(408, message) from None
@@ -100,78 +116,72 @@ class Exchange:
     def take_body(self) -> bytes:
         """For the job, which then holds the only reference. A long join releases the GIL."""
         chunks, self._body = self._body, []
-        self.allowance.bodies.close(self)
-        return b"".join(chunks)
+        self.account.take("copies", sum(map(len, chunks)))
+        body = b"".join(chunks)
+        self.account.give_back("waiting bodies")
+        return body
 
-    # The job
+    # The jobs
 
-    def start(self, served: Served, function: Body, seconds: float, key: str) -> None:
-        """Queue the request's body, to be done within `seconds` of the request's arrival.
+    async def run(self, body: Body, prepare: Callable[[Job], object] | None = None) -> Any:
+        """What the only job returns. See Request.start."""
+        (job,) = self.jobs
+        job.start(body, prepare)
+        while not job.done():
+            await self.wait()
+        self.account.give_back("copies")
+        return self.result(job)
 
-        `key` is the setting that `seconds` came from.
-        """
-        self._time_allowed = f"{seconds:g} s (its {key})"
-        try:
-            self._job = served.tenant._submit(function, self.arrival + seconds)
-        except Unavailable:
-            raise self._out_of_service() from None
-        self._job.add_done_callback(self.notify)
+    async def wait(self) -> None:
+        """Until a job is done or calls `notify`. This raises if the client has left."""
         self._departure = self._departure or asyncio.create_task(self._await_departure())
+        await self._news.wait()
+        self._news.clear()
+        self._check_client()
 
     async def _await_departure(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
-        self.stop_job()
+        self.stop_jobs()
         self._news.set()
-
-    def stop_job(self) -> None:
-        if self._job:
-            self._job.abandon()
-
-    @property
-    def busy_since(self) -> float | None:
-        return self._job.busy_since if self._job else None
-
-    @property
-    def done(self) -> bool:
-        return self._job is not None and self._job.done()
-
-    async def wait(self) -> None:
-        """Until the job is done or calls `notify`. This raises if the client has left."""
-        await self._news.wait()
-        self._news.clear()
-        self._check_client()
 
     def _check_client(self) -> None:
         if self._departure and self._departure.done():
             raise HTTPException(http.CLIENT_LEFT, "the client has left")
 
-    def result(self) -> Any:
-        """What the finished job returned. Its failure is raised as an HTTP error."""
-        assert self._job is not None
-        if (error := self._job.exception()) is None:
-            return self._job.result()
-        failure = self._as_http(error)
-        _release_frames(error)
-        raise failure
+    def stop_jobs(self) -> None:
+        for job in self.jobs:
+            job.abandon()
 
-    async def run(self, served: Served, function: Body) -> Any:
-        self.start(served, function, served.config.timeout, "timeout")
-        await self.wait()
-        return self.result()
+    def result(self, job: Job) -> Any:
+        """What a finished job returned. Its failure is raised as an HTTP error."""
+        self._check_client()
+        if (error := job.exception()) is None:
+            return job.result()
+        failure = self._as_http(error)
+        release_frames(error)
+        raise failure
 
     def _as_http(self, error: BaseException) -> HTTPException:
         if isinstance(error, HTTPException):
             return error
         if isinstance(error, TimedOut):
             return self.timed_out(f"after {self._time_allowed}, with the request {error.state}")
+        if isinstance(error, QueueFull):
+            size = self.served.config.queue_size
+            message = f"the queue of tenant {self.name!r} is full (queue_size is {size})"
+            return HTTPException(503, message, http.RETRY_SOON)
         if isinstance(error, Unavailable):
-            return self._out_of_service()
+            return HTTPException(
+                503, f"tenant {self.name!r} has no interpreter left; load it again"
+            )
+        if isinstance(error, MemoryError):
+            log.warning("tenant %r is short of memory: %s", self.name, error)
+            return http.as_http(error)
         if origin_of(error) == "request":
             if isinstance(error, UsageError):
                 return HTTPException(400, str(error))
             reason = str(error).partition("\n")[0]
-            log.info("tenant %r refused its inputs: %r", self.name, reason)
             return HTTPException(400, f"the model refused its inputs: {reason}")
         log.error("tenant %r failed:\n%s", self.name, explain(error))
         kind = type(error).__name__
@@ -182,9 +192,6 @@ class Exchange:
         log.warning("%s", message)
         return HTTPException(504, message)
 
-    def _out_of_service(self) -> HTTPException:
-        return HTTPException(503, f"tenant {self.name!r} has no interpreter left; load it again")
-
     # The answer
 
     def check_output(self, size: int) -> None:
@@ -193,9 +200,9 @@ class Exchange:
             raise UsageError(f"the answer would be larger than max_output_bytes, {limit}")
 
     def count_output(self, size: int) -> None:
-        self._output_bytes += size
-        self.check_output(self._output_bytes)
-        self.allowance.answers.take(self, size)
+        self.output_bytes += size
+        self.check_output(self.output_bytes)
+        self.account.take("unread answers", size)
 
     def collect(self, job: Job, pieces: Iterable[Piece]) -> list[Piece]:
         """For the job: make the pieces of an answer, within its limits and its time."""
@@ -206,16 +213,16 @@ class Exchange:
             kept.append(piece)
         return kept
 
-    async def answer(self, headers: Mapping[str, str], pieces: Sequence[Piece]) -> None:
+    async def answer(self, pieces: Sequence[Piece], headers: Mapping[str, str] = http.JSON) -> None:
         length = sum(map(len, pieces))
         await self.begin_answer({**headers, "content-length": str(length)})
         if length <= _SMALL_BODY_BYTES:
             await self.write(b"".join(pieces), last=True)
             return
         for index, part in enumerate(_regroup(pieces)):
-            # No turn follows the last part: its client may ask again at once, and need this place.
+            # No turn follows the last part: its client may ask again at once, and find it counted.
             if index:
-                await self.allowance.wait_for_turn()
+                await self.account.wait_for_turn()
             self._check_client()
             await self.write(part)
         await self.write(b"", last=True)
@@ -232,10 +239,10 @@ class Exchange:
     def close(self) -> None:
         if self._departure:
             self._departure.cancel()
-        self.stop_job()
-        if self._allowance:
-            self._allowance.leave(self)
-        self._job, self._body = None, []
+        self.stop_jobs()
+        self.jobs, self._body = [], []
+        vars(self).pop("served", None)
+        self.visit.status = self.status
         self.repository.metrics.count_request(
             self.name, self.status, time.monotonic() - self.arrival
         )
@@ -257,16 +264,8 @@ def _regroup(pieces: Iterable[Piece]) -> Iterator[bytes]:
         yield bytes(part)
 
 
-def _release_frames(error: BaseException | None) -> None:
-    """Free the bodies and tensors that a traceback holds, which may be part of a cycle."""
-    while error is not None:
-        traceback.clear_frames(error.__traceback__)
-        error.__traceback__ = None
-        error = error.__context__
-
-
 class TenantRoute:
-    """The ASGI app for a handler that takes an Exchange. However it ends, its place is freed."""
+    """The ASGI app for a handler that takes an Exchange. However it ends, its jobs end too."""
 
     def __init__(
         self, repository: Repository, handler: Callable[[Exchange], Awaitable[None]]
@@ -281,10 +280,10 @@ class TenantRoute:
                 await self._handler(exchange)
                 return
             except Exception as error:
-                if not isinstance(error, HTTPException | UsageError):
+                if not isinstance(error, HTTPException | UsageError | MemoryError):
                     log.exception("a request to tenant %r failed in the server", exchange.name)
                 response = await http.error_response(request, error)
                 exchange.status = response.status_code
-                _release_frames(error)
+                release_frames(error)
         if not exchange.answering:
             await response(scope, receive, send)

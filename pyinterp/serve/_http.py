@@ -1,6 +1,7 @@
 """Bodies and errors, as all routes have them."""
 
 import json
+import logging
 import zlib
 from collections.abc import AsyncIterator, Mapping
 
@@ -10,10 +11,14 @@ from starlette.responses import Response
 
 from pyinterp._errors import UsageError
 
+log = logging.getLogger("pyinterp.serve")
+
+JSON = {"content-type": "application/json"}
 RETRY_SOON = {"Retry-After": "1"}
 CLIENT_LEFT = 499  # Nobody receives it, but it has a series in the metrics.
 BODY_KEY = "max_body_bytes"  # A `key` is the setting that a `limit` came from, for errors.
 
+_OPENAI_PATHS = ("/v1/", "/v2/rerank", "/classify", "/tokenize", "/detokenize")
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _MAX_GZIP_MEMBERS = 64
 
@@ -98,8 +103,10 @@ def json_response(
 def as_http(error: Exception) -> HTTPException:
     if isinstance(error, HTTPException):
         return error
-    if isinstance(error, UsageError):
+    if isinstance(error, UsageError) and error.origin == "request":  # Others may have paths.
         return HTTPException(400, str(error))
+    if isinstance(error, MemoryError):
+        return HTTPException(503, "the server is short of memory; try again", RETRY_SOON)
     return HTTPException(500, "internal error; see the log")
 
 
@@ -117,8 +124,10 @@ def route_path(request: Request) -> str:
 async def error_response(request: Request, raised: Exception) -> Response:
     """The error in the form of the protocol that the request's path belongs to."""
     error, path = as_http(raised), request.scope["path"]
+    if isinstance(raised, UsageError) and error.status_code == 500:
+        log.error("%s", raised)
     if error.detail in ("Not Found", "Method Not Allowed"):  # The router's own.
         error.detail += f": {request.method} {path!r:.200}"
-    is_openai = route_path(request).startswith("/v1/")
+    is_openai = route_path(request).startswith(_OPENAI_PATHS)
     content = openai_error(error) if is_openai else {"error": error.detail}
     return json_response(content, error.status_code, error.headers)

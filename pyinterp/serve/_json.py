@@ -5,11 +5,11 @@ of a document, its outline, which has a limit of its own.
 """
 
 import json
-import reprlib
 import secrets
 from collections.abc import Buffer, Iterator, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,17 +22,21 @@ _BYTES_PER_VALUE = 32  # An outline may have one value for this many bytes of it
 
 _VALUES_PER_PIECE = 16384
 _MARKER = secrets.token_hex(8)  # No client knows it, so no string of theirs passes for an array.
-_TYPE_NAMES = {
-    str: "a string",
-    list: "an array",
-    dict: "an object",
-    bool: "true or false",
-    int: "an integer",
-}
-_REQUIRED: Any = object()
-_SHORT = reprlib.Repr(maxlevel=2, maxstring=60)
 
 dumps = json.JSONEncoder(separators=(",", ":")).encode
+# For answers with what handlers emitted. A value that is not finite becomes null.
+encode = msgspec.json.Encoder(enc_hook=lambda tensor: to_numpy(tensor).tolist()).encode
+
+
+def emitted_bytes(value: object) -> int:
+    """The most that `encode` takes for it."""
+    if isinstance(value, dict):
+        return emitted_bytes([*value, *value.values()])
+    if isinstance(value, list | tuple):
+        return sum(map(emitted_bytes, value)) + 64
+    if isinstance(value, Tensor):
+        return 64 * (value.numel() + 1)
+    return 6 * len(value) if isinstance(value, str | bytes) else 32
 
 
 class Document:
@@ -59,16 +63,17 @@ class Document:
             raise UsageError("the body must be a JSON object")
         self.fields: dict[str, Any] = fields
 
-    def data_of(self, entry: Mapping[str, Any]) -> memoryview | None:
+    def text_of(self, data: object) -> memoryview | None:
         """The text of the array that is an entry's "data", if it has one."""
-        data = entry.get("data")
         if data is None:
             return None
         if isinstance(data, str) and data in self._arrays:
             return self._arrays[data]
+        if not isinstance(data, list):
+            raise UsageError("'data' must be an array")
         # The array stayed in the outline, as it does if the body is UTF-16 or the key has escapes.
         try:
-            return memoryview(dumps(get(entry, "data", list)).encode())
+            return memoryview(dumps(data).encode())
         except RecursionError:
             raise UsageError("'data' is nested too deep") from None
 
@@ -86,23 +91,6 @@ def parsed_bytes(max_bytes: int, length: int | None = None) -> int:
     """The most memory that a Document takes, when its text has that length or the largest."""
     largest = 16 * max_bytes  # Less than below for each byte, because values have a limit too.
     return largest if length is None else min(32 * length, largest)
-
-
-def get[T](parent: Mapping[str, Any], key: str, kind: type[T], default: T = _REQUIRED) -> T:
-    """A field of a JSON object. Generated clients send null for an optional field left out."""
-    value = parent.get(key)
-    if value is None:
-        if default is _REQUIRED:
-            raise UsageError(f"'{key}' is missing")
-        return default
-    if type(value) is not kind:
-        raise UsageError(f"'{key}' must be {_TYPE_NAMES[kind]}: {quoted(value)}")
-    return value
-
-
-def quoted(value: object) -> str:
-    """A client's value for a message, at a cost that its size and depth do not set."""
-    return _SHORT.repr(value)
 
 
 def read_array(text: memoryview, dtype: pyinterp.dtype, count: int) -> tuple[Tensor, list[int]]:

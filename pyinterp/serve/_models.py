@@ -93,12 +93,12 @@ def _read(path: Path) -> tuple[Model, Stamps]:
     stamps = _stamps(_files_of(path))  # First, so that a change during the reading shows later.
     model = load_model(path)
     # Reading a tokenizer holds the GIL for long, which no request should have to wait for.
-    if (text_model := model._text) and text_model.abilities:
-        try:
-            text_model.prepare()
-        except SetupError as error:
-            # It still loads, for the routes that do not need the faulty part.
-            log.warning("%s will fail some or all of OpenAI's requests: %s", path, error)
+    try:
+        if model._text and model._text.abilities:
+            model._text.prepare()
+    except SetupError as error:
+        # It still loads, for the routes that do not need the faulty part.
+        log.warning("%s will fail some or all of OpenAI's requests: %s", path, error)
     return model, stamps
 
 

@@ -1,238 +1,124 @@
-"""The routes of OpenAI's API, with a tenant as the model."""
+"""The routes of OpenAI's API that list tenants and generate text."""
 
-import base64
-import itertools
-import secrets
-import time
-from collections.abc import Callable, Iterator, Mapping
+import asyncio
+from collections.abc import Callable
+from functools import partial
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-import pyinterp
-from pyinterp import Tensor
-from pyinterp._engine.request import Request as Job
-from pyinterp._engine.request import Work
-from pyinterp._errors import UsageError
-from pyinterp._tenants.embedding import encode
-from pyinterp._tensor.arrays import to_numpy
-from pyinterp.serve import _openai_bodies as bodies
-from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
-from pyinterp.serve._generation import Delta, Generation, naming_parameters
-from pyinterp.serve._http import Refusal, json_response, openai_error
-from pyinterp.serve._json import dumps, opening, parsed_bytes, write_values
-from pyinterp.serve._pending_bodies import PendingBodies
-from pyinterp.serve._repository import Repository, Served
-from pyinterp.text.embedding import text_rows
+from pyinterp._errors import SetupError
+from pyinterp.serve._exchange import Exchange, TenantRoute
+from pyinterp.serve._generation import Generation
+from pyinterp.serve._http import JSON, openai_error
+from pyinterp.serve._json import encode
+from pyinterp.serve._openai_answers import ChatForm, CompletionForm, Delta, Json, by_choice, joined
+from pyinterp.serve._openai_bodies import Chat, Completion, Generating, StreamOptions
+from pyinterp.serve._repository import Repository
+from pyinterp.serve._text_requests import as_model_not_found, read_body
 
-_JSON = {"content-type": "application/json"}
 _EVENTS = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
-_LACKS = {
-    "generate": "cannot generate text: that takes a causal language model",
-    "chat": "cannot chat: that takes a causal language model with a chat template",
-    "embed": "cannot embed text: that takes a sentence-transformers model",
-}
+_LOOP_TOKENS = 128  # More than this many deltas or scored tokens are spelled on a thread.
 
 
-def routes(repository: Repository, pending: PendingBodies) -> list[Route]:
-    api = _Api(repository, pending)
+def routes(repository: Repository) -> list[Route]:
+    async def models(request: Request) -> Response:
+        rows = [_describe(repository, name) for name in await repository.names(request)]
+        listed = [row for row in rows if row["abilities"]]
+        return Response(encode({"object": "list", "data": listed}), headers=JSON)
+
+    async def model(request: Request) -> Response:
+        name = request.path_params["name"]
+        with as_model_not_found(name):
+            await repository.acquire(request, name)
+        return Response(encode(_describe(repository, name)), headers=JSON)
+
+    chat = partial(_generate, Chat, "chat", ChatForm)
+    completions = partial(_generate, Completion, "generate", CompletionForm)
     return [
-        Route("/v1/chat/completions", TenantRoute(repository, api.chat), methods=["POST"]),
-        Route("/v1/completions", TenantRoute(repository, api.completions), methods=["POST"]),
-        Route("/v1/embeddings", TenantRoute(repository, api.embeddings), methods=["POST"]),
-        Route("/v1/models", api.models),
-        Route("/v1/models/{name:path}", api.model),
+        Route("/v1/chat/completions", TenantRoute(repository, chat), methods=["POST"]),
+        Route("/v1/completions", TenantRoute(repository, completions), methods=["POST"]),
+        Route("/v1/models", models),
+        Route("/v1/models/{name:path}", model),
     ]
 
 
-class _Api:
-    def __init__(self, repository: Repository, pending: PendingBodies) -> None:
-        self._repository = repository
-        self._pending_bodies = pending
-
-    async def models(self, request: Request) -> Response:
-        names = await self._repository.names(request)
-        models = {name: self._repository.model_of(name) for name in names}
-        rows = [
-            self._describe(name)
-            for name, model in models.items()
-            if model and model._text and model._text.abilities
-        ]
-        return json_response({"object": "list", "data": rows})
-
-    async def model(self, request: Request) -> Response:
-        return json_response(
-            self._describe((await self._find(request, request.path_params["name"])).config.name)
-        )
-
-    async def chat(self, exchange: Exchange) -> None:
-        served, request = await self._admit(exchange, "chat", bodies.read_chat)
-        await _generate(exchange, served, request, _Chat(exchange.name))
-
-    async def completions(self, exchange: Exchange) -> None:
-        served, request = await self._admit(exchange, "generate", bodies.read_completion)
-        await _generate(exchange, served, request, _Completion(exchange.name))
-
-    async def embeddings(self, exchange: Exchange) -> None:
-        served, request = await self._admit(exchange, "embed", bodies.read_embedding)
-
-        def job(running: Job) -> Work[list[Piece]]:
-            text = served.tenant._text_model("embed")
-            with naming_parameters({"texts": "input"}):
-                rows = text_rows(text, request.texts, truncate=False)
-            vectors = pyinterp.from_dlpack((yield from encode(running, text, rows)))
-            tokens = sum(map(len, rows))
-            if request.dimensions not in (None, vectors.shape[1]):
-                message = f"this model's embeddings have {vectors.shape[1]} dimensions"
-                raise Refusal(400, message, param="dimensions", code="unsupported_value")
-            self._repository.metrics.prompt_tokens.labels(exchange.name).inc(tokens)
-            usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-            head = {"object": "list", "model": exchange.name, "usage": usage}
-            return exchange.collect(running, _embedding_pieces(head, vectors, request.base64))
-
-        await exchange.answer(_JSON, await exchange.run(served, job))
-
-    async def _admit[R](
-        self, exchange: Exchange, ability: str, read: Callable[[bodies.Fields], R]
-    ) -> tuple[Served, R]:
-        fields, length = await self._pending_bodies.read(exchange.request)
-        name = bodies.model_name(fields)
-        await self._find(exchange.request, name)
-        served = exchange.admit(name)
-        if ability not in served.tenant._abilities():
-            message = f"tenant {name!r} {_LACKS[ability]}, in a folder from `pyinterp export`"
-            raise Refusal(400, message, param="model")
-        held = parsed_bytes(self._repository.config.max_json_bytes, length)
-        exchange.allowance.bodies.take(exchange, held)
-        return served, read(fields)
-
-    async def _find(self, request: Request, name: str) -> Served:
-        try:
-            return await self._repository.acquire(request, name)
-        except (HTTPException, UsageError) as error:
-            if isinstance(error, HTTPException) and error.status_code != 404:
-                raise
-            message = f"there is no loaded tenant {name!r:.80}; GET /v1/models lists the names"
-            raise Refusal(404, message, param="model", code="model_not_found") from None
-
-    def _describe(self, name: str) -> dict[str, object]:
-        served = self._repository.loaded.get(name)
-        created = served.loaded_at if served else 0
-        return {"id": name, "object": "model", "created": created, "owned_by": "pyinterp"}
-
-
-def _embedding_pieces(head: Mapping[str, object], vectors: Tensor, packed: bool) -> Iterator[bytes]:
-    yield opening(head, "data")
-    for index, row in enumerate(vectors):
-        entry = {"object": "embedding", "index": index}
-        if index:
-            yield b","
-        if packed:
-            text = base64.b64encode(to_numpy(row).tobytes()).decode()
-            yield dumps(entry | {"embedding": text}).encode()
-        else:
-            yield b"".join([opening(entry, "embedding"), *write_values(row), b"]}"])
-    yield b"]}"
-
-
-class _Completion:
-    """How /v1/completions spells an answer, whole or in chunks."""
-
-    id_prefix = "cmpl"
-    whole_object = chunk_object = "text_completion"
-
-    def __init__(self, tenant: str) -> None:
-        identity = f"{self.id_prefix}-{secrets.token_hex(12)}"
-        self._head = {"id": identity, "created": int(time.time()), "model": tenant}
-
-    def whole(self, texts: list[Delta], usage: Mapping[str, int]) -> dict[str, object]:
-        choices = [_choice(text, self._whole_text(text.text)) for text in texts]
-        return self._head | {"object": self.whole_object, "choices": choices, "usage": usage}
-
-    def chunk(self, choices: list[dict[str, object]]) -> dict[str, object]:
-        return self._head | {"object": self.chunk_object, "choices": choices}
-
-    def first_choices(self) -> list[dict[str, object]]:
-        return []
-
-    def choices(self, delta: Delta) -> list[dict[str, object]]:
-        """Those that carry a delta, each in a chunk of its own."""
-        return [_choice(delta, {"text": delta.text})]
-
-    def _whole_text(self, text: str) -> dict[str, object]:
-        return {"text": text}
-
-
-class _Chat(_Completion):
-    id_prefix = "chatcmpl"
-    whole_object = "chat.completion"
-    chunk_object = "chat.completion.chunk"
-
-    def first_choices(self) -> list[dict[str, object]]:
-        return [_choice(Delta(0, "", None), {"delta": {"role": "assistant", "content": ""}})]
-
-    def choices(self, delta: Delta) -> list[dict[str, object]]:
-        # Some clients stop reading at a finish reason, so its chunk has no text.
-        choices = []
-        if delta.text:
-            choices.append(_choice(Delta(0, "", None), {"delta": {"content": delta.text}}))
-        if delta.finish_reason:
-            choices.append(_choice(delta, {"delta": {}}))
-        return choices
-
-    def _whole_text(self, text: str) -> dict[str, object]:
-        return {"message": {"role": "assistant", "content": text, "refusal": None}}
-
-
-def _choice(delta: Delta, text: Mapping[str, object]) -> dict[str, object]:
-    return {"index": delta.index, **text, "logprobs": None, "finish_reason": delta.finish_reason}
+def _describe(repository: Repository, name: str) -> Json:
+    """A tenant of the folder that is not loaded has its model's abilities, and no params yet."""
+    row: Json = {"id": name, "object": "model", "created": 0, "owned_by": "pyinterp"}
+    if served := repository.loaded.get(name):
+        text = served.tenant._text
+        row |= {"created": served.loaded_at, "request_params": served.tenant.request_params}
+    else:
+        text = model._text if (model := repository.model_of(name)) else None
+    try:
+        return row | {"abilities": sorted(text.abilities) if text else []}
+    except SetupError:  # Its own requests fail with this, and the list of the others must not.
+        return row | {"abilities": []}
 
 
 async def _generate(
-    exchange: Exchange, served: Served, request: bodies.GenerationRequest, form: _Completion
+    kind: type[Generating], ability: str, form_kind: type[CompletionForm], exchange: Exchange
 ) -> None:
-    generation = Generation(exchange, served, request)
-    if request.stream:
-        await _stream(exchange, generation, form, request.stream_usage)
+    body = await read_body(exchange, kind, ability)
+    generation = Generation(exchange, body)
+    form = form_kind(exchange.name, exchange.served.tenant._text_model("generate"))
+    if body.stream:
+        await _stream(exchange, generation, form, body.stream_options)
         return
     deltas = [delta async for batch in generation.batches() for delta in batch]
-    await exchange.answer(_JSON, [dumps(form.whole(_joined(deltas), generation.usage)).encode()])
 
+    def spell() -> bytes:
+        choices = [form.whole(parts) for parts in by_choice(deltas)]
+        return encode(
+            form.head | {"object": form.whole_object, "choices": choices, "usage": generation.usage}
+        )
 
-def _joined(deltas: list[Delta]) -> list[Delta]:
-    """One delta for each run of them that belongs to one prompt."""
-    joined = []
-    for index, group in itertools.groupby(deltas, lambda delta: delta.index):
-        run = list(group)
-        joined.append(Delta(index, "".join(delta.text for delta in run), run[-1].finish_reason))
-    return joined
+    await exchange.answer([await _spelled(deltas, spell)])
 
 
 async def _stream(
-    exchange: Exchange, generation: Generation, form: _Completion, with_usage: bool
+    exchange: Exchange, generation: Generation, form: CompletionForm, options: StreamOptions
 ) -> None:
-    no_usage_yet = {"usage": None} if with_usage else {}
+    head = form.head | {"object": form.chunk_object}
+
+    def spell(batch: list[Delta]) -> bytes:
+        usage = generation.usage if options.continuous_usage_stats else None
+        rest = {"usage": usage} if options.include_usage else {}
+        # A slow reader gets several tokens in a chunk, unless each has values of its own.
+        if not any(delta.tokens or delta.outputs for delta in batch):
+            batch = list(map(joined, by_choice(batch)))
+        choices = (choice for delta in batch for choice in form.chunks(delta))
+        return b"".join(_event(head | {"choices": [choice]} | rest) for choice in choices)
+
     try:
         async for batch in generation.batches():
-            choices = [choice for delta in _joined(batch) for choice in form.choices(delta)]
+            events = await _spelled(batch, partial(spell, batch))
             # The status waits for the first text, so that a refusal is a plain HTTP error.
             if not exchange.answering:
                 await exchange.begin_answer(_EVENTS)
-                choices = form.first_choices() + choices
-            events = [_event(form.chunk([choice]) | no_usage_yet) for choice in choices]
-            await exchange.write(b"".join(events))
+            await exchange.write(events)
     except HTTPException as error:
         if not exchange.answering:
             raise
         exchange.status = error.status_code
-        exchange.stop_job()
+        exchange.stop_jobs()
         await exchange.write(_event(openai_error(error)), last=True)
         return
-    usage = _event(form.chunk([]) | {"usage": generation.usage}) if with_usage else b""
+    usage = (
+        _event(head | {"choices": [], "usage": generation.usage}) if options.include_usage else b""
+    )
     await exchange.write(usage + b"data: [DONE]\n\n", last=True)
 
 
-def _event(content: Mapping[str, object]) -> bytes:
-    return f"data: {dumps(content)}\n\n".encode()
+async def _spelled(deltas: list[Delta], spell: Callable[[], bytes]) -> bytes:
+    """Other tenants' bytes go on moving while a large answer is put into JSON."""
+    if sum(1 + len(delta.tokens) + 16 * len(delta.outputs) for delta in deltas) > _LOOP_TOKENS:
+        return await asyncio.to_thread(spell)
+    return spell()
+
+
+def _event(content: Json) -> bytes:
+    return b"data: %s\n\n" % encode(content)

@@ -1,229 +1,301 @@
-"""The requests of OpenAI's API, checked and turned into arguments for a tenant."""
+"""The bodies of OpenAI's API with vLLM's additions, and the arguments that they stand for."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-from pyinterp.serve._http import Refusal
-from pyinterp.serve._json import dumps, quoted
+import msgspec
+from msgspec import Meta, field
 
-MAX_PROMPTS = 32
+from pyinterp.serve._declared import Fields, wrong
 
-type Fields = Mapping[str, Any]
+MAX_CHOICES = 128  # prompts times n
 
-_SAMPLING = {"max_tokens", "temperature", "top_p", "top_k", "seed", "stop"}
-_GENERATING = {"model", "stream", "stream_options", *_SAMPLING}
-# These label a request for the caller's own records, and ask for nothing.
-_LABELS = {"user", "safety_identifier"}
-# The values at which a parameter that we lack changes nothing. Many clients always send them.
-_IDLE: dict[str, tuple[object, ...]] = {
-    "n": (1,),
-    "best_of": (1,),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "repetition_penalty": (1,),
-    "min_p": (0,),
-    "logit_bias": ({},),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
-    "echo": (False,),
-    "suffix": ("",),
-    "store": (False,),
-    "tools": ([],),
-    "tool_calls": ([],),
-    "annotations": ([],),
-    # Any tool or function is refused, so these choose among none.
-    "tool_choice": ("none", "auto"),
-    "parallel_tool_calls": (False, True),
-    "functions": ([],),
-    "function_call": ("none", "auto"),
-    "metadata": ({},),
-    "modalities": (["text"],),
-    "response_format": ({"type": "text"},),
-    "service_tier": ("auto", "default"),
-    "include_obfuscation": (False,),
-}
-_ALL_TOKENS = (0, -1)  # how the clients of other servers turn top_k off
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+type Count = Annotated[int, Meta(ge=1, le=2**31)]
+type Share = Annotated[float, Meta(ge=0, le=1)]
+type Penalty = Annotated[float, Meta(ge=-2, le=2)]
+type TopCount = Annotated[int, Meta(ge=0, le=20)]
+type TokenKey = Annotated[str, Meta(pattern=r"^[0-9]{1,9}$")]
+type Texts = str | Annotated[list[str | int | list[int]], Meta(min_length=1)]
+type Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class GenerationRequest:
-    prompts: list[Any]  # each is text, token ids or chat messages, and gets one choice
-    options: dict[str, Any]  # keywords of Tenant.generate
-    names: dict[str, str]  # what the request calls those whose names differ, for errors
-    stream: bool
-    stream_usage: bool
+class Body(Fields, kw_only=True):
+    IGNORED = frozenset(
+        "user safety_identifier metadata store service_tier request_id priority prediction "
+        "prompt_cache_key prompt_cache_retention".split()
+    )
+    NAMES: ClassVar[Mapping[str, str]] = {}
+    """What it calls the arguments of the tenant's method, where that differs, for errors."""
+
+    model: str
+    params: Json = field(default_factory=dict)
+
+    def name_of(self, argument: str) -> str:
+        return self.NAMES.get(argument, argument)
 
 
-@dataclass(frozen=True)
-class EmbeddingRequest:
-    texts: list[Any]
-    base64: bool
-    dimensions: int | None
-
-
-def model_name(fields: Fields) -> str:
-    name: str = _required(fields, "model")
-    if type(name) is not str:
-        raise _wrong("model", "a string", name)
-    return name
-
-
-def read_completion(fields: Fields) -> GenerationRequest:
-    _check_known(fields, {*_GENERATING, "prompt"})
-    # Here logprobs is a count, and even 0 asks for those of the chosen tokens.
-    if type(fields.get("logprobs")) is int:
-        raise _unsupported("logprobs")
-    prompts = _texts(fields, "prompt")
-    if len(prompts) > MAX_PROMPTS:
-        raise Refusal(400, f"a request may have at most {MAX_PROMPTS} prompts", param="prompt")
-    return _generation(fields, prompts, "prompt", "max_tokens", default_tokens=16)
-
-
-def read_chat(fields: Fields) -> GenerationRequest:
-    _check_known(fields, {*_GENERATING, "messages", "max_completion_tokens"})
-    messages = _required(fields, "messages")
-    if type(messages) is not list or not messages:
-        raise _wrong("messages", "an array of at least one message", messages)
-    prompt = [_message(message, f"messages[{index}]") for index, message in enumerate(messages)]
-    limit = "max_tokens" if fields.get("max_completion_tokens") is None else "max_completion_tokens"
-    if fields.get("max_tokens") not in (None, fields.get(limit)):
-        raise Refusal(400, "give max_tokens or max_completion_tokens, not both", param="max_tokens")
-    return _generation(fields, [prompt], "messages", limit, default_tokens=None)
-
-
-def read_embedding(fields: Fields) -> EmbeddingRequest:
-    _check_known(fields, {"model", "input", "encoding_format", "dimensions"})
-    form = fields.get("encoding_format")
-    if form not in (None, "float", "base64"):
-        raise _wrong("encoding_format", "'float' or 'base64'", form)
-    dimensions = _integer(fields, "dimensions", 1)
-    return EmbeddingRequest(_texts(fields, "input"), form == "base64", dimensions)
-
-
-def _generation(
-    fields: Fields, prompts: list[Any], prompt_name: str, limit: str, default_tokens: int | None
-) -> GenerationRequest:
-    stop = fields.get("stop")
-    stops = [] if stop is None else stop if type(stop) is list else [stop]
-    seed = _integer(fields, "seed", -(2**63))
-    options = {
-        "max_new_tokens": _integer(fields, limit, 1) or default_tokens,
-        "temperature": _number(fields, "temperature", 2),
-        "top_p": _number(fields, "top_p", 1),
-        "top_k": None if fields.get("top_k") in _ALL_TOKENS else _integer(fields, "top_k", 1),
-        "seed": None if seed is None else seed % 2**64,
-        "stop": [_text(each, "stop") for each in stops if each != ""],
-    }
-    if options["top_p"] == 0:  # which leaves only the likeliest token
-        options |= {"temperature": 0, "top_p": 1}
-
-    stream, stream_options = _switch(fields, "stream"), fields.get("stream_options")
-    if stream_options is None:
-        stream_options = {}
-    elif type(stream_options) is not dict:
-        raise _wrong("stream_options", "an object", stream_options)
-    _check_known(stream_options, {"include_usage"}, "stream_options.")
-    names = {"max_new_tokens": limit, "prompt": prompt_name}
-    usage = _switch(stream_options, "include_usage")
-    if usage and not stream:
-        raise _wrong("stream_options", "left out unless 'stream' is true", stream_options)
-    return GenerationRequest(prompts, options, names, stream, usage)
-
-
-def _message(message: object, where: str) -> dict[str, str]:
-    if type(message) is not dict:
-        raise _wrong(where, "an object", message)
-    _check_known(message, {"role", "content"}, f"{where}.")
-    role, content = message.get("role"), message.get("content")
-    if type(role) is not str or role not in _ROLES:
-        raise _wrong(f"{where}.role", f"one of {', '.join(_ROLES)}", role)
-    if type(content) is list:
-        content = "\n".join(_text_part(part, f"{where}.content") for part in content)
-    return {"role": _ROLES[role], "content": _text(content, f"{where}.content")}
-
-
-def _text_part(part: object, where: str) -> str:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return text
-    raise _wrong(where, "text, or parts of type 'text'", part)
-
-
-def _texts(fields: Fields, name: str) -> list[Any]:
+def _texts(name: str, value: Texts) -> list[Any]:
     """One text or an array of them, where a text is a string or an array of token ids."""
-    value = _required(fields, name)
-    if type(value) is str:
-        return [_text(value, name)]
-    if _is_token_ids(value):
+    if isinstance(value, str):
         return [value]
-    if type(value) is list and value:
-        if all(type(item) is str for item in value):
-            return [_text(item, name) for item in value]
-        if all(map(_is_token_ids, value)):
-            return value
-    raise _wrong(name, "a string, an array of token ids, or an array of either", value)
+    kinds = set(map(type, value))
+    if len(kinds) > 1:
+        raise wrong(name, "must be a string, an array of token ids, or an array of either")
+    return [value] if kinds == {int} else value
 
 
-def _is_token_ids(value: object) -> bool:
-    return type(value) is list and set(map(type, value)) == {int}
+# Generating
 
 
-def _text(value: object, name: str) -> str:
-    if type(value) is not str:
-        raise _wrong(name, "a string", value)
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise Refusal(400, f"'{name}' has half of a surrogate pair", param=name) from None
-    return value
+class StreamOptions(Fields):
+    IGNORED = frozenset(["include_obfuscation"])
+
+    include_usage: bool = False
+    continuous_usage_stats: bool = False
 
 
-def _number(fields: Fields, name: str, highest: float) -> float:
-    """Both of these default to 1."""
-    value = fields.get(name)
-    if value is None:
-        return 1.0
-    if type(value) not in (int, float) or not 0 <= value <= highest:
-        raise _wrong(name, f"a number from 0 to {highest}", value)
-    return float(value)
+class JsonSchema(Fields):
+    IGNORED = frozenset(["name", "description", "strict"])  # A schema is always enforced.
+
+    schema: Json | None = None
 
 
-def _integer(fields: Fields, name: str, lowest: int) -> int | None:
-    value: int | None = fields.get(name)
-    if value is not None and (type(value) is not int or not lowest <= value < 2**63):
-        raise _wrong(name, f"a 64-bit integer, at least {lowest}", value)
-    return value
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
 
 
-def _switch(fields: Fields, name: str) -> bool:
-    value = fields.get(name)
-    if value is not None and type(value) is not bool:
-        raise _wrong(name, "true or false", value)
-    return bool(value)
+class StructuredOutputs(Fields):
+    json: Json | None = None
+    regex: str | None = None
 
 
-def _required(fields: Fields, name: str) -> Any:
-    if fields.get(name) is None:
-        raise Refusal(400, f"'{name}' is missing", param=name, code="missing_required_parameter")
-    return fields[name]
+class Generating(Body, kw_only=True):
+    """A sampling parameter that is None takes the model's own default."""
+
+    IDLE: ClassVar = {
+        "best_of": (1,),
+        "suffix": ("",),
+        "modalities": (["text"],),
+        "functions": ([],),
+        "function_call": ("none", "auto"),
+        "echo": (False,),
+        "min_tokens": (0,),
+        "stop_token_ids": ([],),
+        "skip_special_tokens": (True,),
+        "include_stop_str_in_output": (False,),
+        "use_beam_search": (False,),
+        "length_penalty": (1,),
+    }
+
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    stream: bool = False
+    stream_options: StreamOptions = field(default_factory=StreamOptions)
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Share | None = None
+    top_k: Annotated[int, Meta(ge=-1, le=2**31)] | None = None
+    min_p: Share | None = None
+    repetition_penalty: Annotated[float, Meta(gt=0, le=100)] | None = None
+    presence_penalty: Penalty = 0
+    frequency_penalty: Penalty = 0
+    logit_bias: dict[TokenKey, Annotated[float, Meta(ge=-100, le=100)]] = field(
+        default_factory=dict
+    )
+    ignore_eos: bool = False
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    stop: str | list[str] = ""
+    response_format: ResponseFormat | None = None
+    structured_outputs: StructuredOutputs = field(default_factory=StructuredOutputs)
+    truncate_prompt_tokens: Annotated[int, Meta(ge=-1, le=2**31)] | None = None
+    cache_salt: str | None = None
+
+    def prompts(self) -> list[Any]:
+        """Each is text, token ids or chat messages, and gets `n` choices."""
+        raise NotImplementedError
+
+    def options(self) -> Json:
+        """The keywords of Tenant.generate, but for `seed` and `cache_salt`."""
+        if self.stream_options.include_usage and not self.stream:
+            raise wrong("stream_options", "must be left out unless 'stream' is true")
+        same = (
+            "temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty "
+            "ignore_eos truncate_prompt_tokens"
+        )
+        options = {name: getattr(self, name) for name in same.split()} | {
+            "logit_bias": {int(token): bias for token, bias in self.logit_bias.items()},
+            "stop": list(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop)),
+            "json_schema": self._schema(),
+            "regex": self.structured_outputs.regex,
+        }
+        if self.top_p == 0:  # which leaves only the likeliest token
+            options |= {"temperature": 0, "top_p": 1}
+        return options
+
+    def _schema(self) -> Json | None:
+        form = self.response_format
+        if form is None or form.type == "text":
+            return self.structured_outputs.json
+        if self.structured_outputs.json is not None:
+            raise wrong("structured_outputs", "cannot be given with 'response_format'")
+        if (form.type == "json_schema") != (form.json_schema is not None):
+            raise wrong("response_format", "has 'json_schema' if, and only if, that is its type")
+        schema = form.json_schema.schema if form.json_schema else None
+        return {"type": "object"} if schema is None else schema
 
 
-def _check_known(fields: Fields, honoured: Collection[str], prefix: str = "") -> None:
-    for name, value in fields.items():
-        asks_nothing = value is None or name in _LABELS or value in _IDLE.get(name, ())
-        if name not in honoured and not asks_nothing:
-            raise _unsupported(prefix + name[:80])
+_GRAMMAR_NAMES = {"json_schema": "response_format", "regex": "structured_outputs.regex"}
 
 
-def _unsupported(name: str) -> Refusal:
-    message = f"the parameter {name!r} is not supported"
-    if idle := _IDLE.get(name):
-        message += f", other than as {dumps(idle[0])}"
-    return Refusal(400, message, param=name, code="unsupported_parameter")
+class Completion(Generating, kw_only=True):
+    NAMES: ClassVar = _GRAMMAR_NAMES | {"max_new_tokens": "max_tokens"}
+
+    prompt: Texts
+    max_tokens: Annotated[int, Meta(ge=0, le=2**31)] = 16
+    logprobs: TopCount | bool = False  # LangChain sends false.
+    echo: bool = False
+
+    def prompts(self) -> list[Any]:
+        prompts = _texts("prompt", self.prompt)
+        if len(prompts) * self.n > MAX_CHOICES:
+            raise wrong("prompt", f"and 'n' may ask for at most {MAX_CHOICES} choices")
+        return prompts
+
+    def options(self) -> Json:
+        if self.max_tokens == 0 and not self.echo:
+            raise wrong("max_tokens", "may be 0 only with 'echo'")
+        count = None if self.logprobs is False else int(self.logprobs)
+        options = super().options() | {"max_new_tokens": self.max_tokens, "logprobs": count}
+        # `generate` takes no request that asks for nothing, so an echo alone is scored too.
+        if self.echo and (count is not None or self.max_tokens == 0):
+            options["prompt_logprobs"] = count or 0
+        return options
 
 
-def _wrong(name: str, expected: str, value: object) -> Refusal:
-    message = f"'{name}' must be {expected}: {quoted(value)}"
-    return Refusal(400, message, param=name, code="invalid_value")
+class TextPart(msgspec.Struct):
+    type: Literal["text"]
+    text: str
+
+
+class Message(Fields):
+    IGNORED = frozenset(["annotations", "parsed"])  # The clients' own notes on an earlier answer.
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[TextPart] | None = None
+    name: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[Json] = field(default_factory=list)
+    tool_call_id: str | None = None
+
+
+type Messages = Annotated[list[Message], Meta(min_length=1)]
+
+
+_TEMPLATE_OPTIONS = (
+    "tools chat_template_kwargs continue_final_message add_generation_prompt".split()
+)
+
+
+class Chat(Generating, kw_only=True):
+    NAMES: ClassVar = _GRAMMAR_NAMES | {"max_new_tokens": "max_tokens", "prompt": "messages"}
+
+    messages: Messages
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    logprobs: bool = False
+    top_logprobs: TopCount = 0
+    tools: list[Json] | None = None  # Templates print them, so they stay as they came.
+    tool_choice: Literal["none", "auto", "required"] | Json | None = None
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: Json | None = None
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+
+    def name_of(self, argument: str) -> str:
+        if argument == "max_new_tokens" and self.max_completion_tokens:
+            return "max_completion_tokens"
+        return super().name_of(argument)
+
+    def prompts(self) -> list[Any]:
+        return [msgspec.to_builtins(self.messages)]
+
+    def options(self) -> Json:
+        limit = self.max_completion_tokens or self.max_tokens
+        if self.max_tokens not in (None, limit):
+            raise wrong("max_tokens", "cannot be given with 'max_completion_tokens'")
+        if self.top_logprobs and not self.logprobs:
+            raise wrong("top_logprobs", "needs 'logprobs' to be true")
+        same = [*_TEMPLATE_OPTIONS, "tool_choice", "parallel_tool_calls"]
+        return (
+            super().options()
+            | {name: getattr(self, name) for name in same}
+            | {"max_new_tokens": limit, "logprobs": self.top_logprobs if self.logprobs else None}
+        )
+
+
+# Encoders
+
+
+class Encoding(Body, kw_only=True):
+    truncate_prompt_tokens: Literal[-1] | None = None  # cut a long text to the model's context
+
+    @property
+    def truncate(self) -> bool:
+        return self.truncate_prompt_tokens is not None
+
+
+class Classification(Encoding, kw_only=True):
+    NAMES: ClassVar = {"texts": "input"}
+
+    input: Texts
+
+    def texts(self) -> list[Any]:
+        return _texts("input", self.input)
+
+
+class Embedding(Classification, kw_only=True):
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Count | None = None
+    prompt_name: str | None = None
+
+
+class Passage(Fields):
+    text: str
+
+
+class Rerank(Encoding, kw_only=True):
+    IDLE: ClassVar = {"rank_fields": (["text"],)}
+
+    query: str
+    documents: Annotated[list[str | Passage], Meta(min_length=1)]
+    top_n: Annotated[int, Meta(ge=0, le=2**31)] = 0  # 0 is all
+    return_documents: bool = True
+
+    def texts(self) -> list[str]:
+        return [each if isinstance(each, str) else each.text for each in self.documents]
+
+
+# Tokens
+
+
+class Tokenize(Body, kw_only=True):
+    IDLE: ClassVar = {"return_token_strs": (False,)}
+
+    prompt: str | None = None
+    messages: Messages | None = None
+    add_special_tokens: bool = True
+    tools: list[Json] | None = None
+    chat_template_kwargs: Json | None = None
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+
+    def arguments(self) -> Json:
+        """Those of `prompt_tokens`."""
+        if (self.prompt is None) == (self.messages is None):
+            raise wrong("prompt", "or 'messages' must be given, and not both")
+        prompt = self.prompt if self.messages is None else msgspec.to_builtins(self.messages)
+        same = [*_TEMPLATE_OPTIONS, "add_special_tokens"]
+        return {"prompt": prompt} | {name: getattr(self, name) for name in same}
+
+
+class Detokenize(Body, kw_only=True):
+    tokens: list[int]

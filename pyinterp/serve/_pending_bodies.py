@@ -11,7 +11,6 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from pyinterp.serve._admission import Turns
 from pyinterp.serve._config import Config
 from pyinterp.serve._http import (
     BODY_KEY,
@@ -22,9 +21,9 @@ from pyinterp.serve._http import (
     expand,
 )
 from pyinterp.serve._json import Document
+from pyinterp.serve._transfers import Turns, pending_bytes
 
 BODY_SECONDS = 30
-BODIES = 64  # They may hold as many bytes as this many of the largest bodies.
 
 _SMALL_BYTES = 16 * 1024
 _END_BYTES = 8 * 1024  # Clients put "model" before the long field, or among short ones after it.
@@ -38,7 +37,7 @@ class PendingBodies:
         self._key = "max_json_bytes" if self._limit == config.max_json_bytes else BODY_KEY
         self._max_json_bytes = config.max_json_bytes
         self._oldest_first: dict[asyncio.Timeout, int] = {}  # each request's deadline and bytes
-        self._total = 0
+        self._total, self._most_bytes = 0, pending_bytes(config)
         self._turns = Turns()
         # Only the first of each tenant's line waits for `_parsing`, so the tenants take turns.
         self._lines = defaultdict[str | None, asyncio.Lock](asyncio.Lock)
@@ -87,7 +86,7 @@ class PendingBodies:
         self._oldest_first[deadline] += size
         self._total += size
         # The oldest makes room. To refuse the newest would let stalled uploads shut out all others.
-        while self._total > BODIES * self._limit:
+        while self._total > self._most_bytes:
             oldest = next(iter(self._oldest_first))
             self._total -= self._oldest_first.pop(oldest)
             if not oldest.expired():

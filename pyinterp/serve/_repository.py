@@ -12,17 +12,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 import pyinterp
-from pyinterp._engine.memory import budget
 from pyinterp._errors import UsageError
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.tenant import Tenant, check_name
 from pyinterp.serve._access import visit_of
-from pyinterp.serve._admission import Allowance
 from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
 from pyinterp.serve._folder import Residents, names_in, tenant_in
 from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._models import Models
+from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._threads import LoadError, loading
+from pyinterp.serve._transfers import Transfers
 
 log = logging.getLogger("pyinterp.serve")
 
@@ -34,7 +34,6 @@ class Served:
     tenant: Tenant
     model: Model
     config: TenantConfig
-    allowance: Allowance  # shared by all versions, so that a replacement doubles no limit
     loaded_at: int  # seconds since the epoch
 
 
@@ -50,14 +49,14 @@ class Repository:
         self.models = Models()
         self.folder_model: Model | None = None  # It stays loaded, so that tenants start quickly.
         self.metrics = Metrics(self.models.newest)
+        self.transfers = Transfers(config)
+        self.pending_bodies = PendingBodies(config, self.loaded.__contains__)
         self._residents = config.folder and Residents(config.folder, self._evict)
-        self._allowances: dict[str, Allowance] = {}
         self._failed: set[str] = set()  # those of the config whose last load failed
         self._changing = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._listing = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        budget()  # This checks its variable, which only a restart can mend.
         if self.config.host_torch:
             try:
                 pyinterp.host_torch()
@@ -138,6 +137,11 @@ class Repository:
             return self.loaded[name].tenant._status().replicas > 0
         return self._in_folder(name)
 
+    def out_of_service(self) -> list[str]:
+        """Those with no interpreter left. One of the folder fails alone, until it is evicted."""
+        lost = (name for name in self.loaded if not self.is_ready(name))
+        return [name for name in lost if not self._in_folder(name)]
+
     async def names(self, request: Request) -> list[str]:
         """All tenants that the caller may use."""
         found = []
@@ -170,11 +174,8 @@ class Repository:
 
     def report(self) -> bytes:
         """The text of /metrics."""
-        for name, allowance in self._allowances.items():
-            served = self.loaded.get(name)
-            waiting = served.tenant._status().waiting if served else 0
-            self.metrics.queue_depth.labels(name).set(waiting)
-            self.metrics.admitted.labels(name).set(allowance.requests)
+        for name, served in self.loaded.items():
+            self.metrics.queue_depth.labels(name).set(served.tenant._status().waiting)
         self.metrics.loaded.set(len(self.loaded))
         return prometheus_client.generate_latest(self.metrics.registry)
 
@@ -205,6 +206,7 @@ class Repository:
             self._failed.discard(name)
             if served := self.loaded.pop(name, None):
                 self._retire(served)
+                self.metrics.queue_depth.labels(name).set(0)
                 log.info("tenant %r is unloaded", name)
 
     def _reread(self) -> None:
@@ -261,13 +263,10 @@ class Repository:
             observer.counted({(row.op, row.key): row.calls})
         self.metrics.add_tenant(name)
         self._failed.discard(name)
-        if name not in self._allowances:
-            everyone = self._allowances.values()
-            self._allowances[name] = Allowance(self.config.max_buffered_bytes, everyone)
         self.drain_seconds = max(self.drain_seconds, config.drain_seconds)
         # From here on, new requests reach the new version; the old one finishes what it has.
         old = self.loaded.get(name)
-        self.loaded[name] = Served(tenant, model, config, self._allowances[name], int(time.time()))
+        self.loaded[name] = Served(tenant, model, config, int(time.time()))
         if old:
             self._retire(old)
 
@@ -275,7 +274,6 @@ class Repository:
         """Nothing of it stays, so that memory does not grow with the tenants ever used."""
         if self._in_folder(name):  # The config may have taken the name since.
             self._retire(self.loaded.pop(name))
-            del self._allowances[name]
             self.metrics.remove_tenant(name)
             self.metrics.evictions.inc()
 

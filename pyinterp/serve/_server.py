@@ -13,12 +13,12 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from pyinterp._engine import memory
 from pyinterp._errors import UsageError
 from pyinterp.serve._access import Access
 from pyinterp.serve._app import create_app
 from pyinterp.serve._config import Config
 from pyinterp.serve._connections import Connection, Connections
-from pyinterp.serve._memory import memory_bound
 from pyinterp.serve._repository import Repository
 from pyinterp.serve._threads import LoadError
 
@@ -86,8 +86,13 @@ async def serve(repository: Repository, access: Access, listener: socket.socket)
         folder = [f"the tenants in {config.folder.path}"] if config.folder else []
         names = ", ".join([*repository.loaded, *folder]) or "no tenant yet"
         server = http_server(app, config, repository)
+        budget = memory.budget()
         log.info(
-            "requests hold at most %d MiB, beside what models compute", memory_bound(config) >> 20
+            "requests hold at most %d MiB (%s): %d of KV caches, %d of activations, and %d of "
+            "bodies and answers",
+            budget.total >> 20,
+            memory.VARIABLE,
+            *(size >> 20 for size in (budget.kv_caches, budget.activations, budget.transfers)),
         )
         print(f"Serving {names} on http://{host}:{listener.getsockname()[1]}", flush=True)
         await server.serve([listener])

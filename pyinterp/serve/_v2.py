@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -17,15 +18,17 @@ from pyinterp._tenants import forward
 from pyinterp._tenants.model import Model, TensorSpec
 from pyinterp.serve import _v2_bodies as bodies
 from pyinterp.serve._access import unauthorised, visit_of
+from pyinterp.serve._declared import Fields, read
 from pyinterp.serve._exchange import Exchange, Piece, TenantRoute
 from pyinterp.serve._http import content_encoding, expand, json_response
-from pyinterp.serve._json import get
-from pyinterp.serve._pending_bodies import PendingBodies
 from pyinterp.serve._repository import Repository
 
+# The outputs made contiguous, and those again as float32 if they are bfloat16.
+_ENCODING_COPIES = 3
 
-def routes(repository: Repository, pending: PendingBodies, why_no_admin: str | None) -> list[Route]:
-    status, control = _Status(repository), _Control(repository, pending, why_no_admin)
+
+def routes(repository: Repository, why_no_admin: str | None) -> list[Route]:
+    status, control = _Status(repository), _Control(repository, why_no_admin)
     return [
         Route("/v2/models/{name:path}/infer", TenantRoute(repository, _infer), methods=["POST"]),
         Route("/v2", status.server_metadata),
@@ -43,32 +46,39 @@ def routes(repository: Repository, pending: PendingBodies, why_no_admin: str | N
 
 async def _infer(exchange: Exchange) -> None:
     request, limits = exchange.request, exchange.repository.config
-    name = request.path_params["name"]
-    await exchange.repository.acquire(request, name)
-    timeout = exchange.admit(name).config.timeout
+    await exchange.find(request.path_params["name"])
+    exchange.admit()
     encoding = content_encoding(request)
     json_length = request.headers.get(bodies.JSON_LENGTH_HEADER)
-    await exchange.read_body(timeout)
-    served = exchange.repository.find(name)  # It may have been replaced meanwhile.
+    await exchange.read_body()
+    tenant, model = exchange.served.tenant, exchange.served.model
+    reserve = partial(exchange.account.take, "copies")
+    decoded: list[bodies.InferRequest] = []
 
-    def job(running: Job) -> Work[tuple[list[Piece], list[Piece]]]:
-        model = served.model
+    def decode(job: Job) -> None:
+        reserve(2 * limits.max_body_bytes if encoding else 0)
         body = expand(exchange.take_body(), encoding, limits.max_body_bytes)
-        query = bodies.decode_request(body, json_length, model.inputs, limits.max_json_bytes)
-        del body
-        if model.outputs:
-            query.check_outputs(model.outputs)
-        outputs = yield from forward.run(running, model._signature.arguments(query.inputs))
-        response = bodies.InferResponse(name, query, outputs)
-        exchange.check_output(response.tensor_bytes)
-        text = exchange.collect(running, response.json_pieces())
-        return text, exchange.collect(running, response.binary_pieces())
+        query = bodies.decode_request(
+            body, json_length, model.inputs, limits.max_json_bytes, reserve
+        )
+        if query.parameters:
+            job.params = tenant.with_params(**query.params(tenant.request_params))._params
+        decoded.append(query)
 
-    text, binary = await exchange.run(served, job)
+    def work(job: Job) -> Work[tuple[list[Piece], list[Piece]]]:
+        query = decoded.pop()
+        outputs = yield from forward.run(job, model._signature.arguments(query.inputs))
+        response = bodies.InferResponse(exchange.name, query, outputs)
+        exchange.check_output(response.tensor_bytes)
+        reserve(_ENCODING_COPIES * response.tensor_bytes)
+        text = exchange.collect(job, response.json_pieces())
+        return text, exchange.collect(job, response.binary_pieces())
+
+    text, binary = await exchange.run(work, decode)
     headers = {"content-type": "application/octet-stream" if binary else "application/json"}
     if binary:
         headers[bodies.JSON_LENGTH_HEADER] = str(sum(map(len, text)))
-    await exchange.answer(headers, text + binary)
+    await exchange.answer(text + binary, headers)
 
 
 def _platform(model: Model) -> str:
@@ -96,7 +106,7 @@ class _Status:
         return json_response({"live": True})
 
     async def ready(self, request: Request) -> Response:
-        ready = all(map(self.repository.is_ready, self.repository.loaded))
+        ready = not self.repository.out_of_service()
         return json_response({"live": True, "ready": ready}, 200 if ready else 400)
 
     async def tenant_ready(self, request: Request) -> Response:
@@ -154,22 +164,27 @@ class _Status:
         return json_response({"name": served.config.name, "overrides": rows})
 
 
+class _Index(Fields, forbid_unknown_fields=False):
+    ready: bool = False
+
+
+class _Change(Fields, forbid_unknown_fields=False):
+    parameters: dict[str, Any] | None = None
+
+
 class _Control:
-    def __init__(
-        self, repository: Repository, pending: PendingBodies, why_no_admin: str | None
-    ) -> None:
+    def __init__(self, repository: Repository, why_no_admin: str | None) -> None:
         self.repository = repository
-        self.pending = pending
         self.why_no_admin = why_no_admin
 
     async def index(self, request: Request) -> Response:
-        only_ready = get(await self._document(request), "ready", bool, False)
+        only_ready = (await self._read(_Index, request)).ready
         rows = await self.repository.index(request)
         return json_response([row for row in rows if row["state"] == "READY" or not only_ready])
 
     async def load(self, request: Request) -> Response:
         self._authorise(request)
-        if parameters := get(await self._document(request), "parameters", dict, {}):
+        if parameters := (await self._read(_Change, request)).parameters:
             raise UsageError(
                 f"load takes no parameters, and got {next(iter(parameters))!r:.80}: code and "
                 "settings come only from the files that the server was configured with"
@@ -179,13 +194,13 @@ class _Control:
 
     async def unload(self, request: Request) -> Response:
         self._authorise(request)
-        await self._document(request)
+        await self._read(_Change, request)
         await self.repository.unload(request, request.path_params["name"])
         return Response()
 
-    async def _document(self, request: Request) -> dict[str, Any]:
-        fields, _ = await self.pending.read(request)
-        return fields
+    async def _read[F: Fields](self, kind: type[F], request: Request) -> F:
+        fields, _ = await self.repository.pending_bodies.read(request)
+        return read(kind, fields)
 
     def _authorise(self, request: Request) -> None:
         if self.why_no_admin:

@@ -1,24 +1,28 @@
 """The bodies of the Open Inference Protocol, with Triton's binary tensor extension.
 
-Whatever is wrong with a request raises UsageError.
+Whatever is wrong with a request raises UsageError or Refusal.
 """
 
 import math
-from collections.abc import Buffer, Collection, Iterator, Mapping
+from collections.abc import Buffer, Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, field
 
 import pyinterp
 from pyinterp import Tensor
 from pyinterp._errors import UsageError
 from pyinterp._tenants.model import TensorSpec
 from pyinterp._tensor.arrays import dtype_name, from_numpy, to_numpy
-from pyinterp.serve._json import Document, dumps, get, opening, quoted, read_array, write_values
+from pyinterp.serve._declared import Fields, read, wrong
+from pyinterp.serve._json import Document, dumps, opening, parsed_bytes, read_array, write_values
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_DIMENSIONS = 32
+# Two bytes of text may be a value, which is read as eight and then copied to its dtype.
+_BYTES_PER_JSON_BYTE = 7
 
 _DTYPES = {
     "BOOL": pyinterp.bool,
@@ -34,7 +38,7 @@ _DTYPES = {
 }
 _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 # The values of Triton's options that ask for nothing, which some clients always send.
-_IDLE_OPTIONS = {
+_IDLE_OPTIONS: dict[str, tuple[object, ...]] = {
     "sequence_id": (0, ""),
     "sequence_start": (False,),
     "sequence_end": (False,),
@@ -44,6 +48,40 @@ _IDLE_OPTIONS = {
     "content_type": ("np",),  # MLServer's name for a plain tensor
 }
 
+type Size = Annotated[int, Meta(ge=0, lt=2**48)]
+
+
+class _InputOptions(Fields):
+    IDLE = _IDLE_OPTIONS
+
+    binary_data_size: int | None = None
+
+
+class _OutputOptions(Fields):
+    IDLE = _IDLE_OPTIONS
+
+    binary_data: bool | None = None
+
+
+class _Input(Fields, forbid_unknown_fields=False):
+    name: str
+    datatype: str
+    shape: Annotated[list[Size], Meta(max_length=MAX_DIMENSIONS)]
+    data: Any = None  # See Document.
+    parameters: _InputOptions = field(default_factory=_InputOptions)
+
+
+class _Output(Fields, forbid_unknown_fields=False):
+    name: str
+    parameters: _OutputOptions = field(default_factory=_OutputOptions)
+
+
+class _Body(Fields, forbid_unknown_fields=False):
+    inputs: list[_Input]
+    outputs: list[_Output] = field(default_factory=list)
+    id: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
 
 @dataclass(frozen=True)
 class InferRequest:
@@ -51,6 +89,15 @@ class InferRequest:
     inputs: dict[str, Tensor]
     outputs: dict[str, bool]  # Whether each is wanted in binary. Empty asks for all.
     binary: bool
+    parameters: Mapping[str, Any]
+
+    def params(self, declared: Collection[str]) -> dict[str, Any]:
+        """The request params. A tenant may declare one that has the name of an option of Triton."""
+        return {
+            name: value
+            for name, value in self.parameters.items()
+            if value is not None and (name in declared or value not in _IDLE_OPTIONS.get(name, ()))
+        }
 
     def check_outputs(self, available: Collection[str]) -> None:
         for name in self.outputs:
@@ -77,9 +124,16 @@ def _sizes(spec: TensorSpec) -> list[int]:
 
 
 def decode_request(
-    body: Buffer, json_length: str | None, declared: Mapping[str, TensorSpec], max_json_bytes: int
+    body: Buffer,
+    json_length: str | None,
+    declared: Mapping[str, TensorSpec],
+    max_json_bytes: int,
+    reserve: Callable[[int], object] = lambda _: None,
 ) -> InferRequest:
-    """`json_length` is the value of JSON_LENGTH_HEADER, which says where binary data starts."""
+    """`json_length` is the value of JSON_LENGTH_HEADER, which says where binary data starts.
+
+    `reserve` is told how many bytes the decoding will take, before it takes them.
+    """
     whole = memoryview(body)
     split = len(whole)
     if json_length is not None:
@@ -88,26 +142,32 @@ def decode_request(
             raise UsageError(
                 f"{JSON_LENGTH_HEADER} is {json_length!r:.40}, and the body has {len(whole)} bytes"
             )
-        if split == 0:
-            return _decode_raw(whole, declared)
+    reserve(
+        _BYTES_PER_JSON_BYTE * split
+        + parsed_bytes(max_json_bytes, split)
+        + 2 * (len(whole) - split)
+    )
+    if json_length is not None and split == 0:
+        return _decode_raw(whole, declared)
     document, rest = Document(whole[:split], max_json_bytes), whole[split:]
-    fields = document.fields
-    binary = get(_parameters(fields, "binary_data_output"), "binary_data_output", bool, False)
+    request = read(_Body, document.fields)
+    binary = request.parameters.pop("binary_data_output", None)
+    if not isinstance(binary, bool | None):
+        raise wrong("parameters.binary_data_output", "must be true or false")
 
     inputs = {}
-    for name, entry in _by_name("input", get(fields, "inputs", list)).items():
+    for name, entry in _by_name("input", request.inputs).items():
         try:
-            inputs[name], rest = _decode_tensor(entry, document.data_of(entry), rest)
+            inputs[name], rest = _decode_tensor(entry, document.text_of(entry.data), rest)
         except ValueError as error:
             raise UsageError(f"input {name!r:.80}: {error}") from None
     if rest:
         raise UsageError(f"{len(rest)} bytes of binary data belong to no input")
     outputs = {
-        name: get(_parameters(entry, "binary_data"), "binary_data", bool, binary)
-        for name, entry in _by_name("output", get(fields, "outputs", list, [])).items()
+        name: bool(binary) if (own := entry.parameters.binary_data) is None else own
+        for name, entry in _by_name("output", request.outputs).items()
     }
-    request_id = None if fields.get("id") is None else get(fields, "id", str)
-    return InferRequest(request_id, inputs, outputs, binary)
+    return InferRequest(request.id, inputs, outputs, bool(binary), request.parameters)
 
 
 def _decode_raw(body: memoryview, declared: Mapping[str, TensorSpec]) -> InferRequest:
@@ -124,46 +184,30 @@ def _decode_raw(body: memoryview, declared: Mapping[str, TensorSpec]) -> InferRe
     datatype = _datatype(name, spec.dtype)
     if math.prod(shape) * spec.dtype.itemsize != len(body):
         raise UsageError(f"{len(body)} bytes do not fit input {name!r}, {datatype} {sizes}")
-    return InferRequest(None, {name: _from_bytes(body, spec.dtype, shape)}, {}, binary=True)
+    return InferRequest(None, {name: _from_bytes(body, spec.dtype, shape)}, {}, True, {})
 
 
-def _parameters(parent: Mapping[str, Any], honoured: str) -> dict[str, Any]:
-    """An object's parameters. Ignoring one would give an answer that nobody asked for."""
-    parameters = get(parent, "parameters", dict, {})
-    for name, value in parameters.items():
-        if name != honoured and value is not None and value not in _IDLE_OPTIONS.get(name, ()):
-            raise UsageError(f"the parameter {name!r:.80} is not supported")
-    return parameters
-
-
-def _by_name(kind: str, entries: list[Any]) -> dict[str, dict[str, Any]]:
+def _by_name[E: (_Input, _Output)](kind: str, entries: list[E]) -> dict[str, E]:
     named = {}
-    for index, entry in enumerate(entries):
-        if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
-            raise UsageError(f"{kind}s[{index}] must be an object whose 'name' is a string")
-        if entry["name"] in named:
-            raise UsageError(f"{kind} {entry['name']!r:.80} is given twice")
-        named[entry["name"]] = entry
+    for entry in entries:
+        if entry.name in named:
+            raise UsageError(f"{kind} {entry.name!r:.80} is given twice")
+        named[entry.name] = entry
     return named
 
 
 def _decode_tensor(
-    entry: Mapping[str, Any], data: memoryview | None, rest: memoryview
+    entry: _Input, data: memoryview | None, rest: memoryview
 ) -> tuple[Tensor, memoryview]:
     """The tensor, and the binary data that is left for the inputs after it."""
-    datatype, shape = get(entry, "datatype", str), get(entry, "shape", list)
+    datatype, shape, size = entry.datatype, entry.shape, entry.parameters.binary_data_size
     if datatype not in _DTYPES:
         raise UsageError(f"datatype {datatype!r:.40} is not one of {', '.join(_DTYPES)}")
-    if len(shape) > MAX_DIMENSIONS:
-        raise UsageError(f"'shape' has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}")
-    if not all(type(size) is int and size >= 0 for size in shape):
-        raise UsageError(f"'shape' must hold integers that are not negative: {quoted(shape)}")
-    if max(shape, default=0) >= 2**48 or math.prod(size or 1 for size in shape) >= 2**48:
-        raise UsageError(f"shape {quoted(shape)} is too large")
+    if math.prod(each or 1 for each in shape) >= 2**48:
+        raise UsageError(f"shape {shape} is too large")
     dtype, count = _DTYPES[datatype], math.prod(shape)
 
-    parameters = _parameters(entry, "binary_data_size")
-    if "binary_data_size" not in parameters:
+    if size is None:
         if data is None:
             raise UsageError("'data' is missing")
         tensor, found = read_array(data, dtype, count)
@@ -172,7 +216,7 @@ def _decode_tensor(
             raise UsageError(f"shape {shape} needs {count} values, and 'data' has {got}")
         return tensor.view(shape), rest
 
-    size, needed = get(parameters, "binary_data_size", int), count * dtype.itemsize
+    needed = count * dtype.itemsize
     if data is not None and read_array(data, dtype, 0)[1] != [0]:
         raise UsageError("it has both 'data' and 'binary_data_size'")
     if size != needed:

@@ -10,6 +10,7 @@ from ray import serve
 from starlette.applications import Starlette
 from starlette.types import Message, Scope
 
+from pyinterp._tenants.replica import PURE_SLOTS
 from pyinterp.serve import _multiplexing
 from pyinterp.serve._access import Access
 from pyinterp.serve._app import create_app
@@ -31,7 +32,7 @@ class _Replica:
     async def check_health(self) -> None:
         """Loading is off under Ray, so only a new replica brings a tenant back."""
         repository: Repository = self.app.state.repository
-        if lost := [name for name in repository.loaded if not repository.is_ready(name)]:
+        if lost := repository.out_of_service():
             raise RuntimeError(f"these tenants have no interpreter left: {', '.join(lost)}")
 
 
@@ -82,7 +83,10 @@ def build(args: Mapping[str, Any]) -> Any:
     cpus = float(args["cpus"]) if "cpus" in args else _cpus_used(config, replicas)
 
     # With Ray's small default, one stuck tenant's requests would shut the others out.
-    in_flight = sum(tenant.places + 1 for tenant in _most_tenants(config))
+    in_flight = sum(
+        tenant.replicas * (tenant.concurrency or PURE_SLOTS) + tenant.queue_size + 1
+        for tenant in _most_tenants(config)
+    )
     limits = {"num_replicas": replicas, "graceful_shutdown_timeout_s": config.drain_seconds}
     limits["max_ongoing_requests"] = in_flight
     deploy = serve.deployment(name="pyinterp", ray_actor_options={"num_cpus": cpus}, **limits)
@@ -104,8 +108,12 @@ def _cpus_used(config: Config, replicas: int) -> int:
         nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     else:
         nodes = [os.process_cpu_count() or 1]
-    seats = sum(tenant.seats for tenant in _most_tenants(config) if tenant.autoload)
-    for cpus in range(min(seats, max(nodes)), 1, -1):
+    slots = sum(
+        tenant.replicas * (tenant.concurrency or 1)
+        for tenant in _most_tenants(config)
+        if tenant.autoload
+    )
+    for cpus in range(min(slots, max(nodes)), 1, -1):
         if sum(node // cpus for node in nodes) >= replicas:
             return cpus
     return 1

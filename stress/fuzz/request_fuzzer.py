@@ -21,7 +21,8 @@ import pyinterp
 from pyinterp._errors import UsageError
 from pyinterp._tenants.model import TensorSpec
 from pyinterp._tensor.arrays import from_json, to_numpy
-from pyinterp.serve import _openai_bodies
+from pyinterp.serve import _openai_bodies as bodies
+from pyinterp.serve._declared import read
 from pyinterp.serve._http import expand
 from pyinterp.serve._json import Document
 from pyinterp.serve._v2_bodies import InferResponse, decode_request
@@ -61,15 +62,24 @@ TENSOR_SEEDS = [
     ),
 ]
 SAMPLING = {"model": "m", "max_tokens": 4, "temperature": 0.5, "top_p": 1, "seed": 1, "stop": ["a"]}
+SAMPLING |= {"n": 2, "logit_bias": {"7": -1}, "params": {"a": [1]}, "best_of": 1, "user": "u"}
+SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "object"}}}
+CALL = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+CHAT = [
+    {"role": "user", "content": [{"type": "text", "text": "é"}], "name": "n"},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+]
 TEXT_SEEDS = [
-    (_openai_bodies.read_completion, SAMPLING | {"prompt": ["a", "b"], "n": 1, "logprobs": None}),
-    (_openai_bodies.read_embedding, {"model": "m", "input": [[1, 2]], "encoding_format": "float"}),
+    (bodies.Completion, SAMPLING | {"prompt": ["a", "b"], "echo": True, "logprobs": 1}),
+    (bodies.Completion, SAMPLING | {"prompt": [1], "structured_outputs": {"regex": "a"}}),
+    (bodies.Chat, SAMPLING | {"messages": CHAT, "response_format": SCHEMA, "tool_choice": "none"}),
     (
-        _openai_bodies.read_chat,
-        SAMPLING
-        | {"messages": [{"role": "user", "content": [{"type": "text", "text": "é"}]}]}
-        | {"stream": True, "stream_options": {"include_usage": True}},
+        bodies.Chat,
+        SAMPLING | {"messages": CHAT, "stream": True, "stream_options": {"include_usage": True}},
     ),
+    (bodies.Embedding, {"model": "m", "input": [[1, 2]], "encoding_format": "float"}),
+    (bodies.Rerank, {"model": "m", "query": "q", "documents": ["a", {"text": "b"}], "top_n": 1}),
+    (bodies.Tokenize, {"model": "m", "messages": CHAT}),
 ]
 
 
@@ -118,10 +128,12 @@ def check_tensors(text: bytes, binary: bytes, json_length: str | None) -> None:
             assert np.array_equal(to_numpy(got), to_numpy(expected), equal_nan=True)
 
 
-def check_text(read, body: bytes, encoding: str | None) -> None:
+def check_text(kind: type[bodies.Body], body: bytes, encoding: str | None) -> None:
     fields = Document(expand(body, encoding, LIMIT), LIMIT).fields
-    _openai_bodies.model_name(fields)
-    read(fields)
+    request = read(kind, fields)
+    for method in "prompts", "options", "texts", "arguments":
+        if hasattr(request, method):
+            getattr(request, method)()
 
 
 def next_case(rng: random.Random) -> tuple:
@@ -131,11 +143,11 @@ def next_case(rng: random.Random) -> tuple:
         usual = str(len(text)) if binary else None
         length = usual if rng.random() < 0.9 else rng.choice(["0", "7", "-1", "²", "9" * 30])
         return check_tensors, text, binary and mutated(rng, binary), length
-    read, seed = rng.choice(TEXT_SEEDS)
+    kind, seed = rng.choice(TEXT_SEEDS)
     body, encoding = mutated_json(rng, seed), rng.choice([None, None, None, "gzip", "deflate"])
     if encoding:
         body = mutated(rng, (gzip if encoding == "gzip" else zlib).compress(body))
-    return check_text, read, body, encoding
+    return check_text, kind, body, encoding
 
 
 def main() -> int:

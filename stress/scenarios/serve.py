@@ -19,13 +19,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from pyinterp.serve._config import read_config
-from pyinterp.serve._memory import memory_bound
 from scenarios.driver import Run
 from scenarios.signing import Checker
 
 MB = 2**20
 TOKEN = "stress"
+BUDGET, MAX_CONNECTIONS, CONNECTION_BYTES = 256 * MB, 256, 2 * MB
 MODEL = """
 def load(): return {}
 def forward(weights, x): return x.neg()
@@ -44,7 +43,7 @@ def neg(base, x):
     return pyinterp.rand(1, dtype=x.dtype).expand(int(x[0]))
 """
 LIMITS = f"""
-max_connections = 256
+max_connections = {MAX_CONNECTIONS}
 max_body_bytes = {2 * MB}
 max_json_bytes = {MB // 16}
 max_output_bytes = {8 * MB}
@@ -93,7 +92,7 @@ class Server:
             ],
             stdout=subprocess.PIPE,
             stderr=cleanup.enter_context(self.log.open("w")),
-            env=os.environ | {"PYINTERP_ADMIN_TOKEN": TOKEN},
+            env=os.environ | {"PYINTERP_ADMIN_TOKEN": TOKEN, "PYINTERP_MEMORY_BYTES": str(BUDGET)},
         )
         cleanup.enter_context(self.process)
         cleanup.callback(self.process.kill)
@@ -101,7 +100,7 @@ class Server:
         if not banner:
             raise RuntimeError(self.log.read_text())
         self.port = int(banner.rpartition(b":")[2])
-        self.most_bytes = self.resident_bytes() + memory_bound(read_config(folder / "serve.toml"))
+        self.most_bytes = self.resident_bytes() + BUDGET + MAX_CONNECTIONS * CONNECTION_BYTES
 
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
@@ -125,9 +124,9 @@ class Server:
                 yield client
 
     def finish(self, check: Checker) -> None:
-        """Once the clients have gone, no place may stay taken, and SIGTERM must end it cleanly."""
+        """With the clients gone, nothing may stay admitted, and SIGTERM must end it cleanly."""
         while b'pyinterp_admitted_requests{tenant="target"} 0.0' not in self.ask("/metrics")[1]:
-            time.sleep(0.05)  # A place that is never freed is a hang for the watchdog.
+            time.sleep(0.05)  # One that stays is a hang for the watchdog.
         self.process.terminate()
         check.equal("the server's exit status", self.process.wait(), 0)
         check.equal("tracebacks in its log", self.log.read_text().partition("Traceback")[2], "")
@@ -155,7 +154,7 @@ def start(run: Run, interpreters: int) -> None:
             for _ in range(rng.randrange(1, 40)):
                 stack.enter_context(server.rudely(rng)).sendall(rng.choice(starts))
             time.sleep(rng.uniform(0, 0.3))
-        time.sleep(rng.uniform(0, 0.6))  # so that the other rude clients find places too
+        time.sleep(rng.uniform(0, 0.6))  # so that the other rude clients get in too
 
     def slow_sender(rng: random.Random, check: Checker) -> None:
         body = body_of([1])

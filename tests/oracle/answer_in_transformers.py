@@ -37,11 +37,24 @@ def answer(model, messages):
     }
 
 
+def log_likelihood(question, choice):
+    """As lm-evaluation-harness asks for the task in clients/use.py."""
+    context = f"Question: {question}\nAnswer:"
+    ids = torch.tensor(tokenizer(f"{context} {choice}").input_ids)
+    logprobs = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
+    return logprobs[len(tokenizer(context).input_ids) - 1 :].sum().item()
+
+
 out = Path(sys.argv[1])
 torch.manual_seed(0)
 tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
 model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32).eval()
 answers = {"max_tokens": MAX_TOKENS, "plain": [answer(model, chat) for chat in CHATS]}
+questions = (Path(__file__).with_name("clients") / "rivers.jsonl").read_text("utf-8").splitlines()
+answers["log_likelihoods"] = [
+    [log_likelihood(row["question"], choice) for choice in row["choices"]]
+    for row in map(json.loads, questions)
+]
 
 config = LoraConfig(r=8, lora_alpha=16, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
 model = get_peft_model(model, config).eval()

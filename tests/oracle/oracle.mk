@@ -10,10 +10,16 @@ build/oracles/%/.ready: tests/oracle/requirements.txt
 	python=$$($(ORACLE)) && "$$python" -m pip install --quiet --no-compile -r $<
 	@touch $@
 
-WITH_ORACLES := PYINTERP_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.13/bin/python' \
+build/clients/.ready: tests/oracle/clients/requirements.txt
+	'$(BASE_PYTHON)' -m venv build/clients
+	build/clients/bin/python -m pip install --quiet --no-compile --disable-pip-version-check -r $<
+	@touch $@
+
+WITH_ORACLES := PYINTERP_CLIENTS_PYTHON='$(CURDIR)/build/clients/bin/python' \
+  PYINTERP_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.13/bin/python' \
   PYINTERP_OLD_ORACLE_PYTHON='$(CURDIR)/build/oracles/2.10/bin/python'
 
-oracles: build/oracles/2.13/.ready build/oracles/2.10/.ready
+oracles: build/oracles/2.13/.ready build/oracles/2.10/.ready build/clients/.ready
 
 test-torch: build $(VENV)/.has-test oracles ## Compare with PyTorch, which it gets from conda-forge
 	$(WITH_ORACLES) $(PY) -m pytest -n auto $(or $(ARGS),tests/oracle)

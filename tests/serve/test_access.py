@@ -82,6 +82,19 @@ def test_a_key_sees_and_uses_only_its_tenants(server, headers, names):
     assert server.change("load", "b", headers=headers).status == (200 if headers is ADMIN else 401)
 
 
+def test_one_key_learns_nothing_of_anothers_prompts_from_the_prefix_cache(server):
+    body = {"model": "acme/text:1", "prompt": "p" * 100, "max_tokens": 1}
+    usages = [
+        server.post("/v1/completions", body, key(each)).json["usage"]
+        for each in ("all-key", "acme-key", "all-key")
+    ]
+    assert [bool(usage["prompt_tokens_details"]["cached_tokens"]) for usage in usages] == [
+        False,
+        False,
+        True,
+    ]
+
+
 def test_only_the_admin_sees_paths(server):
     path = str(server.directory).encode()
     assert path in server.get("/v2/models/a/overrides", ADMIN).body
@@ -129,7 +142,9 @@ def test_each_request_has_a_log_line_with_no_prompt_or_key(server):
     )
     wait_until(lambda: server.log().count("POST /v1/completions 400") == before + 1)
     assert server.post("/v1/completions", body, key("all-key")).status == 200
-    wait_until(lambda: " ms tenant=acme/text:1" in server.log().splitlines()[-1])
+    wait_until(
+        lambda: " ms tenant=acme/text:1 prompt_tokens=8 completion_tokens=1\n" in server.log()
+    )
     assert "secret" not in server.log() and "all-key" not in server.log()
 
 

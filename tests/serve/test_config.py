@@ -1,17 +1,14 @@
 import dataclasses
 import inspect
-import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import pyinterp
 from pyinterp._errors import UsageError
 from pyinterp.serve._config import TenantConfig, check_files, read_config
-from pyinterp.serve._memory import memory_bound
 
 from .server import serving, tenant_source, write_config
 
@@ -98,13 +95,6 @@ def test_a_file_with_every_key_of_version_0_1_starts(tmp_path):
     keys = "replicas = 2", "queue_size = 64", "timeout = 30", "load_timeout = 60", "autoload = true"
     with serving("--config", write_config(tmp_path, {"a": ("", *keys)}, top)) as server:
         assert server.result("a", -1, 2) == [1, 2]
-
-
-def test_the_docs_give_the_bound_on_memory_that_the_server_derives(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "reference" / "limits.md").read_text()
-    parts = [int(size.replace(",", "")) for size in re.findall(r"\| ([\d,]+) MiB \|$", page, re.M)]
-    bound = memory_bound(read_config(write_config(tmp_path, {"a": ""})))
-    assert sum(parts) * 2**20 == bound and f"comes to {sum(parts):,} MiB" in page
 
 
 def start(*arguments):

@@ -47,6 +47,6 @@ def test_only_the_data_of_tensors_is_cut_out_of_a_document():
     fields = {"data": [1], "id": '\\"data":[', "inputs": [{"name": "data", "data": [2, "]"]}]}
     document = Document(json.dumps(fields).encode(), 1000)
     (entry,) = document.fields["inputs"]
-    assert bytes(document.data_of(entry)) == b'[2, "]"]'
+    assert bytes(document.text_of(entry["data"])) == b'[2, "]"]'
     entry["data"] = [2, "]"]
     assert document.fields == fields

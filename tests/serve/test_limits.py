@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pyinterp.serve import _connections, _pending_bodies
+from pyinterp.serve import _connections, _transfers
 
 from .server import query, read_reply, serving, signing, tenant_source, wait_until, write_config
 
@@ -154,6 +154,37 @@ def test_a_body_that_is_still_arriving_counts_against_its_tenant(
     assert server.result(tenant, -1, 2) == [1, 2]
 
 
+def test_bodies_and_answers_of_all_tenants_share_one_budget(tmp_path, monkeypatch, sockets):
+    monkeypatch.setenv("PYINTERP_MEMORY_BYTES", str(40 * MB))  # 10 MiB for them, 5 for a tenant
+    config = write_config(tmp_path, {"a": SIZED, "b": "", "c": ""}, "max_json_bytes = 1024")
+    with serving("--config", config) as server:
+        assert "requests hold at most 40 MiB" in server.log()
+
+        def refusal(tenant, length):
+            with server.connect() as connection:
+                connection.request(
+                    "POST", f"/v2/models/{tenant}/infer", headers={"Content-Length": length}
+                )
+                reply = read_reply(connection)
+            assert "PYINTERP_MEMORY_BYTES" in reply.json["error"]
+            return reply.status
+
+        assert refusal("a", 6 * MB) == 413
+        for body in query(MB, 0), json.dumps(query(1, 2)).replace("2]}", f"2{' ' * MB}]}}"):
+            reply = server.post("/v2/models/a/infer", body)  # Its copies would not fit.
+            assert reply.status == 413 and "PYINTERP_MEMORY_BYTES" in reply.json["error"]
+        uploads = []
+        for full, next_tenant in ("a", "b"), ("b", "c"):
+            uploads.append(sockets(server, posted(f"/v2/models/{full}/infer", b"{", 4 * MB)))
+            await_admitted(server, full, 1)
+            assert refusal(full, MB) == 503 and server.result(next_tenant, -1, 2) == [1, 2]
+        assert refusal("c", 2 * MB) == 503
+        for name, upload in zip("ab", uploads, strict=True):
+            upload.close()
+            await_admitted(server, name, 0)
+        assert server.result("a", 100_000, 0) == [1] * 200_000
+
+
 def test_a_refused_client_can_finish_sending_and_use_its_connection_again(server):
     with server.connect() as connection:
         connection.request("POST", "/v2/models/wide/infer", bytes(16 * MB))
@@ -164,7 +195,7 @@ def test_a_refused_client_can_finish_sending_and_use_its_connection_again(server
 
 def test_stalled_bodies_that_name_no_tenant_yet_make_room_for_new_ones(server, sockets):
     upload = posted("/v1/completions", b" " * 4095, 4096)
-    stalled = [sockets(server, upload) for _ in range(_pending_bodies.BODIES + 1)]
+    stalled = [sockets(server, upload) for _ in range(_transfers.PENDING_BODIES + 1)]
     assert stalled[0].recv(12) == b"HTTP/1.1 503"
     assert server.post("/v2/repository/index", "{}".ljust(4096)).status == 200
     assert server.post("/v2/repository/index", "{}".ljust(4097)).status == 413

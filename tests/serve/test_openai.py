@@ -185,7 +185,13 @@ def test_embeddings(api, options):
 
 def test_parameters_that_ask_for_nothing_are_accepted(api):
     idle = {"n": 1, "frequency_penalty": 0.0, "logprobs": False, "tools": [], "user": "me"}
-    idle |= {"tool_choice": "auto", "parallel_tool_calls": False, "metadata": {}, "functions": []}
+    idle |= {
+        "tool_choice": "auto",
+        "parallel_tool_calls": False,
+        "metadata": {"a": "b"},
+        "store": True,
+        "functions": [],
+    }
     idle |= {"stop": "", "stream_options": {"include_usage": False}}
     others = {"top_k": -1, "min_p": 0, "repetition_penalty": 1.0, "seed": None}
     assert chat(api, "scripted", extra_body=others, **idle).choices[0].message.content == REPLY
@@ -194,30 +200,43 @@ def test_parameters_that_ask_for_nothing_are_accepted(api):
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
 TOO_LONG = "context_length_exceeded"
 USAGE = {"include_usage": True}
-TOOLS = {"tool_choice": "auto", "tools": [{"type": "function"}]}
+TOOLS = {"tool_choice": "required", "tools": [{"type": "function"}]}
+NO_SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "nothing"}}}
 REFUSED = [
-    ("chat/completions", {"n": 2}, "n", "unsupported_parameter"),
-    ("chat/completions", {"presence_penalty": 0.5}, "presence_penalty", "unsupported_parameter"),
-    ("chat/completions", TOOLS, "tools", "unsupported_parameter"),
-    ("chat/completions", {"tool_choice": "required"}, "tool_choice", "unsupported_parameter"),
+    ("chat/completions", {"n": 129}, "n", "invalid_value"),
+    ("chat/completions", {"best_of": 2}, "best_of", "unsupported_parameter"),
+    ("chat/completions", TOOLS, "tools", None),
+    ("chat/completions", {"tool_choice": "required"}, "tool_choice", None),
+    ("chat/completions", {"response_format": NO_SCHEMA, "stream": True}, "response_format", None),
+    ("chat/completions", {"logit_bias": {"999": 1}}, "logit_bias", None),
+    ("chat/completions", {"logit_bias": {"a": 1}}, "logit_bias", "invalid_value"),
+    ("chat/completions", {"top_logprobs": 2}, "top_logprobs", "invalid_value"),
+    ("chat/completions", {"max_completion_tokens": 999}, "max_completion_tokens", TOO_LONG),
+    (
+        "chat/completions",
+        {"messages": [CHAT[0] | {"audio": {}}]},
+        "messages[0].audio",
+        "unsupported_parameter",
+    ),
+    ("chat/completions", {"model": None}, "model", "missing_required_parameter"),
     ("chat/completions", {"novel": 1}, "novel", "unsupported_parameter"),
     ("chat/completions", {"temperature": 3}, "temperature", "invalid_value"),
     ("chat/completions", {"max_tokens": 0}, "max_tokens", "invalid_value"),
-    ("chat/completions", {"messages": IMAGE}, "messages[0].content", "invalid_value"),
-    ("chat/completions", {"messages": [{"role": "tool"}]}, "messages[0].role", "invalid_value"),
+    ("chat/completions", {"messages": IMAGE}, "messages[0].content[0].type", "invalid_value"),
+    ("chat/completions", {"messages": [{"role": "robot"}]}, "messages[0].role", "invalid_value"),
     ("chat/completions", {"messages": None}, "messages", "missing_required_parameter"),
     ("chat/completions", {"stream_options": USAGE}, "stream_options", "invalid_value"),
     ("chat/completions", {"model": "embedder"}, "model", None),
     ("chat/completions", {"model": "tensors"}, "model", None),
-    ("completions", {"logprobs": 0}, "logprobs", "unsupported_parameter"),
+    ("completions", {"max_tokens": 0}, "max_tokens", "invalid_value"),
     ("completions", {"prompt": "a" * 300, "stream": True}, "prompt", TOO_LONG),
     ("completions", {"prompt": ["a", "a" * 300], "stream": True}, "prompt", TOO_LONG),
     ("completions", {"prompt": [999]}, "prompt", None),
     ("completions", {"prompt": "\ud800"}, "prompt", None),
-    ("completions", {"prompt": ["a"] * 33}, "prompt", None),
+    ("completions", {"prompt": ["a"] * 33, "n": 4}, "prompt", "invalid_value"),
     ("embeddings", {"input": "a" * 65}, "input", TOO_LONG),
     ("embeddings", {"input": []}, "input", "invalid_value"),
-    ("embeddings", {"dimensions": 8}, "dimensions", "unsupported_value"),
+    ("embeddings", {"dimensions": 17}, "dimensions", None),
 ]
 
 
@@ -251,6 +270,7 @@ def test_a_faulty_folder_is_blamed_on_the_server_and_only_the_log_has_its_path(t
         "undefined": ("chat_template.jinja", "{{ absent.name }}"),
         "tokenizer": ("tokenizer.json", "{}"),
         "ends": ("generation_config.json", '{"eos_token_id": "x"}'),
+        "settings": ("tokenizer_config.json", "{"),
         "picky": ("chat_template.jinja", "{{ raise_exception('no users') }}"),
     }
     for name, (file, text) in faults.items():
@@ -262,7 +282,13 @@ def test_a_faulty_folder_is_blamed_on_the_server_and_only_the_log_has_its_path(t
         for name in faults:
             reply = server.post("/v1/chat/completions", {"model": name, "messages": CHAT})
             assert reply.status == (400 if name == "picky" else 500), reply.body
-            assert str(tmp_path).encode() not in reply.body
+            for each in (
+                reply,
+                server.get(f"/tokenizer_info?model={name}"),
+                server.post("/tokenize", {"prompt": "a"}),
+            ):
+                assert str(tmp_path).encode() not in each.body
+        assert "picky" in [row["id"] for row in server.get("/v1/models").json["data"]]
         assert "'absent' is undefined" in server.log()
         assert server.post("/v1/completions", {"model": "syntax", "prompt": "a"}).status == 200
 

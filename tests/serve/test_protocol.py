@@ -56,9 +56,9 @@ def test_health_and_metadata(server):
 
 @pytest.mark.parametrize("data", [[-1, 2.5], [[-1, 2.5]]])
 def test_flat_and_nested_data_get_the_same_answer_with_its_id(server, data):
-    assert server.post(INFER, changed(data=data) | {"id": 'a "b" \ud800'}).json == {
+    assert server.post(INFER, changed(data=data) | {"id": 'a "b" é'}).json == {
         "model_name": "plain",
-        "id": 'a "b" \ud800',
+        "id": 'a "b" é',
         "outputs": [{"name": "y", "datatype": "FP32", "shape": [1, 2], "data": [1, 2.5]}],
     }
 
@@ -139,10 +139,12 @@ BAD_BODIES = {
     "01 is not a value": [json.dumps(query(1, 2)).replace("[1, 2]}", "[01, 2]}")],
     "'data' must be an array": [changed(data="12")],
     "nested too deep": [changed(data=json.loads("[" * 33 + "]" * 33))],
-    "parameter 'sequence_id' is not": [query(1, 2) | {"parameters": {"sequence_id": 7}}],
-    "parameter 'priority' is not": [query(1, 2) | {"parameters": {"priority": 1}}],
-    "parameter 'shared_memory_region'": [changed(parameters={"shared_memory_region": "r"})],
-    "parameter 'classification'": [
+    "'sequence_id'": [query(1, 2) | {"parameters": {"sequence_id": 7}}],
+    "'priority'": [query(1, 2) | {"parameters": {"priority": 1}}],
+    "parameter 'inputs[0].parameters.shared_memory_region'": [
+        changed(parameters={"shared_memory_region": "r"})
+    ],
+    "parameter 'outputs[0].parameters.classification'": [
         query(1, 2) | {"outputs": [{"name": "y", "parameters": {"classification": 2}}]}
     ],
     "7 bytes do not fit input 'x', FP32 [-1, 2]": [bytes(7), RAW],
@@ -150,22 +152,22 @@ BAD_BODIES = {
     "cut short": [gzip.compress(b"{}")[:-3], {"Content-Encoding": "gzip"}],
     "must be a JSON object": ["[]"],
     "'inputs' is missing": ["{}"],
-    "'inputs' must be an array": [{"inputs": {}}],
-    "inputs[0] must be an object": [{"inputs": [1]}],
+    "'inputs' is not valid: expected `array`": [{"inputs": {}}],
+    "'inputs[0]' is not valid: expected `object`": [{"inputs": [1]}],
     "input 'x' is missing": [{"inputs": []}],
     "input 'x' is given twice": [{"inputs": query(1, 2)["inputs"] * 2}],
     "unknown input 'z'; the model takes x": [changed(name="z")],
     "unknown output 'z'; the model has y": [query(1, 2) | {"outputs": [{"name": "z"}]}],
-    "'id' must be a string": [query(1, 2) | {"id": 1}],
+    "'id' is not valid: expected `str": [query(1, 2) | {"id": 1}],
     "has shape [2]; the model takes [rows, 2]": [changed(shape=[2])],
     "has shape [2, 1]": [changed(shape=[2, 1])],
     "needs 4 values, and 'data' has 2": [changed(shape=[2, 2])],
     "'data' has shape [2, 1]": [changed(data=[[1], [2]])],
     "lists differ": [changed(data=[[1], 2])],
-    "not negative: [-1, 2]": [changed(shape=[-1, 2])],
-    "not negative: [True, 2]": [changed(shape=[True, 2])],
-    "too large": [changed(shape=[0, 2**70], data=[])],
-    "the limit is 32": [changed(shape=[1] * 33)],
+    "'inputs[0].shape[0]' is not valid: expected `int` >= 0": [changed(shape=[-1, 2])],
+    "expected `int`, got `bool`": [changed(shape=[True, 2])],
+    "too large": [changed(shape=[0, 2**40, 2**40], data=[])],
+    "length <= 32": [changed(shape=[1] * 33)],
     "has dtype int64; the model takes float32": [changed(datatype="INT64")],
     "datatype 'BYTES' is not one of": [changed(datatype="BYTES")],
     '"2" is not a value of type float32': [changed(data=[1, "2"])],
@@ -229,6 +231,13 @@ def test_a_body_past_the_limit_gets_413_before_it_is_sent(server):
     assert reply.status == 413 and str(LIMIT) in reply.json["error"]
     assert server.post(INFER, iter([bytes(LIMIT), b"0"])).status == 413  # chunked
     assert server.post(INFER, json.dumps(query(1, 2)).ljust(LIMIT)).status == 200
+
+
+def test_a_shortage_of_memory_gets_503(tmp_path):
+    config = write_config(tmp_path, {"a": tenant_source("raise MemoryError")})
+    with serving("--config", config) as short:
+        reply = short.infer("a", 0, 0)
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
 
 
 def test_whatever_a_tenant_raises_goes_to_the_log_and_not_to_the_client(server):
