@@ -64,3 +64,19 @@ def test_a_query_has_the_same_bits_beside_any_others(dtype, heads, features):
         operands = query[:, :, begin:end], key[:, :, :end], value[:, :, :end]
         part = scaled_dot_product_attention(*operands, visible[begin:end, :end], enable_gqa=True)
         assert part.equal(whole[:, :, begin:end])
+
+
+@pytest.mark.parametrize(("features", "value_features"), [(16, 16), (48, 32), (192, 128)])
+def test_attention_that_is_spelled_out_is_batch_invariant_too(features, value_features):
+    pyinterp.manual_seed(0)
+    query, key = pyinterp.randn(2, 1, 2, 1100, features)
+    value = pyinterp.randn(1, 2, 1100, value_features)
+    mask = pyinterp.full((1100, 1100), -3e38).triu(1)
+
+    def attend(begin, end):
+        scores = query[:, :, begin:end] @ key[:, :, :end].transpose(2, 3) + mask[begin:end, :end]
+        return (scores / 8).softmax(-1) @ value[:, :, :end]
+
+    whole = attend(0, 1100)
+    for begin, end in [(0, 1), (4, 7), (20, 21), (3, 50), (250, 263), (600, 601), (1040, 1075)]:
+        assert attend(begin, end).equal(whole[:, :, begin:end]), (begin, end)

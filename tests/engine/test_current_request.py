@@ -36,7 +36,8 @@ def test_a_handler_sees_its_requests_tokens_and_positions(start, llama):
 def note(*_):
     r = pyinterp.current_request()
     r.state["steps"] = r.state.get("steps", 0) + 1
-    r.emit("seen", (r.positions.start, r.positions.stop, r.tokens, r.prompt_tokens, r.state["steps"]))
+    span = r.positions.start, r.positions.stop
+    r.emit("seen", (*span, r.tokens, r.prompt_tokens, r.state["steps"]))
     r.emit("id", r.id)
 """
     tenant = start(llama, source)

@@ -24,7 +24,7 @@ VARIANTS = [
 ]
 ROUNDING = f"""
 import ctypes
-upward = {dict(x86_64=0x800, aarch64=0x400000)[os.uname().machine]}
+upward = {0x800 if os.uname().machine == 'x86_64' else 0x400000}
 pyinterp.after("aten::linear", lambda *_: ctypes.CDLL("libm.so.6").fesetround(upward) or None)
 """
 

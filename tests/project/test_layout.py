@@ -57,12 +57,12 @@ def home_of(module, name):
     return module
 
 
-def imports(name):
+def imports(name, nodes=running_nodes):
     """Every module that this one imports, or takes a public name from, in functions too."""
     path = MODULES[name]
     package = list(path.relative_to(ROOT).parent.parts)
     found = set()
-    for node in running_nodes(ast.parse(path.read_text())):
+    for node in nodes(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             found.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -95,8 +95,8 @@ def test_no_python_module_imports_from_above():
     assert upwards == []
 
 
-def test_no_python_modules_form_a_circle():
-    graphlib.TopologicalSorter({name: own(used) for name, used in IMPORTS.items()}).prepare()
+def test_no_python_modules_form_a_circle_even_for_a_type_checker():
+    graphlib.TopologicalSorter({name: own(imports(name, ast.walk)) for name in MODULES}).prepare()
 
 
 def test_one_part_imports_pytorch():
