@@ -64,8 +64,8 @@ from ._interpreters.errors import Interrupted as Interrupted
 from ._interpreters.interpreter import Interpreter as Interpreter
 from ._interpreters.pool import InterpreterPool as InterpreterPool
 from ._program import Program as Program
-from ._program import load_program as load_program
-from ._program import trace_program as trace_program
+from ._program.loader import load_program as load_program
+from ._program.tracer import trace_program as trace_program
 from ._from_torch.exporting import from_torch as from_torch
 from ._from_torch.hosting import host_torch as host_torch
 from ._tenants.current import current_tenant as current_tenant

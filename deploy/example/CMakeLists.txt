@@ -7,3 +7,6 @@ find_package(Threads REQUIRED)
 
 add_executable(pyinterp_host host.cpp)
 target_link_libraries(pyinterp_host PRIVATE pyinterp::deploy Threads::Threads)
+
+add_executable(pyinterp_generate generate.cpp)
+target_link_libraries(pyinterp_generate PRIVATE pyinterp::deploy Threads::Threads)

@@ -18,8 +18,8 @@ from pyinterp._engine import memory
 from pyinterp._engine.executor import lock
 from pyinterp._engine.request import Request, Work
 from pyinterp._engine.scheduler import wake_waiters
+from pyinterp._program import Instance
 from pyinterp._program.decoder import Decoder
-from pyinterp._program.instance import Instance
 
 BLOCK_TOKENS = 32
 MOST_PREFIXES = 1024

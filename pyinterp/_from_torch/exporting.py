@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import Any
 
-from pyinterp._program import Program, load_program
+from pyinterp._program import Program
+from pyinterp._program.loader import load_program
 
 
 def from_torch(

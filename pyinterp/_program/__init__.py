@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from pyinterp import _C
 
-from .instance import Instance
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import os
-    from collections.abc import Callable, Mapping
-    from typing import IO, Any
+    from collections.abc import Mapping
+    from typing import Any
 
     from pyinterp import Tensor, dtype
 
@@ -27,6 +24,53 @@ class Port:
 
     def __repr__(self) -> str:
         return f"Port(name={self.name!r}, dtype={self.dtype!r}, shape={self.shape!r})"
+
+
+class Instance(_C.Object):
+    """One conversation or stream, from `Program.instantiate`. Call it as you would the program.
+
+    It takes one call at a time, from any thread or interpreter. After a call that failed or was
+    interrupted, it refuses further ones until `reset`.
+    """
+
+    __slots__ = ()
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        return _C.call_program(self, inputs, named)
+
+    @property
+    def program(self) -> Program:
+        program: Program = _C.instance_program(self)
+        return program
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """The tensors that calls write to, by name. They are the instance's own until `reset`."""
+        return _C.instance_state(self)
+
+    def reset(self) -> None:
+        """Start again from the program's values."""
+        _C.reset_instance(self)
+
+    def copy(self) -> Instance:
+        """Another instance, which goes on from the present state on its own."""
+        instance: Instance = _C.copy_instance(self)
+        return instance
+
+    def __copy__(self) -> Instance:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Instance:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return f"<instance of {self.program!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(
+            "an instance of a Program cannot be pickled; pass it to an interpreter as it is, "
+            "or save the tensors of its `state`"
+        )
 
 
 class Program(_C.Object):
@@ -119,20 +163,3 @@ class Program(_C.Object):
 
     def _ports(self, name: str) -> tuple[Port, ...]:
         return tuple(Port(p["name"], p["dtype"], tuple(p["shape"])) for p in self._part(name))
-
-
-def load_program(path: str | os.PathLike[str] | IO[bytes] | Any) -> Program:
-    """Read a .pt2 file that `torch.export.save` wrote. It needs no PyTorch.
-
-    `path` may also be a file opened in binary mode, or an `ExportedProgram`.
-    """
-    from .loader import load
-
-    return load(path)
-
-
-def trace_program(fn: Callable[..., Any], /, *inputs: Any) -> Program:
-    """Call `fn` on copies of `inputs`, and record the operators that it calls."""
-    from .tracer import trace
-
-    return trace(fn, inputs)

@@ -38,8 +38,12 @@ STORED = {
 }
 
 
-def load(source: Any) -> Program:
-    """`source` is a path, a binary file object or an ExportedProgram."""
+def load_program(path: str | os.PathLike[str] | IO[bytes] | Any) -> Program:
+    """Read a .pt2 file that `torch.export.save` wrote. It needs no PyTorch.
+
+    `path` may also be a file opened in binary mode, or an `ExportedProgram`.
+    """
+    source: Any = path
     if isinstance(source, str | bytes | os.PathLike):
         return load_file(os.fsdecode(source))
     # If the caller has an ExportedProgram, it has imported PyTorch.

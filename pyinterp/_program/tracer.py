@@ -180,9 +180,10 @@ def _private_copy(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) else value
 
 
-def trace(fn: Callable[..., Any], given: tuple[Any, ...]) -> Program:
+def trace_program(fn: Callable[..., Any], /, *inputs: Any) -> Program:
+    """Call `fn` on copies of `inputs`, and record the operators that it calls."""
     recorder = Recorder()
-    arguments = dict(zip(_parameter_names(fn, len(given)), given, strict=True))
+    arguments = dict(zip(_parameter_names(fn, len(inputs)), inputs, strict=True))
     arguments = map_leaves(_private_copy, arguments)
     inputs = [
         _port(input_name(path), value, recorder.define(value, "_".join(map(str, path))))

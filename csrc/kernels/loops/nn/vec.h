@@ -109,7 +109,8 @@ template <class T, class Term>
       even += term(Whole{i});
       odd += term(Whole{i + kLanes<T>});
     }
-    for_vectors<T>(i, end, [&](auto lanes) { even += term(lanes); });
+    // A vector's position alone decides which sum it joins, so zeros at the end change no bit.
+    for_vectors<T>(i, end, [&](auto lanes) { (lanes.at == i ? even : odd) += term(lanes); });
     total += fold_lanes<T>(even + odd, [](auto a, auto b) { return a + b; });
   }
   return total;
