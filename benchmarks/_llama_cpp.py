@@ -55,6 +55,25 @@ def _quantise(source: Path, kind: str, path: Path) -> None:
         raise RuntimeError(f"llama.cpp cannot quantise {source}")
 
 
+def interleave_halves(rows: NDArray[Any], head_dim: int) -> NDArray[Any]:
+    """llama.cpp rotates neighbours, where transformers rotates the two halves of a head."""
+    return rows.reshape(-1, 2, head_dim // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+
+
+def _add_tokenizer(writer: Any, folder: Path) -> None:
+    """SmolLM2's, whose added tokens are all control tokens."""
+    from gguf import SpecialVocab, TokenType
+
+    saved = json.loads((folder / "tokenizer.json").read_text())
+    ids, added = saved["model"]["vocab"], {each["content"] for each in saved["added_tokens"]}
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([TokenType.CONTROL if t in added else TokenType.NORMAL for t in tokens])
+    SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
 def _write_gguf(folder: Path, kind: str, path: Path) -> None:
     import gguf
 
@@ -69,7 +88,7 @@ def _write_gguf(folder: Path, kind: str, path: Path) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_parameters"]["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
+    _add_tokenizer(writer, folder)
 
     names = {"model.embed_tokens": "token_embd", "model.norm": "output_norm"}
     if not config["tie_word_embeddings"]:
@@ -80,9 +99,7 @@ def _write_gguf(folder: Path, kind: str, path: Path) -> None:
     for ours, theirs in names.items():
         array = np.asarray(pyinterp._C.copy_of_weight(weights[f"{ours}.weight"]).float())
         if theirs.endswith(("attn_q", "attn_k")):
-            # llama.cpp rotates neighbours, where transformers rotates the two halves of a head.
-            halves = array.reshape(-1, 2, config["head_dim"] // 2, array.shape[1])
-            array = halves.swapaxes(1, 2).reshape(array.shape)
+            array = interleave_halves(array, config["head_dim"])
         stored = gguf.GGMLQuantizationType[kind if array.ndim == 2 else "F32"]
         writer.add_tensor(f"{theirs}.weight", gguf.quantize(array, stored), raw_dtype=stored)
     writer.write_header_to_file()

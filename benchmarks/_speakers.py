@@ -66,7 +66,9 @@ class Speaker:
     def go(self, tokens: int) -> None:
         # When it was told to go, and each token since. No thread has to wake to note these.
         self.times = times = [time.perf_counter()]
-        completion = self._tenant._completion(self._prompt, max_new_tokens=tokens, temperature=0, ignore_eos=True)
+        completion = self._tenant._completion(
+            self._prompt, max_new_tokens=tokens, temperature=0, ignore_eos=True
+        )
         self._request = self._tenant._submit(
             lambda request: completion.work(request, lambda _: times.append(time.perf_counter()))
         )

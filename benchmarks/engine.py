@@ -13,13 +13,14 @@ import numpy as np
 
 from benchmarks import _exported
 from benchmarks._speakers import Speaker, Stage, seconds_per_token, start_speakers, use_one_core
-from benchmarks.harness import Result, best_of, elapsed, median_ratio
+from benchmarks.harness import Result, best_of, elapsed, median_ratio, use_all_cores
 
 WORDS = "the river runs past old mills and quiet farms before it meets a cold grey sea".split()
 IDLE_HOOK = "pyinterp.after('aten::scaled_dot_product_attention', lambda *_, **__: None)"
 
 
 def run() -> Iterator[Result]:
+    use_all_cores()
     with Stage(_exported.smollm2_folder()) as stage:
         [plain] = start_speakers(stage, [stage.tenant(precision="int8")])
         yield _second_turn(stage)

@@ -1,6 +1,6 @@
 """Our products beside oneDNN's, as PyTorch carries it, with weights that each has packed before.
 
-It also counts the rows whose bits change with their company, which law 6 forbids.
+It also counts the rows whose bits change with their batch, which law 6 forbids.
 """
 
 from collections.abc import Callable, Iterator

@@ -30,6 +30,18 @@ def test_deploy_tests(host):
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
 
 
+def test_cpp_tenants(host, python, tmp_path):
+    tests = Path(__file__).parents[1] / "tests"
+    subprocess.run([*python, "-m", "embedding.tenant_folders", tmp_path], cwd=tests, check=True)
+    command = [
+        Path(host).with_name("deploy_tests"),
+        "tenants_answer_as_they_do_in_python",
+        tmp_path,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("scenario", ["cpp_dispatch", "cpp_embedding"])
 def test_cpp(survive, host, scenario):
     survive(host, scenario)

@@ -25,7 +25,7 @@ struct Guard {
 };
 
 /// Answers Op::observation() for one run. A run asks about the same few operators thousands of
-/// times, and in a shared pass each answer from its tenant's tables would be a cache miss. So this
+/// times, and in a batch each answer from its tenant's tables would be a cache miss. So this
 /// remembers those that the caller observes nowhere, until a table or the caller's keys change.
 class Observer {
  public:

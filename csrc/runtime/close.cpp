@@ -36,11 +36,11 @@ void run_step(void (*step)()) {
 std::vector<unsigned long> Interpreter::own_threads() {
   const std::lock_guard lock(mutex_);
   std::vector<unsigned long> ids = cpython::threads_of(state_);
-  // A thread may have the id of one that has ended, so each seat accounts for one state only.
+  // A thread may have the id of one that has ended, so each visitor accounts for one state only.
   const auto account_for = [&](unsigned long id) {
     if (const auto found = std::ranges::find(ids, id); found != ids.end()) ids.erase(found);
   };
-  for (const auto& [id, seat] : seats_) account_for(id);
+  for (const auto& [id, visitor] : visitors_) account_for(id);
   account_for(closer_);
   return ids;
 }
@@ -95,13 +95,13 @@ void Interpreter::run_closer() {
   threads_gone_ = true;
   changed_.notify_all();
   changed_.wait(lock, [&] { return !interrupter_running_; });
-  const auto seats = std::exchange(seats_, {});
+  const auto visitors = std::exchange(visitors_, {});
   lock.unlock();
 
   // 5. What outside threads still hold is released. Its finalisers may start more threads.
   PyEval_RestoreThread(closer);
   release_held_objects();
-  for (const auto& [id, seat] : seats) delete_thread_state(seat.state);
+  for (const auto& [id, visitor] : visitors) delete_thread_state(visitor.state);
   wait_for_own_threads();
   if (gave_up()) return;
 

@@ -7,17 +7,17 @@
 
 namespace pyinterp {
 
-/// Gives up a thread's seats when it ends, without waiting for any GIL.
+/// Gives up an ending thread's states, without waiting for any GIL.
 struct VisitedInterpreters : std::vector<std::weak_ptr<Interpreter>> {
   ~VisitedInterpreters() {
     for (const auto& visited : *this) {
       const auto interpreter = visited.lock();
       if (!interpreter || interpreter->phase_ == Interpreter::Phase::Abandoned) continue;
-      // One step, so that a close finds the state either in its seat or in the queue.
+      // One step, so that a close finds the state either with its visitor or in the queue.
       std::unique_lock lock(interpreter->mutex_);
-      const auto seat = interpreter->seats_.find(PyThread_get_thread_ident());
-      if (seat == interpreter->seats_.end() || !interpreter->takes_releases_) continue;
-      PyThreadState* state = interpreter->seats_.extract(seat).mapped().state;
+      const auto visitor = interpreter->visitors_.find(PyThread_get_thread_ident());
+      if (visitor == interpreter->visitors_.end() || !interpreter->takes_releases_) continue;
+      PyThreadState* state = interpreter->visitors_.extract(visitor).mapped().state;
       interpreter->queue_release({Interpreter::delete_thread_state, state}, std::move(lock));
     }
   }
@@ -66,24 +66,24 @@ bool Entry::is_inside(const Interpreter& interpreter) {
   return interpreter.is_attached() || find_suspended(interpreter.state_, interpreter.id_);
 }
 
-void Entry::take_seat(bool for_runtime, bool is_inside, PythonRequest* acting_for) {
+void Entry::begin_visit(bool for_runtime, bool is_inside, PythonRequest* acting_for) {
   // A forked child may have inherited the mutex locked, and its interpreters count as abandoned.
   if (!for_runtime && target_.phase_ == Interpreter::Phase::Abandoned) {
     throw_closed(target_.context_);
   }
   const std::lock_guard lock(target_.mutex_);
   if (acting_for && acting_for->interrupted()) acting_for->throw_interrupted();
-  Interpreter::Seat* seat = target_.own_seat();
-  const bool is_nested = seat && seat->is_running();
-  if (is_inside && !is_nested) return;  // One of the interpreter's own threads, which has no seat.
+  Interpreter::Visitor* visitor = target_.own_visitor();
+  const bool is_nested = visitor && visitor->is_running();
+  if (is_inside && !is_nested) return;  // One of the interpreter's own threads is no visitor.
   if (!for_runtime && !is_nested && !target_.is_open()) throw_closed(target_.context_);
 
-  seat_ = seat ? seat : &target_.seats_[PyThread_get_thread_ident()];
+  visitor_ = visitor ? visitor : &target_.visitors_[PyThread_get_thread_ident()];
   ++target_.entries_;
   is_call_ = !for_runtime;
   if (is_call_) {
-    ++seat_->calls;
-    acted_for_before_ = std::exchange(seat_->acting_for, acting_for);
+    ++visitor_->calls;
+    acted_for_before_ = std::exchange(visitor_->acting_for, acting_for);
   }
 }
 
@@ -91,8 +91,8 @@ void Entry::enter(bool for_runtime) {
   PyThreadState* state = find_suspended(target_.state_, target_.id_);
   PythonRequest* acting_for = for_runtime ? nullptr : PythonRequest::current(target_);
   // Going back into a call of the thread's own needs no bookkeeping.
-  if (!state || acting_for) take_seat(for_runtime, state != nullptr, acting_for);
-  if (!state) state = seat_->state;
+  if (!state || acting_for) begin_visit(for_runtime, state != nullptr, acting_for);
+  if (!state) state = visitor_->state;
 
   previous_ = suspend_thread();
   if (!state) {
@@ -104,10 +104,10 @@ void Entry::enter(bool for_runtime) {
   }
   PyEval_RestoreThread(state);
   switched_ = true;
-  if (!seat_) return;
-  if (!seat_->state) {
+  if (!visitor_) return;
+  if (!visitor_->state) {
     const std::lock_guard lock(target_.mutex_);
-    seat_->state = state;
+    visitor_->state = state;
   }
   target_.run_releases();
   if (acting_for == acted_for_before_ || !acting_for) return;
@@ -117,23 +117,24 @@ void Entry::enter(bool for_runtime) {
   throw std::bad_alloc();
 }
 
-bool Entry::give_up_seat() noexcept {
+bool Entry::end_visit() noexcept {
   const std::lock_guard lock(target_.mutex_);
-  if (!is_call_) return !seat_->is_running();
-  --seat_->calls;
-  const PythonRequest* acted_for = std::exchange(seat_->acting_for, acted_for_before_);
-  const bool same_call_goes_on = seat_->is_running() && acted_for == acted_for_before_;
+  if (!is_call_) return !visitor_->is_running();
+  --visitor_->calls;
+  const PythonRequest* acted_for = std::exchange(visitor_->acting_for, acted_for_before_);
+  const bool same_call_goes_on = visitor_->is_running() && acted_for == acted_for_before_;
   if (!same_call_goes_on) {
     // An interrupt that came too late for this call must not hit the next.
-    seat_->stop_asked.reset();
-    if (cpython::has_async_exception(seat_->state)) cpython::take_async_exception(seat_->state);
+    visitor_->stop_asked.reset();
+    if (cpython::has_async_exception(visitor_->state))
+      cpython::take_async_exception(visitor_->state);
   }
-  return !seat_->is_running();
+  return !visitor_->is_running();
 }
 
 void Entry::leave() noexcept {
   if (lender_) lender_->take_locals_back(PyThreadState_Get());
-  const bool is_outermost = seat_ && give_up_seat();
+  const bool is_outermost = visitor_ && end_visit();
   PyThreadState* state = PyEval_SaveThread();
   // The closer deletes cached states from its own thread, so CPython must forget this one before
   // the interpreter is free to close. Attaching another state has that effect too.
@@ -142,7 +143,7 @@ void Entry::leave() noexcept {
   } else if (is_outermost) {
     cpython::forget_thread_state(state);
   }
-  if (seat_) {
+  if (visitor_) {
     const std::lock_guard lock(target_.mutex_);
     --target_.entries_;
     if (!target_.is_open()) target_.changed_.notify_all();

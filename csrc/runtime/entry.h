@@ -25,13 +25,13 @@ class Entry {
 
  private:
   void enter(bool for_runtime);
-  void take_seat(bool for_runtime, bool is_inside, PythonRequest* acting_for);
+  void begin_visit(bool for_runtime, bool is_inside, PythonRequest* acting_for);
   /// Returns whether the thread is now out of the interpreter altogether.
-  bool give_up_seat() noexcept;
+  bool end_visit() noexcept;
   void leave() noexcept;
 
   Interpreter& target_;
-  Interpreter::Seat* seat_ = nullptr;  // Null when the thread was inside already.
+  Interpreter::Visitor* visitor_ = nullptr;  // Null when the thread was inside already.
   PyThreadState* previous_ = nullptr;
   PythonRequest* acted_for_before_ = nullptr;
   PythonRequest* lender_ = nullptr;  // Whose thread locals the thread has until it leaves.

@@ -116,7 +116,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   static constexpr std::chrono::milliseconds kGrace{100};
 
   /// One outside thread's cached way in.
-  struct Seat {
+  struct Visitor {
     /// Null until the thread has first got the GIL.
     PyThreadState* state = nullptr;
     /// The thread's entries. They nest when an extension releases the GIL by itself, and then
@@ -149,7 +149,7 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   // python_request.cpp
   void clear_requests();
   // interrupt.cpp. The first three need the mutex.
-  Seat* own_seat();
+  Visitor* own_visitor();
   bool needs_interrupter() const;
   void start_interrupter();
   void run_interrupter();
@@ -175,8 +175,8 @@ class Interpreter : public std::enable_shared_from_this<Interpreter> {
   // Nobody waits for a GIL while holding this mutex.
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
-  std::unordered_map<unsigned long, Seat> seats_;  // By thread id.
-  int entries_ = 0;  // Those of all seats, and of the runtime's own threads.
+  std::unordered_map<unsigned long, Visitor> visitors_;  // By thread id.
+  int entries_ = 0;  // Those of all visitors, and of the runtime's own threads.
   std::unordered_set<PythonRequest*> requests_;
   std::vector<std::shared_ptr<ProxyThread>> spare_proxies_;
   std::list<PyObject*> held_objects_;  // Each HomeRef's, or null once that has been released.

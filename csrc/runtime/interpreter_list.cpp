@@ -49,9 +49,9 @@ void InterpreterList::forget_other_threads() {
     if (interpreter->ours_) interpreter->phase_ = Interpreter::Phase::Abandoned;
     if (id != 0) continue;
     // CPython is about to delete these states, and new threads will get the old ones' ids.
-    std::erase_if(interpreter->seats_, [](const auto& item) {
-      const auto& [thread_id, seat] = item;
-      return thread_id != PyThread_get_thread_ident() || !seat.is_running();
+    std::erase_if(interpreter->visitors_, [](const auto& item) {
+      const auto& [thread_id, visitor] = item;
+      return thread_id != PyThread_get_thread_ident() || !visitor.is_running();
     });
     std::erase_if(interpreter->releases_, [](const Interpreter::Release& release) {
       return release.function == Interpreter::delete_thread_state;

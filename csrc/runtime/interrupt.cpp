@@ -49,15 +49,15 @@ void Interpreter::protect_imports() {
   cpython::wrap_imports(wrapper);
 }
 
-bool Interpreter::Seat::is_due_an_interrupt() const {
+bool Interpreter::Visitor::is_due_an_interrupt() const {
   // A thread that is still on its way in has no state, and gets the exception in a later round.
   if (!stop_asked || !state) return false;
   return undisturbed == 0 || Clock::now() - *stop_asked > kLongestDelay;
 }
 
-Interpreter::Seat* Interpreter::own_seat() {
-  const auto found = seats_.find(PyThread_get_thread_ident());
-  return found == seats_.end() ? nullptr : &found->second;
+Interpreter::Visitor* Interpreter::own_visitor() {
+  const auto found = visitors_.find(PyThread_get_thread_ident());
+  return found == visitors_.end() ? nullptr : &found->second;
 }
 
 bool Interpreter::interrupt(std::optional<unsigned long> thread_id) {
@@ -67,9 +67,9 @@ bool Interpreter::interrupt(std::optional<unsigned long> thread_id) {
   if (!is_open()) return false;
   if (!thread_id) std::ranges::for_each(requests_, &Request::mark_interrupted);
   bool any = false;
-  for (auto& [id, seat] : seats_) {
-    if (!seat.is_running() || (thread_id && id != *thread_id)) continue;
-    seat.ask_to_stop();
+  for (auto& [id, visitor] : visitors_) {
+    if (!visitor.is_running() || (thread_id && id != *thread_id)) continue;
+    visitor.ask_to_stop();
     any = true;
   }
   if (needs_interrupter()) start_interrupter();
@@ -83,8 +83,8 @@ bool Interpreter::interrupt(PythonRequest& request) {
   const std::lock_guard lock(mutex_);
   if (!is_open()) return false;
   const auto found = std::ranges::find_if(
-      seats_, [&](const auto& item) { return item.second.acting_for == &request; });
-  if (found == seats_.end()) return false;
+      visitors_, [&](const auto& item) { return item.second.acting_for == &request; });
+  if (found == visitors_.end()) return false;
   found->second.ask_to_stop();
   start_interrupter();
   return true;
@@ -92,12 +92,12 @@ bool Interpreter::interrupt(PythonRequest& request) {
 
 Interpreter::Undisturbed::Undisturbed(Interpreter& interpreter) : interpreter_(interpreter) {
   const std::lock_guard lock(interpreter.mutex_);
-  Seat* seat = interpreter.own_seat();
-  if (!seat || !seat->is_running()) return;
+  Visitor* visitor = interpreter.own_visitor();
+  if (!visitor || !visitor->is_running()) return;
   counted_ = true;
-  const bool is_outermost = seat->undisturbed++ == 0;
-  if (!is_outermost || !cpython::withdraw_keyboard_interrupt(seat->state)) return;
-  seat->ask_to_stop();
+  const bool is_outermost = visitor->undisturbed++ == 0;
+  if (!is_outermost || !cpython::withdraw_keyboard_interrupt(visitor->state)) return;
+  visitor->ask_to_stop();
   try {
     interpreter.start_interrupter();
   } catch (const Error&) {
@@ -108,16 +108,16 @@ Interpreter::Undisturbed::Undisturbed(Interpreter& interpreter) : interpreter_(i
 Interpreter::Undisturbed::~Undisturbed() {
   if (!counted_) return;
   const std::lock_guard lock(interpreter_.mutex_);
-  Seat& seat = *interpreter_.own_seat();
-  --seat.undisturbed;
-  if (!seat.is_due_an_interrupt()) return;
-  seat.stop_asked.reset();
+  Visitor& visitor = *interpreter_.own_visitor();
+  --visitor.undisturbed;
+  if (!visitor.is_due_an_interrupt()) return;
+  visitor.stop_asked.reset();
   PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_KeyboardInterrupt);
 }
 
 bool Interpreter::needs_interrupter() const {
   if (!is_open()) return !threads_gone_ && !parked_;
-  return std::ranges::any_of(seats_,
+  return std::ranges::any_of(visitors_,
                              [](const auto& item) { return item.second.stop_asked.has_value(); });
 }
 
@@ -143,14 +143,14 @@ void Interpreter::send_interrupts(Phase phase, const std::vector<unsigned long>&
     if (id != closer_) PyThreadState_SetAsyncExc(id, parking ? parking.get() : PyExc_SystemExit);
   }
   if (parking && running_atexit_) PyThreadState_SetAsyncExc(closer_, parking.get());
-  for (auto& [id, seat] : seats_) {
-    if (!seat.is_running()) continue;
-    if (phase == Phase::Closing) seat.ask_to_stop();
+  for (auto& [id, visitor] : visitors_) {
+    if (!visitor.is_running()) continue;
+    if (phase == Phase::Closing) visitor.ask_to_stop();
     if (parking) {
       PyThreadState_SetAsyncExc(id, parking.get());
-    } else if (seat.is_due_an_interrupt()) {
+    } else if (visitor.is_due_an_interrupt()) {
       PyThreadState_SetAsyncExc(id, PyExc_KeyboardInterrupt);
-      seat.stop_asked.reset();
+      visitor.stop_asked.reset();
     }
   }
 }

@@ -11,7 +11,8 @@ namespace deploy = pyinterp::deploy;
 int main(int, char** argv) {
   const deploy::Model model(argv[1]);
   std::vector<deploy::Tenant> tenants;
-  for (int i = 0; i < 8; ++i) tenants.emplace_back(model, deploy::TenantOptions{.precision = "int8"});
+  for (int i = 0; i < 8; ++i)
+    tenants.emplace_back(model, deploy::TenantOptions{.precision = "int8"});
   for (std::string line; std::getline(std::cin, line);) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<std::future<deploy::Completion>> running;

@@ -14,11 +14,13 @@ namespace {
 void answer(const std::string& name, const deploy::Tenant& tenant, const std::string& question,
             double temperature) {
   std::string line;
-  const auto print = [&] { std::printf("%-8s| %s\n", name.c_str(), std::exchange(line, "").c_str()); };
+  const auto print = [&] {
+    std::printf("%-8s| %s\n", name.c_str(), std::exchange(line, "").c_str());
+  };
   const std::vector<deploy::Message> chat{{"user", question}};
   tenant.generate(chat, {.max_new_tokens = 48, .temperature = temperature, .seed = 1},
                   [&](const deploy::Piece& piece) {
-                    for (char letter : piece.text) line += letter == '\n' ? ' ' : letter;
+                    for (unsigned char letter : piece.text) line += letter < ' ' ? ' ' : letter;
                     if (line.size() > 60) print();
                   });
   print();
@@ -26,10 +28,12 @@ void answer(const std::string& name, const deploy::Tenant& tenant, const std::st
 
 void run(const std::string& source, const std::string& file, const std::string& question) {
   const deploy::Model model(source);
-  const deploy::Tenant plain(model), small(model, {.precision = "int8"}), own(model, {.file = file});
-  std::future<void> answers[] = {std::async(std::launch::async, answer, "plain", plain, question, 0),
-                                 std::async(std::launch::async, answer, "int8", small, question, 0),
-                                 std::async(std::launch::async, answer, "file", own, question, 1)};
+  const deploy::Tenant plain(model), small(model, {.precision = "int8"}),
+      own(model, {.file = file});
+  std::future<void> answers[] = {
+      std::async(std::launch::async, answer, "plain", plain, question, 0),
+      std::async(std::launch::async, answer, "int8", small, question, 0),
+      std::async(std::launch::async, answer, "file", own, question, 1)};
   for (std::future<void>& each : answers) each.get();
 }
 

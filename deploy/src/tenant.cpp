@@ -29,7 +29,9 @@ std::optional<Piece> next_piece(const Obj& generation) {
     PyObject* next;
     if (!ok(PyIter_NextItem(lease.unwrap(generation), &next))) return std::nullopt;
     const PyRef piece = PyRef::adopt(next);
-    const auto field = [&](const char* name) { return lease.bridge().pack(piece.attr(name).get()); };
+    const auto field = [&](const char* name) {
+      return lease.bridge().pack(piece.attr(name).get());
+    };
     const Value logprob = field("logprob");
     return Piece{std::string(field("text").to_string()), field("token").to_int(),
                  logprob.is_none() ? std::nullopt : std::optional(logprob.to_double()),

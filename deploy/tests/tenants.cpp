@@ -51,27 +51,33 @@ def tokens(index):
     running.push_back(std::async(std::launch::async, [&, i] {
       const Tenant tenant(model, steering("*.0.mlp.down_proj", 64));
       std::string text;
-      const Completion completion = tenant.with_params({{"strength", i}}).generate(
-          std::vector<Message>{{"user", "hi"}},
-          {12, 1, i, {{"ignore_eos", true}, {"logprobs", 0}}}, [&](const Piece& piece) {
-            CHECK(piece.logprob <= 0 && piece.logprob && piece.outputs.items()[0] == "rows");
-            text += piece.text;
-          });
+      const Completion completion =
+          tenant.with_params({{"strength", i}})
+              .generate(std::vector<Message>{{"user", "hi"}},
+                        {12, 1, i, {{"ignore_eos", true}, {"logprobs", 0}}},
+                        [&](const Piece& piece) {
+                          CHECK(piece.logprob <= 0 && piece.logprob &&
+                                piece.outputs.items()[0] == "rows");
+                          text += piece.text;
+                        });
       CHECK(completion.text == text && completion.finish_reason == "length");
       return completion;
     }));
   }
   for (int i = 0; i < 8; ++i) {
     const std::vector<int64_t> tokens = running[i].get().tokens;
-    CHECK(Value::list({tokens.begin(), tokens.end()}) == python.eval(concat("tokens(", i, ")")).to_value());
+    CHECK(Value::list({tokens.begin(), tokens.end()}) ==
+          python.eval(concat("tokens(", i, ")")).to_value());
   }
 
   const Tenant plain(model, {.precision = "int8"});
   std::stop_source stop;
   const GenerateOptions endless{.more = {{"ignore_eos", true}}, .cancel = stop.get_token()};
-  const Completion cancelled = plain.generate("a", endless, [&](const Piece&) { stop.request_stop(); });
+  const Completion cancelled =
+      plain.generate("a", endless, [&](const Piece&) { stop.request_stop(); });
   CHECK(cancelled.finish_reason == "cancelled" && cancelled.tokens.size() == 1);
-  thrown("mine", [&] { plain.generate("a", {}, [](const Piece&) { fail(ErrorKind::Value, "mine"); }); });
+  thrown("mine",
+         [&] { plain.generate("a", {}, [](const Piece&) { fail(ErrorKind::Value, "mine"); }); });
   thrown<PythonException>("unknown request param", [&] { plain.with_params({{"strength", 1}}); });
   const std::vector<int64_t> prompt(40, 7);
   plain.generate(prompt, {1});

@@ -154,6 +154,6 @@ def _align(lines: list[list[str]], text_columns: int) -> list[str]:
 def profile() -> Profile:
     """Time the operators of all this interpreter's threads, in a `with` block.
 
-    It changes no path: fused stretches and shared passes still run, and are timed as such.
+    It changes no path: fused stretches and batches still run, and are timed as such.
     """
     return Profile()

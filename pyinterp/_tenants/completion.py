@@ -139,7 +139,8 @@ class Completion:
                 yield from self._step(request, cache, end, on_piece)
         finally:
             is_valid = replica.state == "up" and key == replica.prefix_key(request, self._salt)
-            cache.close(self.tokens, is_valid)
+            # A failed step may have left NaN past the prefix, which a mask does not hide.
+            cache.close(self.tokens, is_valid and not request.native.failed)
 
     def _step(
         self, request: Request, cache: KVCache, end: int, on_piece: Callable[[Piece], object]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from programs.archives import Graph
 
+from . import tenant_folders
 from .built import ROOT, host
 
 SOURCES = "".join(path.read_text() for path in sorted(ROOT.glob("deploy/tests/*.cpp")))
@@ -71,3 +72,8 @@ def test_instances(tmp_path):
     path = graph.save(tmp_path, graph.call("clone", added))
     case = "instances_keep_their_own_state_and_meet_their_sessions_overrides"
     assert host("deploy_tests", case, path).stderr == ""
+
+
+def test_tenants(tmp_path):
+    case = "tenants_answer_as_they_do_in_python"
+    assert host("deploy_tests", case, tenant_folders.write(tmp_path)).stderr == ""

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from compatibility.format_1 import unpack
 from programs.archives import mlp
 
 from .built import BIN, ROOT, fresh_python, host, require_libpython, run
@@ -35,6 +36,12 @@ def test_example_serves_an_exported_model(tmp_path):
     assert rows(done.stdout)["plus"][:2] == pytest.approx([first + 5, 5], abs=1e-5)
 
 
+def test_example_generates_with_three_variants(tmp_path):
+    sampler = ROOT / "examples/requests/top_n_sigma.py"
+    lines = host("pyinterp_generate", unpack(tmp_path) / "llama", sampler).stdout.split("\n")
+    assert {line.split()[0] for line in lines if line} == {"plain", "int8", "file"}
+
+
 def test_example_reports_a_missing_file():
     assert "absent.json" in host("pyinterp_host", "model.py", "absent.json", code=1).stderr
 
@@ -48,6 +55,8 @@ def test_manuals_project_builds_with_the_cmake_config(tmp_path):
     run("cmake", "-S", ".", "-B", "build", f"-Dpyinterp_DIR={config}", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     assert f"```text\n{run(tmp_path / 'build/server', env={}).stdout}```" in page
+    sampler = ROOT / "examples/requests/top_n_sigma.py"
+    assert run(tmp_path / "build/chat", unpack(tmp_path) / "llama", sampler, env={}).stdout
 
 
 def test_plugin_that_is_loaded_with_rtld_local_can_embed_python():

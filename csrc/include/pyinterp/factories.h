@@ -1,6 +1,7 @@
 // Making CPU tensors in C++. None of these goes through the dispatcher.
 //
-//   zeros({2, 3})    full({4}, 0.5)    tensor<int64_t>({5, 6, 7}, {1, 3})    tensor(samples, {n, 80})
+//   zeros({2, 3})    full({4}, 0.5)    tensor<int64_t>({5, 6, 7}, {1, 3})    tensor(samples, {n,
+//   80})
 #pragma once
 
 #include <algorithm>
@@ -16,8 +17,12 @@ inline Tensor empty(const Dims& shape, DType dtype = DType::Float32) {
   return Tensor::empty(shape, dtype);
 }
 Tensor full(const Dims& shape, Scalar value, DType dtype = DType::Float32);
-inline Tensor zeros(const Dims& shape, DType dtype = DType::Float32) { return full(shape, 0, dtype); }
-inline Tensor ones(const Dims& shape, DType dtype = DType::Float32) { return full(shape, 1, dtype); }
+inline Tensor zeros(const Dims& shape, DType dtype = DType::Float32) {
+  return full(shape, 0, dtype);
+}
+inline Tensor ones(const Dims& shape, DType dtype = DType::Float32) {
+  return full(shape, 1, dtype);
+}
 
 /// A contiguous view of the caller's memory. `release` runs, on any thread, once nothing uses it.
 Tensor from_blob(void* data, const Dims& shape, DType dtype, std::function<void()> release = {});

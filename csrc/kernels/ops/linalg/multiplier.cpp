@@ -81,7 +81,7 @@ bool Multiplier::is_ready(const Gemm& gemm, const Tensor& weight, Precision prec
 
 Multiplier::Multiplier(const Gemm& gemm, const Tensor& weight, Precision precision,
                        std::optional<Grid> grid, User user)
-    : choice_(choose(gemm, weight, precision, grid.has_value())), grid_(grid) {
+    : choice_(choose(gemm, weight, precision, grid.has_value())), grid_(grid), has_weight_(true) {
   const PackedShape shape{choice_.packing, gemm.dtype, gemm.k, gemm.n};
   const bool is_plain = shape.packing == Packing::Plain;
   Storage& storage = weight.storage();
@@ -96,7 +96,10 @@ Multiplier::Multiplier(const Gemm& gemm, const Tensor& weight, Precision precisi
 
 void Multiplier::operator()(Gemm gemm) const {
   const PackedShape shape{choice_.packing, gemm.dtype, gemm.k, gemm.n};
-  if (shape.packing == Packing::Plain && suits_dot_products(gemm)) {
+  // Attention that is spelled out has as many columns as keys, and must keep its bits as they grow.
+  constexpr int64_t kLargestHead = 256;
+  const bool may_be_attention = !has_weight_ && gemm.k <= kLargestHead;
+  if (shape.packing == Packing::Plain && !may_be_attention && suits_dot_products(gemm)) {
     return narrow_gemm_stub(Device::CPU, gemm);
   }
   const WeightFormat& format = shape.format();
