@@ -6,8 +6,8 @@ from typing import Any
 
 from pyinterp import _C
 
-from . import load_program
 from .folder import PROGRAM, WEIGHTS
+from .loader import load_program
 from .safetensors import DTYPES, read_header
 from .stored import packed_name
 from .ties import ties

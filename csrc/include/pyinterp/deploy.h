@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "pyinterp/factories.h"
 #include "pyinterp/program.h"
 #include "pyinterp/value.h"
 

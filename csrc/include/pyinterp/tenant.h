@@ -8,7 +8,6 @@
 #include <stop_token>
 
 #include "pyinterp/deploy.h"
-#include "pyinterp/factories.h"
 
 namespace pyinterp::deploy {
 

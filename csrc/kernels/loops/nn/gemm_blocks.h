@@ -26,8 +26,8 @@ class Product {
  public:
   explicit Product(const Gemm& g)
       : g_(g),
-        // It depends on k alone, and so the order of a sum does.
-        depth_(block_size(g.k, kMaxDepth, 16)),
+        // A term's position alone decides its block, so zeros at the end of a sum change no bit.
+        depth_(smaller(g.k, kMaxDepth)),
         rows_(block_size(g.m, kMaxRows, kTileRows)),
         packed_size_(PackedShape{Form::kPacking, g.dtype, g.k, g.n}.steps() * kPanel<T>),
         copies_a_(!has_contiguous_rows(g) || g.k % Form::kDepth != 0 || Form::kRoundsLeft),

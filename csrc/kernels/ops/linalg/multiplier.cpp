@@ -11,7 +11,9 @@ namespace {
 
 /// Whether a tile would be mostly padding, and dot products can read both operands in place.
 bool suits_dot_products(const Gemm& gemm) {
-  const bool narrow = gemm.n == 1 || (gemm.n < kPanelColumns && gemm.k >= 128);
+  // Attention that is spelled out has a column for each key, and must keep its bits as they grow.
+  constexpr int64_t kLargestHead = 256;
+  const bool narrow = gemm.n == 1 || (gemm.n < kPanelColumns && gemm.k > kLargestHead);
   const bool contiguous_rows = !gemm.a_source && gemm.a.column_stride == 1;
   const bool contiguous_columns = gemm.b.row_stride == 1 && gemm.b.run >= gemm.k;
   return narrow && contiguous_rows && contiguous_columns && gemm.b.dtype == gemm.dtype;
@@ -81,7 +83,7 @@ bool Multiplier::is_ready(const Gemm& gemm, const Tensor& weight, Precision prec
 
 Multiplier::Multiplier(const Gemm& gemm, const Tensor& weight, Precision precision,
                        std::optional<Grid> grid, User user)
-    : choice_(choose(gemm, weight, precision, grid.has_value())), grid_(grid), has_weight_(true) {
+    : choice_(choose(gemm, weight, precision, grid.has_value())), grid_(grid) {
   const PackedShape shape{choice_.packing, gemm.dtype, gemm.k, gemm.n};
   const bool is_plain = shape.packing == Packing::Plain;
   Storage& storage = weight.storage();
@@ -96,10 +98,7 @@ Multiplier::Multiplier(const Gemm& gemm, const Tensor& weight, Precision precisi
 
 void Multiplier::operator()(Gemm gemm) const {
   const PackedShape shape{choice_.packing, gemm.dtype, gemm.k, gemm.n};
-  // Attention that is spelled out has as many columns as keys, and must keep its bits as they grow.
-  constexpr int64_t kLargestHead = 256;
-  const bool may_be_attention = !has_weight_ && gemm.k <= kLargestHead;
-  if (shape.packing == Packing::Plain && !may_be_attention && suits_dot_products(gemm)) {
+  if (shape.packing == Packing::Plain && suits_dot_products(gemm)) {
     return narrow_gemm_stub(Device::CPU, gemm);
   }
   const WeightFormat& format = shape.format();

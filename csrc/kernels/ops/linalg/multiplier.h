@@ -37,7 +37,6 @@ class Multiplier {
 
   Choice choice_;
   std::optional<Grid> grid_;
-  bool has_weight_ = false;
   std::shared_ptr<const char> kept_panels_;
   std::optional<Scratch> own_panels_;  // For a weight whose storage keeps none.
 };
