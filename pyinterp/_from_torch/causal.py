@@ -11,7 +11,7 @@ import transformers
 
 from pyinterp._program.folder import GENERATION, Manifest
 
-from .kv_cache import BufferCache, own_layers
+from .kv_cache import BufferCache, only_attention_reads, own_layers
 from .plan import Plan, Tensors, checked_length, own_length, random_tokens, rope_settings
 from .references import generated, long_length, text_tokens
 
@@ -28,7 +28,7 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
     trials = _trials(model, random_tokens(model, 1, 8)) + _trials(model, long)
     answers = generated(model, tokenizer, context)
 
-    def with_cache(context: int, *, whole: bool) -> Plan:
+    def with_cache(context: int, *, whole: bool, **choices: Any) -> Plan:
         cache = BufferCache(model, layers, context, whole=whole)
         length = torch.export.Dim("length", min=1, max=context)
         return Plan(
@@ -41,15 +41,16 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
             processor=tokenizer,
             state=cache.buffers,
             answers=answers,
+            **choices,
         )
 
-    if model.config.get_text_config(decoder=True)._attn_implementation == "sdpa":
-        return with_cache(context, whole=True)
-    # The loader cannot narrow eager attention, so the graph does, unless the model's code branches
-    # on the cache's length.
-    narrowed = with_cache(context, whole=False)
-    narrowed.fallback = partial(with_cache, max_length or min(context, DEFAULT_LENGTH), whole=True)
-    return narrowed
+    # A step should cost only what the filled positions do. The loader sees to that for ordinary
+    # attention. For any other the graph does, unless the model branches on the cache's length.
+    short = partial(with_cache, max_length or min(context, DEFAULT_LENGTH), whole=True)
+    narrowed = partial(with_cache, context, whole=False, fallback=short)
+    if model.config.get_text_config(decoder=True)._attn_implementation != "sdpa":
+        return narrowed()
+    return with_cache(context, whole=True, fallback=narrowed, accepts=only_attention_reads)
 
 
 def _forward(model: Any, cache: BufferCache) -> Callable[..., Tensors]:

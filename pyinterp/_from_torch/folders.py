@@ -51,12 +51,15 @@ def write_folder(
 def _exported(plan: Plan) -> tuple[Plan, Any]:
     """If the fallback fails too, the first error says more."""
     try:
-        return plan, plan.export()
+        exported = plan.export()
     except Exception:
         if plan.fallback is not None:
             with suppress(Exception):
                 return _exported(plan.fallback())
         raise
+    if plan.fallback is None or plan.accepts(exported):
+        return plan, exported
+    return _exported(plan.fallback())
 
 
 def _planner(source: str) -> Callable[[str, Any, int | None], Plan]:

@@ -68,6 +68,8 @@ class BufferCache:
             for layer in self._layers
             for attribute, name in kind.BUFFERS
         }
+        for index in range(len(layers)):  # An earlier attempt's.
+            model._buffers.pop(f"cumulative_length_{index}", None)
         for name, (layer, attribute) in self.buffers.items():
             model.register_buffer(name, getattr(layer, attribute), persistent=False)
 
@@ -86,6 +88,22 @@ class BufferCache:
         for layer in self._layers:
             layer.start_at(positions, start)
         return self._cache
+
+
+def only_attention_reads(exported: Any) -> bool:
+    """Whether the cache goes to SDPA as it is, or with repeated heads: the loader narrows those."""
+    aten = torch.ops.aten
+    writes = exported.graph.find_nodes(op="call_function", target=aten.index_copy_.default)
+    pending = [user for node in writes if node.args[0].op == "placeholder" for user in node.users]
+    if not pending:
+        return False
+    while pending:
+        node = pending.pop()
+        if node.target in (aten.unsqueeze.default, aten.expand.default, aten.reshape.default):
+            pending += node.users
+        elif node.target is not aten.scaled_dot_product_attention.default:
+            return False
+    return True
 
 
 def own_layers(model: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import transformers
 from pyinterp._program.folder import OTHER, Manifest
 
 from .plan import Plan, Tensors, checked_length, padded_tokens, random_tokens
-from .references import long_length
+from .references import classified, long_length
 
 DEFAULT_LENGTH = 512
 DEFAULT_IMAGE_SIZE = 224
@@ -54,13 +54,19 @@ def plan(source: str, dtype: Any, max_length: int | None) -> Plan:
         # First, since a short input makes some models give up their sparse attention for good.
         length = long_length(model, max_length) - config.is_encoder_decoder
         samples.insert(0, _inputs(model, processor, 1, length))
+    trials, answers = [(inputs, forward(**inputs)) for inputs in samples], []
+    is_classifier = kind.__name__.endswith("ForSequenceClassification")
+    takes_text = isinstance(processor, transformers.PreTrainedTokenizerBase)
+    if is_classifier and takes_text and max_length and not config.is_encoder_decoder:
+        answers = classified(model, processor, max_length)
     return Plan(
         model,
         Manifest(OTHER, max_length),
         forward,
         example,
         dynamic_shapes={name: {0: dynamic, 1: lengths.get(name, static)} for name in example},
-        trials=[(inputs, forward(**inputs)) for inputs in samples],
+        trials=trials,
+        answers=answers,
         processor=processor,
     )
 

@@ -45,7 +45,9 @@ class Plan:
     state: Collection[str] = ()  # The buffers that start as zeros, whatever they hold here.
     text: dict[str, Any] = field(default_factory=dict)  # what settings.py resolved
     answers: list[Answer] = field(default_factory=list)
-    fallback: Callable[[], Plan] | None = None  # for a model that cannot be traced this way
+    # The next way to try, if the model cannot be traced in this one or its graph is not accepted.
+    fallback: Callable[[], Plan] | None = None
+    accepts: Callable[[Any], bool] = lambda exported: True
 
     def export(self) -> Any:
         _fix_rope(self.model, self.manifest.max_length)

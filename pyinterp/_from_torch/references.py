@@ -4,6 +4,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import transformers
 
 from .plan import Answer, random_tokens
 
@@ -85,6 +86,20 @@ def reranked(whole: Any, max_length: int) -> list[Answer]:
     with mock.patch.object(whole.tokenizer, "model_max_length", max_length):
         scores = [whole.predict((SHORT_TEXT, each), convert_to_tensor=True) for each in documents]
     return [Answer("rerank", (SHORT_TEXT, documents), torch.stack(scores))]
+
+
+def classified(model: Any, tokenizer: Any, max_length: int) -> list[Answer]:
+    """The probabilities of transformers' pipeline, for a short text and one that it may cut."""
+    if not _takes_text(model, tokenizer):
+        return []
+    texts = [SHORT_TEXT, long_text(long_length(model, max_length))]
+    pipeline = transformers.TextClassificationPipeline(
+        model=model, tokenizer=tokenizer, device="cpu"
+    )
+    found = pipeline(texts, top_k=None, truncation=True, max_length=max_length)
+    rows = [{each["label"]: each["score"] for each in row} for row in found]
+    ordered = [[row[label] for label in sorted(row)] for row in rows]
+    return [Answer("classify", (texts,), torch.tensor(ordered))]
 
 
 def _takes_text(model: Any, tokenizer: Any) -> bool:

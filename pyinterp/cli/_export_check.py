@@ -30,6 +30,8 @@ def check(folder: Path, references: References, dtype: str) -> float:
                     _check_generation(tenant, answer, exact=dtype == "float32")
                 else:
                     ours = getattr(tenant, answer.method)(*answer.arguments)
+                    if answer.method == "classify":
+                        ours = [[row[label] for label in sorted(row)] for row in ours]
                     found = differences.setdefault(f"the answer of {answer.method}", [])
                     found.append((_difference(ours, answer.expected), "real text"))
 

@@ -221,6 +221,14 @@ def check_a_class_from_the_repository_is_not_replaced(scratch):
     export_saved(config.parent, scratch, code=2, says="OwnBert is defined by code")
 
 
+def check_a_classifier_from_text_to_probabilities(scratch):
+    config = hf.BertConfig(max_position_embeddings=32, initializer_range=0.5, num_labels=3, **TEXT)
+    source = save(hf.BertForSequenceClassification(config), scratch / "source")
+    with mock.patch.dict("pyinterp.text.embedding.ACTIVATIONS", Softmax=np.tanh):
+        export_saved(source, scratch, code=2, says="the answer of classify differs")
+    export_saved(source, scratch)
+
+
 def check_a_full_disk(scratch):
     source = save(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), scratch / "source")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)

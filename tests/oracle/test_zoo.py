@@ -38,7 +38,8 @@ def chosen_models():
 MODELS = chosen_models()
 # One for each way in which a decoder's cache is exported, or refused.
 FEW_DECODERS = [
-    f"{name}ForCausalLM" for name in ("OPT", "DeepseekV3", "Mpt", "GPTNeo", "XGLM", "Git", "Mamba")
+    f"{name}ForCausalLM"
+    for name in ("OPT", "DeepseekV3", "Mpt", "GPTNeo", "XGLM", "Git", "Gemma3", "Mamba")
 ]
 GENERATING = DECODERS if CHOICE == "all" else FEW_DECODERS
 
@@ -98,7 +99,8 @@ def test_decoders_export_and_generate_as_transformers_does(tmp_path):
         if model in CANNOT_GENERATE:
             is_right = CANNOT_GENERATE[model] in outcome.get("refusal", "")
         else:
-            is_right = outcome.get("is_invariant") and outcome["tokens"] == outcome["expected"]
+            is_right = outcome.get("is_narrowed") and outcome["is_invariant"]
+            is_right = is_right and outcome["tokens"] == outcome["expected"]
         if not is_right:
             wrong[model] = outcome
     assert wrong == {}

@@ -47,6 +47,18 @@ def test_rms_norm(dtype, columns):
     assert fused == 7
 
 
+@pytest.mark.parametrize("columns", [8, 11])
+def test_a_norm_of_transposed_or_split_heads_has_the_bits_of_each_token_alone(columns):
+    def norm_heads(x, weight):
+        return rms_norm(aten.transpose.int(aten.slice.Tensor(x, 3, 0, 8), 1, 2), weight)
+
+    x, weight = tensor(1, 9, 4, columns), tensor(8)
+    result, _, expected = fused_and_plain(norm_heads, x, weight)
+    agree(result, expected)
+    alone = [fused_and_plain(norm_heads, x[:, i : i + 1], weight)[0] for i in range(9)]
+    assert result.equal(pyinterp.cat(alone, 2))
+
+
 def test_a_norm_over_another_dimension_or_with_a_wider_weight_is_not_mistaken_for_it():
     result, fused, expected = fused_and_plain(
         lambda x, w: rms_norm(x, w, dim=0), tensor(4, 4), tensor(4)

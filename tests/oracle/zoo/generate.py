@@ -21,6 +21,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import pyinterp
+from pyinterp._program.description import leaves
 from pyinterp.cli import main
 
 from .architectures import RECIPES
@@ -61,8 +62,22 @@ def outcome(recipe, scratch):
     return {
         "tokens": tokens,
         "expected": expected[0, PROMPT_TOKENS:].tolist(),
+        "is_narrowed": is_narrowed(loaded.program),
         "is_invariant": len({last_logits(loaded.program, long, size) for size in (1, 9, 70)}) == 1,
     }
+
+
+def is_narrowed(program):
+    """Whether a step reads only the filled positions of the KV cache."""
+    nodes = program._part("nodes")
+    writes = [node for node in nodes if node["target"] == "aten::index_copy_"]
+    caches = {node["results"] for node in writes if node["args"][0].startswith(b"@")}
+    readers = [
+        node["target"]
+        for node in nodes
+        if any(leaf in caches for _, leaf in leaves(node["args"]) if isinstance(leaf, bytes))
+    ]
+    return bool(readers) and set(readers) <= {"aten::slice.Tensor", "aten::narrow"}
 
 
 def last_logits(program, tokens, chunk):

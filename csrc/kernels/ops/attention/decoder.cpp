@@ -1,5 +1,8 @@
 #include "kernels/ops/attention/decoder.h"
 
+#include <algorithm>
+
+#include "kernels/copy.h"
 #include "kernels/decoder_loops.h"
 #include "kernels/iterator/layout.h"
 #include "kernels/ops/attention/attention.h"
@@ -32,15 +35,25 @@ std::array<int64_t, 4> broadcast_strides(const Tensor& tensor) {
 }  // namespace
 
 Tensor fused_rms_norm(const Tensor& x, double eps, DType dtype, OptionalTensor weight) {
-  if (!has_rows_of(x, DType::Float32) || !x.is_contiguous()) return {};
+  if (!has_rows_of(x, DType::Float32)) return {};
   if (dtype != DType::Float32 && dtype != DType::BFloat16) return {};
   const int64_t columns = x.size(-1);
   if (weight && !(has_rows_of(*weight, dtype) && same_shape(weight->shape(), Dims{columns}))) {
     return {};
   }
-  const Tensor y = Tensor::empty(x.shape(), dtype);
+  // Heads that were transposed or split off are contiguous for one token and not for many. Both
+  // must take this loop, or the bits would depend on how a prompt was cut into steps.
+  const bool is_contiguous = x.is_contiguous();
+  const Tensor y = is_contiguous ? Tensor::empty(x.shape(), dtype)
+                                 : Tensor::empty_strided(x.shape(), preserved_strides(x), dtype);
+  if (y.stride(-1) != 1) return {};
+  Tensor rows = x;  // in the order in which y has them
+  if (!is_contiguous && !std::ranges::equal(x.strides(), y.strides())) {
+    rows = Tensor::empty_strided(x.shape(), y.strides(), x.dtype());
+    copy_into(rows, x);
+  }
   rms_norm_stub(Device::CPU,
-                {dtype, x.numel() / columns, columns, static_cast<float>(eps), x.data<float>(),
+                {dtype, x.numel() / columns, columns, static_cast<float>(eps), rows.data<float>(),
                  weight ? weight->data() : nullptr, y.mutable_data()});
   return y;
 }
