@@ -48,7 +48,7 @@ def sample(base, logits):
     request = pyinterp.current_request()
     if not request.state:
         result = re.search(rb"tool: (.*?);", bytes(request.tokens))
-        call = b'<tool_call>{"name": "weather", "arguments": {"city": "Paris"}}</tool_call>'
+        call = b'<tool_call>\n{"name": "weather", "arguments": {"city": "Paris"}}\n</tool_call>'
         request.state["rest"] = iter([*(result[1] if result else call), 256])
     return next(request.state["rest"])
 """

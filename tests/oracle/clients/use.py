@@ -101,9 +101,10 @@ def use_lm_eval():
         "doc_to_target": "answer",
         "metric_list": [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}],
     }
+    url, key = f"{os.environ['OPENAI_BASE_URL']}/completions", os.environ["OPENAI_API_KEY"]
     results = lm_eval.simple_evaluate(
         "local-completions",
-        {"model": "plain", "base_url": f"{os.environ['OPENAI_BASE_URL']}/completions"},
+        {"model": "plain", "base_url": url, "auth_token": key},
         tasks=[task],
         batch_size=4,
         task_manager=TaskManager(include_defaults=False),
