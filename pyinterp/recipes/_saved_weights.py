@@ -75,7 +75,7 @@ class SavedWeights:
             return table
         indices, values = self._tokens[name]
         added = table.new_zeros([self.shape(name)[0] - len(table), *table.shape[1:]])
-        padded: Tensor = aten.cat([table, added])
+        padded: Tensor = aten.cat([_C.copy_of_weight(table), added])
         return padded.index_copy_(0, indices, values).freeze()
 
     def split(self) -> tuple[dict[str, Tensor], dict[str, Rows]]:
@@ -140,19 +140,20 @@ class SavedWeights:
         trained, values = self._tokens.get(name, (indices[:0], table[:0]))
         rows = dict(zip(trained.tolist(), values, strict=True))
         chosen = [rows[index] if index in rows else table[index] for index in indices.tolist()]
-        return (aten.stack(chosen) if chosen else table[:0].clone()).freeze()
+        return (aten.stack(chosen) if chosen else table.new_empty([0, table.shape[1]])).freeze()
 
 
 def with_saved_weights(
     program: Program, saved: dict[str, Tensor], cache: dict[Any, Any]
 ) -> Program:
-    """PEFT saves a copy for the one module, which must leave the weights tied to it alone."""
-    wanted = program.weights | saved
+    """PEFT saves a copy for the one module, which must leave the weights tied to it alone.
+
+    Each of `saved` differs from the program's weight.
+    """
     apart = frozenset(
         name
         for group in ties(program)
-        if any(name in saved for name in group)
-        and not all(wanted[group[0]].equal(wanted[other]) for other in group[1:])
+        if not all(name in saved and saved[name].equal(saved[group[0]]) for name in group)
         for name in group
         if name in saved
     )
