@@ -126,6 +126,8 @@ class GenerationSettings:
 
     def _tokens(self, name: str) -> list[int]:
         value = self._fields.get(name)
+        if isinstance(value, list):  # transformers passes over ids that the model does not have.
+            value = [t for t in value if type(t) is not int or t < self._vocabulary_size]
         return [] if value is None else self._checked(name, value)
 
     def _checked(self, name: str, value: Any) -> list[int]:

@@ -14,7 +14,7 @@ from .model import TextModel
 
 MAX_CHARACTERS = 100_000  # of a schema as JSON, or of a regex
 # In a whole schema. Compiling takes far more than linear time in these.
-MAX_ENTRIES = {"properties": 2000, "required": 2000, "patternProperties": 32, "allOf": 32}
+MAX_ENTRIES = {"properties": 2000, "required": 2000, "patternProperties": 32, "allOf": 16}
 # llguidance follows references by recursion, and overflows its stack at about twice this depth.
 MAX_REFERENCE_DEPTH = 1000
 # With free white space, a model can write nothing else until its tokens run out.

@@ -144,7 +144,7 @@ def test_equal_tokenizers_are_parsed_once(folder, tmp_path):
     ("name", "fields", "message"),
     [
         ("generation_config.json", {"num_beams": 4}, "sets num_beams to 4"),
-        ("generation_config.json", {"suppress_tokens": [999]}, "suppress_tokens must be token ids"),
+        ("generation_config.json", {"suppress_tokens": ["a"]}, "suppress_tokens must be token ids"),
         ("text.json", {"generation_fields": ["newer"]}, "sets newer to 1"),
         ("added_tokens.json", {"<new>": 300}, "adds the token '<new>'"),
         ("tokenizer_config.json", {"chat_template": 3}, "chat_template must be text"),
@@ -152,7 +152,7 @@ def test_equal_tokenizers_are_parsed_once(folder, tmp_path):
 )
 def test_a_saved_setting_that_cannot_be_honoured_is_refused_by_name(folder, name, fields, message):
     (folder / "chat_template.jinja").unlink()
-    (folder / "generation_config.json").write_text('{"newer": 1}')
+    (folder / "generation_config.json").write_text('{"newer": 1, "suppress_tokens": [999]}')
     pyinterp.load_model(folder)._text.prepare()  # transformers, too, ignores an unknown field
     (folder / name).write_text(json.dumps(fields))
     with pytest.raises(SetupError, match=message):
