@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "core/large_blocks.h"
 #include "core/locked_elements.h"
 #include "kernels/iterator/chunks.h"
 #include "kernels/ops/nn_common.h"
@@ -21,16 +22,11 @@ constexpr int64_t kChunksInPiece =
 
 /// Address space that takes memory only where it is written.
 Ref<Storage> reserve(int64_t nbytes) {
-  void* const start = mmap(nullptr, nbytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  PYINTERP_CHECK_AS(Memory, start != MAP_FAILED, "cannot reserve ", nbytes, " bytes for a weight");
-  using Mapping = std::span<char>;
-  const auto unmap = [](void* context) {
-    const std::unique_ptr<Mapping> mapping(static_cast<Mapping*>(context));
-    munmap(mapping->data(), mapping->size());
-  };
-  return Storage::borrow(start, nbytes, Device::CPU, unmap,
-                         new Mapping(static_cast<char*>(start), nbytes));
+  auto pages = std::make_unique<ZeroPages>(nbytes);
+  const auto unmap = [](void* context) { delete static_cast<ZeroPages*>(context); };
+  Ref<Storage> storage = Storage::borrow(pages->start, nbytes, Device::CPU, unmap, pages.get());
+  pages.release();
+  return storage;
 }
 
 /// For bytes on their way from the file. Unlike Scratch, it does not linger in a pool afterwards.
