@@ -67,7 +67,7 @@ def run() -> Iterator[Result]:
         yield Result(case, read / bandwidth, "x bandwidth", at_least=target, note=note)
 
         _, ratio, note = race(
-            lambda: seconds_per_token(tenants), _their_decoding(TENANTS), TENANTS, 64
+            lambda: seconds_per_token(tenants), _their_decoding(TENANTS), TENANTS, 256
         )
         case = f"SmolLM2-1.7B int4, decoding {TENANTS} tenants"
         yield Result(case, ratio, "x llama.cpp", at_least=2, note=note)
