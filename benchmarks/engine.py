@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -65,7 +65,7 @@ def _adapters(stage: Stage) -> Iterator[Result]:
             print(file=child.stdin, flush=True)
             return float(child.stdout.readline())
 
-        timers = {
+        timers: dict[str, Callable[[], float]] = {
             "one core": on_one_core,
             "adapters": partial(seconds_per_token, _crowd(stage, True), 16),
             "none": partial(seconds_per_token, _crowd(stage, False), 16),

@@ -127,7 +127,7 @@ def _body(scope: Scope, subgraph: Subgraph, varying: int, extra: list[Any]) -> B
     for name, operand in zip(names[varying:], extra, strict=True):
         if _is_computed(operand):
             parameters.append(inner.define(name))
-        else:  # A body names a weight itself, so that products and modules know it for one.
+        else:  # A body names a weight itself, so that matmuls and modules know it for one.
             inner.values[name] = operand
     result = [value for _, value in leaves(translate(inner))]
     return {"parameters": parameters, "nodes": inner.nodes, "result": result}

@@ -1,7 +1,7 @@
-"""Moves the nodes that dequantise a product's operands to just before that product.
+"""Moves the nodes that dequantise a matmul's operands to just before that matmul.
 
 PT2E dequantises every weight at the top of the graph, which would hold them all as float32 at once.
-Beside its product, csrc/graph/fuse_quantized.cpp can skip such a node and multiply the integers.
+Beside its matmul, csrc/graph/fuse_quantized.cpp can skip such a node and multiply the integers.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
     from .description import Node
 
-# The positions of each product's input and weight.
-PRODUCTS = {
+# The positions of each matmul's input and weight.
+MATMULS = {
     "aten::linear": (0, 1),
     "aten::mm": (0, 1),
     "aten::addmm": (1, 2),
@@ -27,22 +27,22 @@ QUANTIZE, DEQUANTIZE = "quantized_decomposed::quantize_", "quantized_decomposed:
 
 
 def dequantizing_late(nodes: list[Node], result: Any) -> list[Node]:
-    """The same computation, in which each product has such nodes of its own."""
+    """The same computation, in which each matmul has such nodes of its own."""
     if not any(node["target"].startswith(DEQUANTIZE) for node in nodes):
         return nodes
     makers = {node["results"]: i for i, node in enumerate(nodes) if type(node["results"]) is bytes}
     movable = _movable(nodes, makers)
 
     def first_read(index: int, position: int) -> tuple[int, int]:
-        """The node and position that read a product's operand, before any reshaping."""
+        """The node and position that read a matmul's operand, before any reshaping."""
         maker = makers.get(nodes[index]["args"][position])
         if maker is not None and nodes[maker]["target"] in RESHAPES:
             return maker, 0
         return index, position
 
     copies: dict[int, list[Node]] = {}  # by the index of the node that they go before
-    for index, product in enumerate(nodes):
-        reads = [first_read(index, position) for position in PRODUCTS.get(product["target"], ())]
+    for index, matmul in enumerate(nodes):
+        reads = [first_read(index, position) for position in MATMULS.get(matmul["target"], ())]
         names = [nodes[reader]["args"][position] for reader, position in reads]
         if not names or names[1] not in movable:
             continue
@@ -51,7 +51,7 @@ def dequantizing_late(nodes: list[Node], result: Any) -> list[Node]:
             if name in movable:
                 copy = nodes[makers[name]].copy()
                 copy["results"] = nodes[reader]["args"][position] = b"%s__for_%d" % (name, index)
-                # Both go before the product's module, unless one is not made by then.
+                # Both go before the matmul's module, unless one is not made by then.
                 place = first_reader if makers[name] < first_reader else reader
                 copies.setdefault(place, []).append(copy)
 

@@ -185,7 +185,7 @@ def trace_program(fn: Callable[..., Any], /, *inputs: Any) -> Program:
     recorder = Recorder()
     arguments = dict(zip(_parameter_names(fn, len(inputs)), inputs, strict=True))
     arguments = map_leaves(_private_copy, arguments)
-    inputs = [
+    ports = [
         _port(input_name(path), value, recorder.define(value, "_".join(map(str, path))))
         for path, value in leaves(arguments)
         if isinstance(value, Tensor)
@@ -198,10 +198,10 @@ def trace_program(fn: Callable[..., Any], /, *inputs: Any) -> Program:
     program: Program = _C.build_program(
         {
             "parameters": parameters,
-            "inputs": inputs,
+            "inputs": ports,
             "checks": [
                 size_check(port, dim, size, f"{size}, as when it was traced")
-                for port in inputs
+                for port in ports
                 for dim, size in enumerate(port["shape"])
             ],
             "weights": recorder.weights,

@@ -89,7 +89,7 @@ class TenantsRun(Run[Checker]):
         with self._judging(subject, check):
             sent = []
             for record in rng.choices(subject.records, k=rng.randint(1, MOST_AT_ONCE)):
-                # With company it is slower than it was alone.
+                # Under load it is slower than it was alone.
                 fate, delay = rng.random(), rng.uniform(0, 4 * record.seconds)
                 deadline = time.monotonic() + delay if fate < TIMED_OUT else None
                 request = subject.send(record.case, deadline=deadline)

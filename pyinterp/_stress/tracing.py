@@ -45,9 +45,9 @@ def _traces_in_company(subject: Subject, case: Case) -> Generator[Trace]:
         for other in others:
             yield subject.result(subject.send(case, wrap=_traced), case)
             if is_concurrent:
-                company = subject.send(other, threaded, wrap=_traced)
+                other_request = subject.send(other, threaded, wrap=_traced)
                 yield subject.result(subject.send(case, threaded, wrap=_traced), case)
-                subject.result(company, other)
+                subject.result(other_request, other)
             subject.result(subject.send(other), other)
 
 

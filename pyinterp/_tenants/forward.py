@@ -20,15 +20,12 @@ def forward(request: Request, arguments: dict[str, Any]) -> Work[dict[str, Tenso
     The tenant may reuse their memory in its next call.
     """
     description = replica_of(request).description
-    outputs: dict[str, Tensor]
     if (program := description["program"]) is None:
-        outputs = request.call(inside.forward, arguments)
-        return outputs
+        return dict(request.call(inside.forward, arguments))
     callee = program.instantiate() if description["has_state"] else program
     yield _host.Task.forward(request.native, callee, arguments)
     yield None
-    outputs = request.call(inside.task_outputs)
-    return outputs
+    return dict(request.call(inside.task_outputs))
 
 
 def run(request: Request, arguments: dict[str, Any]) -> Work[dict[str, Tensor]]:

@@ -30,7 +30,7 @@ def add_tenant_option(parser: argparse.ArgumentParser, required: bool = False) -
         action="append",
         default=[],
         metavar="[NAME=]int8|int4|bf16",
-        help="run a tenant's matrix products at this precision; with no NAME, every tenant's",
+        help="run a tenant's matmuls at this precision; with no NAME, every tenant's",
     )
 
 

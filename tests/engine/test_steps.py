@@ -24,7 +24,7 @@ VARIANTS = [
 ]
 ROUNDING = f"""
 import ctypes
-upward = {0x800 if os.uname().machine == 'x86_64' else 0x400000}
+upward = {0x800 if os.uname().machine == "x86_64" else 0x400000}
 pyinterp.after("aten::linear", lambda *_: ctypes.CDLL("libm.so.6").fesetround(upward) or None)
 """
 
