@@ -9,21 +9,6 @@
 namespace pyinterp::nn {
 namespace {
 
-/// A tile of few rows is the only one on its panels, and waits for memory. Unpacking keeps the CPU
-/// from reading far enough ahead by itself. So this fetches two blocks of each panel a little past
-/// `b`, or near their `end` the first of the panels that follow.
-template <int Panels>
-[[gnu::always_inline]] inline void fetch_own_panels(const uint32_t* b, const uint32_t* end,
-                                                    int64_t panel_size) {
-  constexpr int64_t kAhead = 4 * kInt4Steps * kPanelColumns;
-  const int64_t words_on = kAhead + (end - b <= kAhead ? (Panels - 1) * panel_size : 0);
-  unrolled<kInt4Steps * Panels>([&](int n) PYINTERP_INLINE {
-    const int64_t word = words_on + n % Panels * panel_size + n / Panels * kPanelColumns;
-    // The address is a number because it may be past the end.
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) + 4 * word));
-  });
-}
-
 /// `Dots::add(sums, codes, activations)` adds four products of bytes to each word, in a form of
 /// its own, and `Dots::total(sums)` gives a block's sums as int32.
 template <class Dots>
@@ -46,7 +31,7 @@ struct Int4 {
 
       for (const uint32_t* const end = b + panel_size; b != end;) {
         if constexpr (Vectors == 2) ahead.fetch<kInt4Steps>();
-        if constexpr (Vectors == 4) fetch_own_panels<panels_in_tile(Vectors)>(b, end, panel_size);
+        if constexpr (Vectors == 4) fetch_own_panels<kInt4Steps, Vectors>(b, end, panel_size);
         const uint32_t* const scales = b;
         b += kPanelColumns;
 #pragma GCC unroll 1

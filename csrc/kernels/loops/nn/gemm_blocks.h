@@ -93,6 +93,7 @@ class Product {
         const int64_t columns = smaller(kRun, end - run);
         for (int64_t j = 0; j < columns; j += width) {
           tile.c = sums + j;
+          tile.panel_end = packed_panel(0, run + j) + packed_size_;
           for (int64_t p = 0; p < g_.k; p += depth_) {
             tile.steps = ceil_div(smaller(depth_, g_.k - p), Form::kDepth);
             tile.a = a + p / Form::kDepth * Form::kParts;

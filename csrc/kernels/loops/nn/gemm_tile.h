@@ -32,7 +32,7 @@ constexpr int tile_rows(int vectors) {
 }
 
 // A product of one row waits for memory. Its tile reads up to four panels at once, and the CPU's
-// own prefetcher follows those best if left alone.
+// own prefetcher follows those best if left alone, except for 16-bit weights with AVX-512.
 constexpr int kLoneRowVectors = kVectorBytes == 64 ? 4 : 8;
 
 enum class TileKind {
@@ -63,6 +63,8 @@ struct Tile {
   /// Where a Widening tile leaves its panels.
   T* widened = nullptr;
   int64_t widened_size = 0;
+  /// Where a LoneRow tile's first panel ends.
+  const T* panel_end = nullptr;
 };
 
 template <class Form, int Rows, int Vectors, TileKind Kind = TileKind::Usual>
@@ -116,6 +118,9 @@ template <class Form, int Rows, int Vectors, TileKind Kind = TileKind::Usual>
 #pragma GCC unroll 1
     for (const T* end = b + smaller(left, kRun) * kPanel<T>; b != end; b += kPanel<T>) {
       if constexpr (kLone) {
+        if constexpr (kVectorBytes == 64 && Form::kParts == 2) {
+          fetch_own_panels<1, Vectors>(b, tile.panel_end, panel_size);
+        }
         unrolled<Vectors * Form::kParts>(lone_step);
       } else {
         unrolled<Form::kParts>(tall_step);

@@ -101,6 +101,22 @@ class Prefetcher {
   int64_t gap_ = 0, quarter_ = 0, stream_bytes_ = 0, advance_ = 0, share_ = 0;
 };
 
+/// For a tile that is the only one on its panels, and waits for memory. Unpacking narrow weights
+/// keeps the CPU from reading far enough ahead by itself. So this fetches `Steps` steps of each
+/// panel a little past `b`, or near the first one's `end` those of the panels that follow.
+template <int Steps, int Vectors, class Word>
+[[gnu::always_inline]] inline void fetch_own_panels(const Word* b, const Word* end,
+                                                    int64_t panel_size) {
+  constexpr int kPanels = panels_in_tile(Vectors), kAhead = 32 * kPanel<Word>;
+  const int64_t words_on = kAhead + (end - b <= kAhead ? (kPanels - 1) * panel_size : 0);
+  unrolled<Steps * kPanels>([&](int n) PYINTERP_INLINE {
+    const int64_t word = words_on + n % kPanels * panel_size + n / kPanels * kPanel<Word>;
+    // The address is a number because it may be past the end.
+    const uintptr_t line = reinterpret_cast<uintptr_t>(b) + word * sizeof(Word);
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
+  });
+}
+
 /// Copies a block of a product's `a` to rows that are `stride` apart.
 template <class T>
 void read_left(const Gemm& g, int64_t row, int64_t rows, int64_t p, int64_t depth, T* to,
