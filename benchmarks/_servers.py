@@ -64,7 +64,7 @@ def ours(
         else:
             with process("pyinterp", "serve", "--port=0", "--config", file.name) as (pid, output):
                 port = int(next(output).rpartition(":")[2])
-                yield Servers([pid], [port] * len(tenants))
+                yield Servers([pid], [port] * max(len(tenants), 1))
 
 
 def _serve_alone(tenant: TenantConfig, model: pyinterp.Model, listener: socket.socket) -> None:
