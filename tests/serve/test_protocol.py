@@ -233,6 +233,18 @@ def test_a_body_past_the_limit_gets_413_before_it_is_sent(server):
     assert server.post(INFER, json.dumps(query(1, 2)).ljust(LIMIT)).status == 200
 
 
+def test_a_named_output_is_asked_for_by_its_name_alone(tmp_path):
+    model = tmp_path / "model.py"
+    model.write_text("def load(): pass\ndef forward(_, x): return {'low': x - 1, 'high': x + 1}")
+    with serving(model, "--tenant=a") as named:
+        by_name, by_position = (
+            named.post("/v2/models/a/infer", query(1, 2) | {"outputs": [{"name": name}]}).json
+            for name in ("high", "output_1")
+        )
+    assert [(row["name"], row["data"]) for row in by_name["outputs"]] == [("high", [2, 3])]
+    assert by_position["error"] == "unknown output 'output_1'; the model has low, high"
+
+
 def test_a_shortage_of_memory_gets_503(tmp_path):
     config = write_config(tmp_path, {"a": tenant_source("raise MemoryError")})
     with serving("--config", config) as short:
