@@ -102,11 +102,11 @@ void Step::multiply() {
   }
 
   const int64_t start = profile_clock();
-  std::vector<Tensor> results;
+  std::vector<nn::LinearPart> parts;
   try {
     const SharedThreadLimit limit(threads_of(due_));
-    for (const Member* member : due_) calls_.push_back(member->task->matmul()->call);
-    results = nn::stacked_linear(calls_, *matmul.weight, matmul.order, matmul.precision);
+    for (const Member* member : due_) calls_.push_back(&member->task->matmul()->call);
+    parts = nn::stacked_linear(calls_, *matmul.weight, matmul.order, matmul.precision);
   } catch (const std::exception&) {
     // Memory ran out. Each task now tries its own matmul, and so gets its own error, if any.
   }
@@ -114,9 +114,8 @@ void Step::multiply() {
   const int64_t end = profile_clock();
   if (end - start > longest_matmul_) longest_matmul_ = end - start;
   for (size_t i = 0; i < due_.size(); ++i) {
-    std::optional<Tensor> result;
-    if (!results.empty()) result = std::move(results[i]);
-    due_[i]->task->supply(std::move(result), start, end, static_cast<int>(due_.size()));
+    due_[i]->task->supply(parts.empty() ? nullptr : &parts[i], start, end,
+                          static_cast<int>(due_.size()));
   }
 }
 

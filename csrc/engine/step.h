@@ -55,7 +55,7 @@ class Step {
 
   // The step's own thread uses these: those that it still takes further, and scratch space.
   std::vector<Member*> active_, due_;
-  std::vector<nn::LinearCall> calls_;
+  std::vector<const nn::LinearCall*> calls_;
 };
 
 }  // namespace pyinterp::engine

@@ -120,8 +120,8 @@ void Task::finish_alone(int others) noexcept {
   }
 }
 
-void Task::supply(std::optional<Tensor> result, int64_t start, int64_t end, int members) {
-  if (result) run_->supply(std::move(*result));
+void Task::supply(nn::LinearPart* part, int64_t start, int64_t end, int members) {
+  if (part) run_->supply(std::move(*part));
   waits_ = false;
   matmul_time_ += end - start;
   if (!is_profiled_) return;

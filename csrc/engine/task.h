@@ -28,7 +28,7 @@ class Task {
   /// The index of its next node.
   size_t position() const { return run_->position(); }
   /// Takes that matmul's result from a batch of `members`, or else leaves it to do its own.
-  void supply(std::optional<Tensor> result, int64_t start, int64_t end, int members);
+  void supply(nn::LinearPart* part, int64_t start, int64_t end, int members);
 
   /// Its tokens, or else the rows of its first matmul, which are 0 until it has reached that.
   int64_t rows() const { return rows_; }

@@ -207,13 +207,13 @@ void Run::multiply(ThreadState& thread) {
   const ModuleScopeGuard scope(thread, fusion_scope());
   const Span span(thread, fusion_->name);
   const nn::LinearCall& call = matmul_->call;
-  supply(nn::fused_linear(call.input, *matmul_->weight, matmul_->order, call.bias, call.epilogue,
-                          matmul_->precision));
+  supply({nn::fused_linear(call.input, *matmul_->weight, matmul_->order, call.bias, call.epilogue,
+                           matmul_->precision)});
 }
 
 void Run::end_matmul(ThreadState& thread) {
   multiply(thread);
-  Tensor result = std::move(*supplied_);
+  Tensor result = supplied_->finish(matmul_->call);
   supplied_.reset();
   matmul_.reset();
   if (!result.defined()) return;  // The kernel declined, so the next fusion or the node is next.

@@ -63,7 +63,7 @@ class Run {
   /// Computes that matmul for this run alone, unless it has the result. So does `advance`.
   void multiply(ThreadState& thread);
   /// Takes that matmul's result from whoever computed it.
-  void supply(Tensor result) { supplied_ = std::move(result); }
+  void supply(nn::LinearPart part) { supplied_ = std::move(part); }
   /// The fusion to which that matmul belongs, and the caller's module scope for it.
   const Fusion& fusion() const { return *fusion_; }
   ModuleScope fusion_scope() const { return scopes_.of(fusion_->module); }
@@ -121,7 +121,7 @@ class Run {
   const Fusion* fusion_ = nullptr;
   std::optional<ReadyMatmul> matmul_;
   bool runs_hooks_ = false;
-  std::optional<Tensor> supplied_;
+  std::optional<nn::LinearPart> supplied_;
 
   HandlerTime* handler_time_ = nullptr;
   std::vector<Value> args_;

@@ -43,6 +43,11 @@ bool spin_until(Done done) {
   return true;
 }
 
+/// The pool's lock is held for nanoseconds, and a thread that slept for it would take microseconds.
+void lock_without_sleeping(std::unique_lock<std::mutex>& lock) {
+  if (!lock.try_lock() && !spin_until([&] { return lock.try_lock(); })) lock.lock();
+}
+
 /// One call of parallel_for. It lives on its caller's stack, which waits for the helpers to leave.
 struct ParallelLoop {
   int64_t pieces;
@@ -80,7 +85,8 @@ class Pool {
     offer(loop);
     while (loop.run_one()) {
     }
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    lock_without_sleeping(lock);
     std::erase(loops_, &loop);
     lock.unlock();
     const auto alone = [&] { return loop.helpers == 0; };
@@ -95,7 +101,8 @@ class Pool {
 
  private:
   void offer(ParallelLoop& loop) {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    lock_without_sleeping(lock);
     loops_.push_back(&loop);
     const int missing = std::min(loop.most_helpers - idle_, usable_cores() - 1 - threads_);
     for (int i = 0; i < missing; ++i) start_helper();
@@ -151,7 +158,7 @@ class Pool {
     while (free_cores() >= 0 && loop.run_one()) ++done;
     helped_pieces += done;
     --cores_in_use;
-    lock.lock();
+    lock_without_sleeping(lock);
     ++idle_;
     --loop.helpers;  // The loop may be gone from here on.
     helper_left_.notify_all();
@@ -161,7 +168,7 @@ class Pool {
     const auto offered = [&] { return offers_ != seen; };
     lock.unlock();
     spin_until([&] { return offered() || free_cores() <= 0; });
-    lock.lock();
+    lock_without_sleeping(lock);
     // An offer that is listed but not yet counted found this thread awake, and will not wake it.
     if (offered()) return;
     if (free_cores() > 0 && std::ranges::any_of(loops_, &ParallelLoop::wants_help)) return;

@@ -26,7 +26,7 @@ Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order
                     OptionalTensor bias, const Epilogue& epilogue,
                     Precision precision = Precision::Full);
 
-/// One caller's part of a product with a weight. The bias may be undefined.
+/// One caller's part of a matmul with a weight. The bias may be undefined.
 struct LinearCall {
   Tensor input;
   Tensor bias = {};
@@ -34,11 +34,20 @@ struct LinearCall {
 };
 /// Whether fused_linear would take it.
 bool fits_linear(const LinearCall& call, const Tensor& weight, WeightOrder order);
-/// False if the next product with this frozen weight would first make its packed copy.
+/// False if the next matmul with this frozen weight would first make its packed copy.
 bool is_packed(const Tensor& weight, WeightOrder order, Precision precision);
-/// What fused_linear gives for each call, to the bit, from one pass over the weight.
-std::vector<Tensor> stacked_linear(std::span<const LinearCall> calls, const Tensor& weight,
-                                   WeightOrder order, Precision precision);
+/// One call's part of a stacked matmul. The caller finishes it, so that many can do so at once.
+struct LinearPart {
+  Tensor tensor;          ///< Its result, or else the owner of `sums`, which has others' too.
+  float* sums = nullptr;  ///< Null if it is finished.
+  int64_t columns = 0;
+  /// What fused_linear gives for that call, to the bit.
+  Tensor finish(const LinearCall& call) const;
+};
+/// Multiplies for all the calls, in one pass over the weight.
+std::vector<LinearPart> stacked_linear(std::span<const LinearCall* const> calls,
+                                       const Tensor& weight, WeightOrder order,
+                                       Precision precision);
 
 /// Batch normalisation with running statistics. It is skipped if `mean` is absent.
 struct BatchNorm {

@@ -1,4 +1,4 @@
-// A product with a weight and what follows it, for one caller or for many at once.
+// A matmul with a weight and what follows it, for one caller or for many at once.
 #include "kernels/ops/fused.h"
 #include "kernels/ops/linalg/multiplier.h"
 #include "kernels/ops/nn_common.h"
@@ -37,7 +37,7 @@ bool fits(const Tensor& input, const Tensor& weight, WeightOrder order, Optional
   for (const OptionalTensor t : {epilogue.residual, epilogue.gate}) {
     if (t && !same_shape(t->shape(), shape)) return false;
   }
-  // Here `linear` rounds the product before it adds the bias.
+  // Here `linear` rounds the sums before it adds the bias.
   const bool adds_bias_apart =
       bias && input.dim() != 2 && !(input.is_contiguous() && bias->is_contiguous());
   return dtype == DType::Float32 || !adds_bias_apart;
@@ -65,14 +65,13 @@ class Output {
     gemm.gate = address(gate_);
   }
 
-  /// Makes the result from plain sums, and returns the end of those that it used.
-  float* finish(float* sums) const {
+  /// Makes the result from plain sums.
+  void finish(float* sums) const {
     const int64_t n = result_.size(-1);
     Gemm gemm{DType::Float32, result_.numel() / n, n, 0};
     attach(gemm);
     const auto& stub = result_.dtype() == DType::Float32 ? finish_stub : finish_bfloat16_stub;
     stub(Device::CPU, gemm, {sums, n, 0, gemm.m, 0, n});
-    return sums + result_.numel();
   }
 
  private:
@@ -80,24 +79,32 @@ class Output {
   Activation activation_;
 };
 
-/// Runs one product over the contiguous float32 rows of all the outputs, in the same order.
-void multiply_into(std::span<const Output> outputs, const Tensor& rows, const Tensor& weight,
-                   WeightOrder order, Precision precision, User user) {
+/// Multiplies contiguous float32 rows. It ends in `output`, or else gives the plain sums.
+Tensor multiply(const Tensor& rows, const Tensor& weight, WeightOrder order, Precision precision,
+                User user, const Output* output = nullptr) {
   Gemm gemm = matmul_by(weight, order);
   gemm.m = rows.numel() / gemm.k;
   gemm.a = {rows.data(), gemm.k, 1};
   const ReleaseGil unlocked(product({gemm.m, gemm.n, gemm.k}) / 8);
   const Multiplier multiplier(gemm, weight, precision, std::nullopt, user);
-  if (outputs.size() == 1 && weight.dtype() == DType::Float32) {
-    outputs[0].attach(gemm);
-    return multiplier(gemm);
+  if (output && weight.dtype() == DType::Float32) {
+    output->attach(gemm);
+    multiplier(gemm);
+    return output->result();
   }
-  const Scratch scratch(product({gemm.m, gemm.n, sizeof(float)}));
-  float* sums = scratch.data<float>();
-  gemm.c = sums;
+  const Tensor sums = Tensor::empty(Dims{gemm.m, gemm.n}, DType::Float32);
+  gemm.c = output_address(sums);
   gemm.c_stride = gemm.n;
   multiplier(gemm);
-  for (const Output& output : outputs) sums = output.finish(sums);
+  if (output) output->finish(static_cast<float*>(gemm.c));
+  return output ? output->result() : sums;
+}
+
+Tensor linear_for(User user, const Tensor& input, const Tensor& weight, WeightOrder order,
+                  OptionalTensor bias, const Epilogue& epilogue, Precision precision) {
+  if (!fits(input, weight, order, bias, epilogue)) return {};
+  const Output output(input, weight.size(WeightAxes(order).out), bias, epilogue);
+  return multiply(contiguous(input, DType::Float32), weight, order, precision, user, &output);
 }
 
 }  // namespace
@@ -112,39 +119,49 @@ bool is_packed(const Tensor& weight, WeightOrder order, Precision precision) {
 
 Tensor fused_linear(const Tensor& input, const Tensor& weight, WeightOrder order,
                     OptionalTensor bias, const Epilogue& epilogue, Precision precision) {
-  if (!fits(input, weight, order, bias, epilogue)) return {};
-  const WeightAxes axes(order);
-  const Output output(input, weight.size(axes.out), bias, epilogue);
-  multiply_into({&output, 1}, contiguous(input, DType::Float32), weight, order, precision,
-                User::Caller);
+  return linear_for(User::Caller, input, weight, order, bias, epilogue, precision);
+}
+
+Tensor LinearPart::finish(const LinearCall& call) const {
+  if (!sums) return tensor;
+  const Output output(call.input, columns, call.bias, call.epilogue);
+  output.finish(sums);
   return output.result();
 }
 
-std::vector<Tensor> stacked_linear(std::span<const LinearCall> calls, const Tensor& weight,
-                                   WeightOrder order, Precision precision) {
+std::vector<LinearPart> stacked_linear(std::span<const LinearCall* const> calls,
+                                       const Tensor& weight, WeightOrder order,
+                                       Precision precision) {
+  if (calls.size() == 1) {
+    const auto& [input, bias, epilogue] = *calls[0];
+    return {{linear_for(User::Batch, input, weight, order, bias, epilogue, precision)}};
+  }
   const WeightAxes axes(order);
-  std::vector<Tensor> results(calls.size());
-  std::vector<Output> outputs;
+  std::vector<LinearPart> parts(calls.size());
   int64_t elements = 0;
   for (size_t i = 0; i < calls.size(); ++i) {
-    const LinearCall& call = calls[i];
-    if (!fits_linear(call, weight, order)) continue;
-    results[i] =
-        outputs.emplace_back(call.input, weight.size(axes.out), call.bias, call.epilogue).result();
-    elements += call.input.numel();
+    if (!fits_linear(*calls[i], weight, order)) continue;
+    parts[i].columns = weight.size(axes.out);
+    elements += calls[i]->input.numel();
   }
-  if (outputs.empty()) return results;
+  if (elements == 0) return parts;
 
   const Tensor rows = Tensor::empty(Dims{elements}, DType::Float32);
-  int64_t filled = 0;
+  float* row = rows.mutable_data<float>();
   for (size_t i = 0; i < calls.size(); ++i) {
-    if (!results[i].defined()) continue;
-    const Tensor& input = calls[i].input;
-    copy_into(rows.as_strided(input.shape(), contiguous_strides(input.shape()), filled), input);
-    filled += input.numel();
+    if (parts[i].columns == 0) continue;
+    const Tensor input = contiguous(calls[i]->input, DType::Float32);
+    row = std::copy_n(input.data<float>(), input.numel(), row);
   }
-  multiply_into(outputs, rows, weight, order, precision, User::Batch);
-  return results;
+  const Tensor sums = multiply(rows, weight, order, precision, User::Batch);
+  float* first = sums.mutable_data<float>();
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (parts[i].columns == 0) continue;
+    parts[i].tensor = sums;
+    parts[i].sums = first;
+    first += calls[i]->input.numel() / weight.size(axes.in) * parts[i].columns;
+  }
+  return parts;
 }
 
 }  // namespace pyinterp::nn
