@@ -12,7 +12,7 @@ from pyinterp.recipes._adapter import LayerHook
 from pyinterp.utils._python_dispatch import TorchDispatchMode
 
 DTYPES = [pyinterp.float32, pyinterp.bfloat16, pyinterp.float16]
-PRECISIONS = [None, "bf16", "int8"]
+PRECISIONS = [None, "bf16", "int8", "int4"]
 
 
 class Layer:
