@@ -20,6 +20,7 @@ SCENARIOS = [
     "module_scopes",
     "engine",
     "serve",
+    "shortage",
     "mixed",
     "limit",
 ]

@@ -14,6 +14,7 @@
 
 #include "core/machine.h"
 #include "core/memory_account.h"
+#include "core/reserve.h"
 #include "pyinterp/error.h"
 
 namespace pyinterp {
@@ -101,6 +102,7 @@ size_t rounded(size_t nbytes) {
 
 void* map(size_t size, size_t used) {
   const size_t slack = used >= kHugePage ? kHugePage : 0;
+  if (!has_memory_for(size + slack)) return nullptr;
   void* mapping =
       mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "core/machine.h"
+#include "core/reserve.h"
 #include "dispatch/thread_state.h"
 
 namespace pyinterp {
@@ -118,6 +119,7 @@ class Pool {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const auto main = [](void* pool) -> void* {
+      prepare_to_throw();
       static_cast<Pool*>(pool)->serve();
       return nullptr;
     };

@@ -1,5 +1,6 @@
 // The functions under set_num_threads and get_num_threads.
 #include "core/machine.h"
+#include "core/reserve.h"
 #include "kernels/parallel.h"
 #include "python/capi.h"
 
@@ -20,6 +21,11 @@ PyRef get_usable_cores(PyObject*, PyArgs) { return py_int(usable_cores()); }
 
 PyRef get_usable_memory(PyObject*, PyArgs) { return py_int(usable_memory()); }
 
+// require_memory(nbytes, what)
+void check_memory(PyObject*, PyArgs args) {
+  require_memory(to_int64(args[0]), std::string(utf8(args[1])).c_str());
+}
+
 PyRef number_or_none(std::optional<double> number) {
   return number ? PyRef::take(PyFloat_FromDouble(*number)) : py_none();
 }
@@ -33,13 +39,11 @@ PyRef get_cgroup_limits(PyObject*, PyArgs args) {
 }  // namespace
 
 void add_threads(State&, PyObject* module) {
-  static PyMethodDef functions[] = {def<get_num_threads, 0>("get_num_threads"),
-                                    def<set_num_threads, 1>("set_num_threads"),
-                                    def<helped_pieces, 0>("helped_pieces"),
-                                    def<get_usable_cores, 0>("usable_cores"),
-                                    def<get_usable_memory, 0>("usable_memory"),
-                                    def<get_cgroup_limits, 1>("cgroup_limits"),
-                                    {}};
+  static PyMethodDef functions[] = {
+      def<get_num_threads, 0>("get_num_threads"), def<set_num_threads, 1>("set_num_threads"),
+      def<helped_pieces, 0>("helped_pieces"),     def<get_usable_cores, 0>("usable_cores"),
+      def<get_usable_memory, 0>("usable_memory"), def<check_memory, 2>("require_memory"),
+      def<get_cgroup_limits, 1>("cgroup_limits"), {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

@@ -58,7 +58,8 @@ void Interpreter::wait_for_own_threads() {
 void Interpreter::run_closer() {
   // 1. The calls end.
   std::unique_lock lock(mutex_);
-  PyThreadState* const closer = PyThreadState_New(state_);
+  PyThreadState* closer;
+  while (!(closer = new_thread_state(state_))) changed_.wait_for(lock, kGrace);  // For memory.
   closer_ = PyThread_get_thread_ident();
   changed_.wait(lock, [&] { return entries_ == 0; });
   lock.unlock();

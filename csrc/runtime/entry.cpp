@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/per_thread.h"
+#include "core/reserve.h"
 #include "runtime/python_request.h"
 
 namespace pyinterp {
@@ -62,6 +63,24 @@ PyThreadState* suspended_thread() {
   return stack.empty() ? nullptr : stack.back();
 }
 
+PyThreadState* new_thread_state(PyInterpreterState* interpreter) {
+  PyThreadState* state = PyThreadState_New(interpreter);
+  while (!state && spend_reserve(0, Keep::Nothing)) state = PyThreadState_New(interpreter);
+  return state;
+}
+
+// There is no memory for the thread's first state here, so its record is new too.
+void Entry::turn_back() {
+  {
+    const std::lock_guard lock(target_.mutex_);
+    target_.visitors_.erase(PyThread_get_thread_ident());
+    --target_.entries_;
+    target_.changed_.notify_all();
+  }
+  if (previous_) resume_thread(previous_);
+  throw std::bad_alloc();
+}
+
 bool Entry::is_inside(const Interpreter& interpreter) {
   return interpreter.is_attached() || find_suspended(interpreter.state_, interpreter.id_);
 }
@@ -96,8 +115,8 @@ void Entry::enter(bool for_runtime) {
 
   previous_ = suspend_thread();
   if (!state) {
-    state = PyThreadState_New(target_.state_);
-    if (!state) Py_FatalError("pyinterp: out of memory for a thread state");
+    state = new_thread_state(target_.state_);
+    if (!state) turn_back();
     auto& visited = per_thread<VisitedInterpreters>();
     std::erase_if(visited, [](const auto& interpreter) { return interpreter.expired(); });
     visited.push_back(target_.weak_from_this());

@@ -29,6 +29,7 @@ class Entry {
   /// Returns whether the thread is now out of the interpreter altogether.
   bool end_visit() noexcept;
   void leave() noexcept;
+  [[noreturn]] void turn_back();
 
   Interpreter& target_;
   Interpreter::Visitor* visitor_ = nullptr;  // Null when the thread was inside already.
@@ -42,6 +43,8 @@ class Entry {
 /// Gives up the GIL that this thread holds, and remembers where it was. Null if it held none.
 PyThreadState* suspend_thread();
 void resume_thread(PyThreadState* state);
+/// Null if there is no memory for it, even in the reserve.
+PyThreadState* new_thread_state(PyInterpreterState* interpreter);
 /// The thread state that was suspended last, or null.
 PyThreadState* suspended_thread();
 

@@ -1,7 +1,9 @@
 // Makes interpreters, adopts those that others made, and releases objects in them.
 #include "runtime/interpreter.h"
 
+#include "core/reserve.h"
 #include "dispatch/registry.h"
+#include "runtime/allocators.h"
 #include "runtime/entry.h"
 #include "runtime/interpreter_list.h"
 #include "runtime/numpy_loops.h"
@@ -12,6 +14,7 @@ namespace pyinterp {
 namespace {
 
 constexpr const char* kCapsule = "pyinterp.interpreter";
+constexpr size_t kInterpreterBytes = 8 << 20;
 
 // Set while `create` runs, since start-up code such as sitecustomize may import pyinterp.
 thread_local const std::optional<std::string>* being_created = nullptr;
@@ -101,6 +104,8 @@ std::shared_ptr<Interpreter> Interpreter::create(std::optional<std::string> name
   const InterpreterList::Reservation place;
   const Entry in_main(main());
   stop_tracemalloc();
+  back_allocators_with_reserve();
+  require_memory(kInterpreterBytes, "a new interpreter");
   load_numpy_loops();
   const std::vector<std::string> path = read_sys_path();
   const std::shared_ptr<Interpreter> interpreter = start(name);

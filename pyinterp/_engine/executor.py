@@ -11,7 +11,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
+
+from pyinterp import _C
 
 log = logging.getLogger("pyinterp.tenants")
 
@@ -50,7 +54,8 @@ class _Executor:
             try:
                 self._wait_for_timers(due)
             except Exception:
-                log.exception("the engine's supervisor failed")
+                with suppress(MemoryError):
+                    log.exception("the engine's supervisor failed")
 
     def _wait_for_timers(self, due: dict[Hashable, tuple[float, Callable[[], object]]]) -> None:
         earliest = min((when for when, _ in due.values()), default=math.inf)
@@ -73,14 +78,21 @@ class _Executor:
             if self._idle:
                 return
             self._idle = 1
-        try:
-            _thread.start_new_thread(self._work, ())
-        except RuntimeError, MemoryError:
-            with self._counting:
-                self._idle -= 1
-            call_at(time.monotonic() + 0.1, self._add_thread)
+        self._start_worker(threading.Event())
 
-    def _work(self) -> None:
+    def _start_worker(
+        self, begun: threading.Event, last: _thread._ThreadHandle | None = None
+    ) -> None:
+        """With memory short, a thread may not start, or may die before its first line."""
+        if begun.is_set():
+            return
+        if last is None or last.is_done():
+            with suppress(RuntimeError, MemoryError):
+                last = _thread.start_joinable_thread(partial(self._work, begun), daemon=True)
+        call_at(time.monotonic() + 0.1, partial(self._start_worker, begun, last))
+
+    def _work(self, begun: threading.Event) -> None:
+        begun.set()
         while True:
             try:
                 jobs = [self.jobs.get(timeout=IDLE_SECONDS if self._idle > FEWEST_IDLE else None)]
@@ -125,6 +137,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def start() -> None:
     if not _executor.is_started:
+        _C.require_memory(0, "the engine's threads")
         _thread.start_new_thread(_executor.supervise, ())
 
 

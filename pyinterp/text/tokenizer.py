@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from .. import _C
 from .errors import ArgumentError, SetupError
 from .files import File
+
+# The package aborts the process if an allocation fails. It takes about this much for a character.
+_BYTES_TO_PARSE, _BYTES_TO_ENCODE = 32, 256
 
 
 class AddedToken(NamedTuple):
@@ -29,6 +33,7 @@ class Tokenizer:
         except ImportError as error:
             raise missing_extra(error) from None
         text = file.text()
+        _C.require_memory(_BYTES_TO_PARSE * len(text), "reading the tokenizer")
         try:
             tokenizer: Any = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The package raises plain Exception.
@@ -60,6 +65,7 @@ class Tokenizer:
                 text.encode()
         except UnicodeEncodeError as error:
             raise ArgumentError(f"{parameter} is not valid Unicode: {error}", parameter) from None
+        _C.require_memory(_BYTES_TO_ENCODE * sum(map(len, texts)), f"tokenising {parameter}")
         return [list(encoding.ids) for encoding in self._encode(texts, add_special_tokens)]
 
     def _encode(self, inputs: list[Any], add_special_tokens: bool) -> Any:

@@ -6,8 +6,8 @@ from run import SCENARIOS
 from scenarios.driver import Run
 from scenarios.signing import BASE, probe
 
-# `limit` leaves no interpreter for the others, and `exits` tests other processes.
-LEFT_OUT = ("mixed", "limit", "exits")
+# `limit` leaves no interpreter for the others, and the last two test other processes.
+LEFT_OUT = ("mixed", "limit", "exits", "shortage")
 # Enough that the main GIL, which all the other workers share, is a small part of a step.
 CALLS_IN_A_STEP = 200_000
 

@@ -242,3 +242,27 @@ def test_fork_after_closing_gives_no_warning():
         if os.fork():
             print(os.wait()[1])
     """) == (0, "0\n", "")
+
+
+def test_with_no_memory_left_a_new_interpreter_is_refused_and_the_others_go_on():
+    code = """
+import resource, threading, pyinterp
+old, go, answers = pyinterp.Interpreter(), threading.Event(), []
+work = "len([[n] for n in range(100_000)])"
+thread = threading.Thread(target=lambda: go.wait() and answers.append(old.eval(work)))
+thread.start()
+used = int(open("/proc/self/status").read().partition("VmData:")[2].split()[0]) << 10
+limits = resource.getrlimit(resource.RLIMIT_DATA)
+resource.setrlimit(resource.RLIMIT_DATA, (used, limits[1]))
+go.set()
+thread.join()
+try:
+    pyinterp.Interpreter()
+except MemoryError as error:
+    answers.append(str(error).partition(";")[0])
+old.close()
+resource.setrlimit(resource.RLIMIT_DATA, limits)
+print(answers, pyinterp.Interpreter().eval("1"))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("[100000, 'out of memory for a new interpreter'] 1\n", "")

@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "core/per_thread.h"
 #include "pyinterp/caller.h"
 #include "pyinterp/library.h"
 #include "pyinterp/pybind11.h"
@@ -107,6 +108,9 @@ void add_interpreters(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_host, module, py::mod_gil_not_used()) {
+  // For pybind11's thread-local data. See core/per_thread.h.
+  [[maybe_unused]] PYINTERP_STATIC_TLS static thread_local volatile bool allocated_with_thread;
+  allocated_with_thread = true;
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       std::rethrow_exception(thrown);
