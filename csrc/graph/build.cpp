@@ -202,6 +202,7 @@ class GraphBuilder {
         node.keywords.clear();
       }
     }
+    node.must_pass_through = find_field(description, "must_pass_through") != nullptr;
     if (const Value& autocast = field(description, "autocast"); !autocast.is_none()) {
       node.autocast.emplace();
       if (autocast.tag() == Tag::DType) node.autocast->dtype = autocast.to_dtype();

@@ -52,6 +52,8 @@ struct Node {
   const Module* module = nullptr;
   /// Which call of that module, as an index into Plan::calls.
   size_t call = kNone;
+  /// Whether it returns its first argument, and the graph may read its result in that one's place.
+  bool must_pass_through = false;
   /// The subgraphs of control flow.
   std::vector<Graph> bodies;
   /// The slots that nothing reads after this node.

@@ -6,6 +6,7 @@
 #include "dispatch/profiler.h"
 #include "graph/aliasing.h"
 #include "graph/control_flow.h"
+#include "graph/pass_through.h"
 #include "kernels/aten.h"
 #include "kernels/ops/shape/view_strides.h"
 
@@ -292,7 +293,9 @@ void Run::call(size_t index, const Operator& op, const std::vector<Operand>& ope
   const Node& node = graph_.nodes[index];
   evaluate_arguments(op, operands);
   if (cannot_alias(node) && !is_written_afterwards(index)) args_[0] = aten::contiguous(args_[0]);
-  store(node, node.results, op.call(args_));
+  Value result = op.call(args_);
+  if (node.must_pass_through) check_passed_through(node, args_[0], result);
+  store(node, node.results, std::move(result));
   args_.clear();
 }
 

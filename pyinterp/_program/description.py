@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         module: NotRequired[int | None]  # the innermost one, as an index into `modules`
         bodies: NotRequired[list[Body]]
         takes_last_row: NotRequired[bool]  # See decoder.py.
+        must_pass_through: NotRequired[bool]  # See pass_through.py.
 
     class Body(TypedDict):
         """A subgraph. A node in it with no module is in that of the node that owns the body."""

@@ -7,7 +7,8 @@ through such a node is one of two kinds:
 - It computes with the result, as an RMSNorm does with its cast to float32. Readers outside it, such
   as the residual, get the input again. Otherwise the module would seem to have a second output.
 - It does not, so the result is what it returns. A single reader reads that. Of several, any may
-  mean the input, and an override would change what they get. So the module has an obstacle.
+  mean the input, and an override would change what they get. So the module has an obstacle,
+  and the node raises if a hook or an override changes its result.
 """
 
 from __future__ import annotations
@@ -67,6 +68,7 @@ def passed_through(node: Any, metas: Any, dropout_copies: bool) -> list[str]:
 class _Alias:
     """A result that is its node's argument. A depth counts modules of `around`."""
 
+    node: Node
     source: bytes
     around: Around
     made_depth: int  # how many also hold the node that computed the tensor
@@ -91,10 +93,8 @@ def untangle(
     _count_readers(placed, outputs, aliases)
 
     for alias in aliases.values():
-        for index in alias.around[max(alias.made_depth, alias.used_depth) :]:
-            # The model's own results have no other meaning.
-            if alias.readers > 1 and calls[index]["path"]:
-                calls[index]["obstacle"] = OBSTACLE
+        if alias.readers > 1:
+            _mark_ambiguous(alias, calls)
 
     for node, around in placed:
         node["args"] = _as_read_from(around, node["args"], aliases)
@@ -103,6 +103,17 @@ def untangle(
             if result in aliases:
                 aliases[result].source = _as_read_from(around, aliases[result].source, aliases)
     return list(_as_read_from((), outputs, aliases))
+
+
+def _mark_ambiguous(alias: _Alias, calls: list[ModuleCall]) -> None:
+    returning = alias.around[max(alias.made_depth, alias.used_depth) :]
+    # The model's own results have no other meaning.
+    obstructed = [calls[index] for index in returning if calls[index]["path"]]
+    for call in obstructed:
+        call["obstacle"] = OBSTACLE
+    name = alias.node["target"].removeprefix("aten::")
+    if name in DROPOUTS or (obstructed and not name.endswith("_")):
+        alias.node["must_pass_through"] = True
 
 
 def _find_aliases(placed: list[tuple[Node, Around]], results: set[bytes]) -> dict[bytes, _Alias]:
@@ -114,7 +125,7 @@ def _find_aliases(placed: list[tuple[Node, Around]], results: set[bytes]) -> dic
             if result in results:
                 source = _names(node["args"][0])[position]
                 made_in[result] = made_in.get(source, ())
-                aliases[result] = _Alias(source, around, _shared(around, made_in[result]))
+                aliases[result] = _Alias(node, source, around, _shared(around, made_in[result]))
     return aliases
 
 

@@ -184,6 +184,26 @@ def test_a_module_that_returns_its_input_is_replaced_only_for_one_reader(load, t
                 tenant.call(program, randn(3))
 
 
+@pytest.mark.parametrize("target", ["dropout", "feature_dropout", "flatten.using_ints"])
+@pytest.mark.parametrize("readers", [1, 2])
+def test_a_hook_changes_an_idle_node_only_for_one_reader(load, target, readers):
+    graph = Graph()
+    x = graph.call("neg", graph.input("x", 3))
+    with graph.module("idle"):
+        same = graph.call(target, x, *IDLE[target])
+    y = graph.call("add.Tensor", same, same if readers == 2 else 1)
+    program, x = load(exported_by("2.14.0", graph.entries(y))), pyinterp.ones(3)
+    expected = program(x)
+    with pyinterp.after(f"aten::{target}", lambda y, *_: y.clone(), where="idle"):
+        assert program(x).equal(expected)
+    with pyinterp.after(f"aten::{target}", lambda y, *_: y * 0, where="idle"):
+        if readers == 1:
+            assert program(x).tolist() == [1, 1, 1]
+        else:
+            with pytest.raises(RuntimeError, match="changed its result in 'idle'"):
+                program(x)
+
+
 @pytest.mark.parametrize(
     ("version", "training", "expected"),
     [("2.14.0", False, ["a", "b"]), ("2.14.0", True, []), ("2.13.0", False, [])],
