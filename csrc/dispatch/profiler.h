@@ -1,7 +1,7 @@
 // Times the work of one interpreter, on the path that it takes anyway.
 //
 // The dispatcher times every call of an operator. Code that does an operator's work without calling
-// it, such as a fused stretch, opens a Span.
+// it, such as a fusion, opens a Span.
 #pragma once
 
 #include "dispatch/thread_state.h"

@@ -96,7 +96,7 @@ def _complaints(registration: Registration, modules: list[tuple[str, str]]) -> I
             yield f"{subject}: {pattern!r} matches no module of the model{advice}"
 
     for name in registration.types:
-        # The rule of Where::selects, in csrc/dispatch/place.cpp.
+        # The rule of Where::selects, in csrc/dispatch/module_scope.cpp.
         paths = [path for path, full in modules if name in (full, _short(full))]
         if not paths:
             names = {_short(full) for _, full in modules} - {""}

@@ -122,6 +122,7 @@ class Registration(Removable):
     # Whether one of pyinterp.recipes made it. Those depend only on their arguments, and treat each
     # position alike, which cannot be assumed of a user's handler.
     _is_recipe = False
+    _harmless = False
     _handle: _C.Handle
 
     def __init__(self, kind: str, op: str, key: str, where: tuple[str, ...] = ()) -> None:
@@ -147,9 +148,25 @@ class Registration(Removable):
         """How often it has been called."""
         return self._handle.calls
 
+    def _note_success(self) -> None:
+        """The model has run to its end, so whatever this did to dtypes and shapes was fine."""
+        if not (self._is_recipe or self._harmless):
+            self._harmless = self._change() is not None
+
+    def _suspicion(self) -> str | None:
+        """A note for a later error, if this changed a dtype or shape and that has never worked."""
+        if self._harmless or not (change := self._change()):
+            return None
+        noun = {"after": "after hook", "module": "module override"}.get(self.kind, "override")
+        subject = noun if self.op == "*" else f"{noun} of {self.op}"
+        return f"before this, the {subject} at {self.site} {change}; convert its result back"
+
+    def _change(self) -> str | None:
+        return getattr(getattr(self, "_handle", None), "change", None)
+
     def __repr__(self) -> str:
-        place = " in " + ", ".join(self.where + self.types) if self.where or self.types else ""
-        return f"<{self.op} on {self.key}{place} at {self.site}, {self.calls} calls>"
+        scope = " in " + ", ".join(self.where + self.types) if self.where or self.types else ""
+        return f"<{self.op} on {self.key}{scope} at {self.site}, {self.calls} calls>"
 
     def __reduce__(self) -> Any:
         # A registration stays home, so another interpreter gets a record of it.
@@ -190,8 +207,8 @@ class PythonKernel(Registration):
         elif self._prefix & KEYS:
             function = _with_keyset(function)
         name = self.op if self.kind == "kernel" else None
-        place = self._hosted, self._file, self._line, name, self.key
-        self._take(_C.add_kernel, *place, function, self._prefix, self.where)
+        slot = self._hosted, self._file, self._line, name, self.key
+        self._take(_C.add_kernel, *slot, function, self._prefix, self.where)
 
 
 class Decorated:

@@ -69,6 +69,11 @@ def _origin(error: BaseException) -> str:
     source = getattr(error, "_pyinterp_origin", None)  # The dispatcher sets it.
     if source == "override":
         return "override"
+    suspicions = [note for each in pyinterp.registrations() if (note := each._suspicion())]
+    if suspicions and source != "input" and not isinstance(error, MemoryError):
+        for note in suspicions:
+            error.add_note(note)
+        return "override"
     if source == "input" or isinstance(error, ValueError | IndexError):
         return "request"
     # With no declared inputs, a wrong shape first shows as a kernel's RuntimeError.
@@ -228,6 +233,9 @@ def enter_modes() -> None:
 
 
 def end_request() -> dict[Row, int]:
+    if not hasattr(_failure, "origin"):
+        for each in pyinterp.registrations():
+            each._note_success()
     _C.end_request()
     return _calls()
 

@@ -1,6 +1,5 @@
 """Running a model in several tenants at once, and reporting how each differs from the base."""
 
-import difflib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyinterp import _C, Tensor
+from pyinterp import Tensor
 from pyinterp._engine.request import Request
 from pyinterp._program.description import map_leaves
 from pyinterp._tenants import reports
@@ -22,18 +21,11 @@ from pyinterp._tenants.records import (
     RegistrationRecord,
     is_of_adapter,
     is_of_precision,
-    never_fired,
 )
 from pyinterp._tenants.tenant import Tenant
 from pyinterp._tensor.arrays import to_numpy
-from pyinterp.cli._shared import Keywords, print_table, short_site, warn
-
-# Operators that do the same job under names that do not look alike.
-_FAMILIES = (
-    {"addmm", "baddbmm", "bmm", "linear", "matmul", "mm"},
-    {"softmax", "safe_softmax", "scaled_dot_product_attention"},
-    {"gelu", "relu", "silu"},
-)
+from pyinterp.cli._idle import warn_of_idle_overrides
+from pyinterp.cli._shared import Keywords, print_table, warn
 
 
 @dataclass
@@ -179,53 +171,10 @@ def gaps(expected: NDArray[Any], got: NDArray[Any]) -> NDArray[Any]:
 
 
 def _warn_of_idle_overrides(comparison: Comparison) -> None:
-    idle = [
-        (name, record)
-        for name, outcome in comparison.outcomes.items()
-        for record in outcome.registrations
-        if never_fired(record)
-    ]
-    ran: dict[str, list[str]] = {}
-    if idle and not comparison.base.error:
-        ran = comparison.run_again(comparison.base, reports.operators_run, "a hint") or {}
-    for name, record in idle:
-        op = "a module" if record.kind == "module" else record.op
-        subject = f"tenant {name}: the override of {op} at {short_site(record.site)}"
-        warn(f"{subject} never fired{_hint(record, ran)}")
+    def operators_run() -> dict[str, list[str]]:
+        if comparison.base.error:
+            return {}
+        return comparison.run_again(comparison.base, reports.operators_run, "a hint") or {}
 
-
-def _hint(record: RegistrationRecord, ran: Mapping[str, list[str]]) -> str:
-    """`ran` has the operators that the base ran, each with the modules in which it did."""
-    if record.kind == "module":
-        return ""
-    if not record.where:
-        related = [] if record.op in ran else related_operators(record.op, ran)
-        return f"; the model does run {', '.join(related)}" if related else ""
-    there = [
-        op
-        for op, paths in ran.items()
-        if any(_C.pattern_matches(each, path, True) for each in record.where for path in paths)
-    ]
-    place = f" in where={_some([repr(pattern) for pattern in record.where])}"
-    if record.op in there or not there:
-        return place
-    return f"{place}; there the model runs {_some(related_operators(record.op, there) or there)}"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
-def related_operators(op: str, ran: Iterable[str]) -> list[str]:
-    """Those of `ran` that someone who overrode `op` may have meant, from the closest kind."""
-
-    def stem(name: str) -> str:
-        return name.rpartition("::")[2].partition(".")[0].strip("_").removeprefix("native_")
-
-    others = [name for name in ran if name != op]
-    family = {member for family in _FAMILIES if stem(op) in family for member in family}
-    alike = difflib.get_close_matches(stem(op), set(map(stem, others)), cutoff=0.7)
-    for stems in ([stem(op)], family, alike):
-        if found := [name for name in others if stem(name) in stems]:
-            return found
-    return []
+    outcomes = comparison.outcomes.items()
+    warn_of_idle_overrides({name: each.registrations for name, each in outcomes}, operators_run)

@@ -17,6 +17,7 @@ from pyinterp._errors import UsageError
 from pyinterp._tenants.explaining import explain
 from pyinterp._tenants.model import load_model
 from pyinterp.cli._columns import print_columns
+from pyinterp.cli._idle import warn_of_idle_overrides
 from pyinterp.cli._shared import (
     add_host_torch_option,
     add_tenant_option,
@@ -78,8 +79,11 @@ def main(args: argparse.Namespace) -> int:
         runs = [pool.submit(column.run, t, prompt, options) for column, t in tenants.items()]
         for run in runs:
             run.result()
+        registrations = {c.name: t.registrations() for c, t in tenants.items() if not c.error}
 
     print_columns([[column.name, column.text, column.summary()] for column in columns])
+    operators = model.program.operators if model.program else {}
+    warn_of_idle_overrides(registrations, lambda: {name: [] for name in operators})
     for column in columns:
         if column.error:
             print(f"\n{column.name} failed:\n{explain(column.error)}", file=sys.stderr)

@@ -43,6 +43,19 @@ def test_texts_and_speeds_stand_side_by_side(tmp_path, capsys):
     assert "c failed" in err and "ZeroDivisionError" in err
 
 
+def test_an_override_that_never_fired_is_named(tmp_path, capsys):
+    (tmp_path / "two.py").write_text(
+        "import pyinterp\npyinterp.after('aten::linear', lambda *args: None)\n"
+        "pyinterp.override('aten::bmm', lambda *args: 1 / 0)"
+    )
+    folder = str(causal_folder(tmp_path / "model"))
+    assert main(["generate", folder, "--prompt", ">", "--tenant", f"a={tmp_path}/two.py"]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(
+        r"tenant a: .* aten::bmm at \S*two.py:3 never fired; .* run aten::linear", line
+    )
+
+
 def test_tenants_sample_with_one_seed(tmp_path, capsys):
     arguments = ["--prompt", "hi", "--chat", "--temperature", "5", "--max-new-tokens", "20"]
     folder = str(causal_folder(tmp_path))
