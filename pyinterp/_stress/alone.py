@@ -76,7 +76,8 @@ def check_in_turn(subject: Subject, on_answer: Callable[[], object]) -> None:
 
     requests = LEAK_ROUNDS * REQUESTS_IN_A_ROUND
     if all(new.total() - old.total() > NOISE_BYTES for old, new in pairwise(objects)):
-        grown = objects[-1] - objects[0]
+        grown = objects[-1] - objects[1]  # The first census itself imports modules.
+        requests -= REQUESTS_IN_A_ROUND
         raise Fault(
             f"leaks: its objects grew by {grown.total() // requests:,} bytes a request over "
             f"{requests} repeated requests, most of all those of type {grown.most_common()[0][0]}."

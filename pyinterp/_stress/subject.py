@@ -4,7 +4,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pyinterp._engine import kv_cache
@@ -17,6 +19,7 @@ from pyinterp._tenants.forward import replica_of
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.tenant import Tenant
 
+POLL_SECONDS = 0.1
 STACKS_SECONDS = 5
 
 
@@ -29,9 +32,9 @@ class Raised(Fault):
 
 
 class Differs(Fault):
-    def __init__(self, message: str, record: Record) -> None:
+    def __init__(self, message: str, case: Case, cached_tokens: int) -> None:
         super().__init__(message)
-        self.record = record
+        self.case, self.cached_tokens = case, cached_tokens
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,10 @@ class Record:
         if part := self.answer.first_difference(answer):
             reused = f", after it reused the KV cache of {answer.cached_tokens} tokens"
             raise Differs(
-                f"gave another answer to {self.case.label} than it did alone and cold"
+                f"did not repeat the answer that it gave alone and cold to {self.case.label}"
                 f"{reused if answer.cached_tokens else ''}. The first difference is in {part}.",
-                self,
+                self.case,
+                answer.cached_tokens,
             )
 
 
@@ -108,9 +112,15 @@ class Subject:
             return view._submit(wrap(work_of(view, case)), deadline)
 
     def result(self, request: Request, case: Case) -> Any:
-        while not wait([request], timeout=0.1).done:
-            since = request.busy_since
-            if since is not None and time.monotonic() - since > self._patience:
+        step, seconds, cpu = None, 0.0, time.process_time()
+        while not wait([request], timeout=POLL_SECONDS).done:
+            before, cpu = cpu, time.process_time()
+            if request.busy_since is None or request.busy_since != step:
+                step, seconds = request.busy_since, 0
+                continue
+            # On an overloaded machine, the time that it waits for a core is no sign of a hang.
+            seconds += min(cpu - before, POLL_SECONDS) if _others_want_a_core() else POLL_SECONDS
+            if seconds > self._patience:
                 raise Fault(
                     f"hung in {case.label}: one step took over {self._patience:g} s (--patience)."
                     + _where_it_hangs(request)
@@ -120,11 +130,22 @@ class Subject:
         return request.result()
 
 
+def _others_want_a_core() -> bool:
+    """Whether another thread of this process is runnable, or waits for the disk."""
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # It has ended.
+            state = (thread / "stat").read_bytes().rpartition(b")")[2].split()[0]
+            if state in b"RD" and int(thread.name) != threading.get_native_id():
+                return True
+    return False
+
+
 def _where_it_hangs(request: Request) -> str:
     stacks: list[str] = []
 
     def ask() -> None:
-        stacks.extend(replica_of(request).interpreter.call(inside.stacks))
+        with suppress(Exception):  # The request has ended after all, or the tenant is closing.
+            stacks.extend(replica_of(request).interpreter.call(inside.stacks))
 
     # It never returns if the handler keeps the GIL.
     asking = threading.Thread(target=ask, daemon=True)

@@ -50,6 +50,7 @@ class TenantsRun(Run[Checker]):
 
     def run_together(self) -> bool:
         self.stage = "Running all together, with cancels, time-outs and reloads"
+        self.report()
         for _ in range(CALLERS):
             self.spawn(self._call)
         self.spawn(self._reload, cycling=True)
@@ -72,7 +73,7 @@ class TenantsRun(Run[Checker]):
                 self.stage = f"Tracing a wrong answer of {subject.name}"
                 self.report()
                 try:
-                    lines.append(first_module(subject, fault.record.case))
+                    lines.append(first_module(subject, fault.case, fault.cached_tokens))
                 except Fault as second:
                     lines.append(f"When that was traced, it {second}")
                 lines.append(

@@ -96,7 +96,7 @@ def main(args: argparse.Namespace) -> int:
         return 1
     print(
         f"\nPassed, with seed {args.seed}: {outcome.checked:,} answers had the right bits, through "
-        f"{outcome.cycles} reloads. Memory changed by {outcome.growth_mb:+.0f} MB under load."
+        f"{outcome.cycles} reloads. Memory changed by {round(outcome.growth_mb):+} MB."
     )
     return 0
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from compatibility.format_1 import unpack
 from text.folders import causal_folder, embedding_folder
 
 HEADER = "import pyinterp\ntenant = pyinterp.current_tenant()\n"
@@ -28,7 +29,7 @@ BAD = {
     "global": (
         f"last = 0\n{HOOK}def smooth(result, *_):\n"
         "    global last\n    mixed, last = result + last, result.mean()\n    return mixed",
-        r"another answer to prompt 2 .*\nThe first module that differs is layer\.proj, ",
+        r"did not repeat .* to prompt 2.*\nThe first module that differs is layer\.proj, ",
     ),
     # It is right for as long as requests come one at a time.
     "impure": (
@@ -36,7 +37,7 @@ BAD = {
         "    global kept\n    kept = result.mean()\n"
         '@pyinterp.after("aten::linear", where="head")\n'
         "def use(result, *_):\n    return result * (1 + kept)",
-        r"another answer .*\nThe first module that differs is head, ",
+        r"did not repeat .*\nThe first module that differs is head, ",
     ),
     "raises": (
         f"calls = 0\n{HOOK}def tire(*_):\n"
@@ -57,6 +58,10 @@ BAD = {
         "    global calls\n    calls += 1\n    while calls > 20:\n        pass",
         r'hung in .*\n(.*\n)*.*bad.py", line \d+, in spin',
     ),
+    "blocks": (
+        f"import time\n{HOOK}def nap(*_):\n    time.sleep(3)",
+        r'hung in .*\n(.*\n)*.*bad.py", line 6, in nap',
+    ),
     "idle": (
         'pyinterp.override("aten::gelu", lambda base, x: x)',
         r"has a handler that never fired .* aten::gelu, at .*bad.py:3",
@@ -68,16 +73,19 @@ BAD = {
 @pytest.fixture
 def stress(cli):
     causal_folder(Path("lm"))
+    Path("prompts.txt").write_bytes("\ufeffOne prompt\r\n\r\nAnother one\r\n".encode())
     return lambda options, **modules: cli(f"stress {options}", **modules)
 
 
 @pytest.mark.parametrize("fault", BAD)
 def test_a_bad_file_fails_with_its_tenant_its_cause_and_a_seed(stress, fault):
     source, report = BAD[fault]
-    patience = "--patience 1" if fault == "hangs" else ""
-    result = stress(f"lm --tenant mine=bad.py {patience}", bad=HEADER + source)
+    patience = "--patience 0.5" if fault in ("hangs", "blocks") else ""
+    result = stress(
+        f"lm --tenant mine=bad.py --prompts prompts.txt {patience}", bad=HEADER + source
+    )
     assert result.code == 1, result.out + result.err
-    assert re.search(f"FAILED: tenant mine (gave )?{report}", result.out), result.out + result.err
+    assert re.search(f"FAILED: tenant mine {report}", result.out), result.out + result.err
     assert re.search(r"Replay: pyinterp stress --seed=\d+ lm --tenant mine=bad.py", result.out)
 
 
@@ -91,7 +99,6 @@ def test_good_tenants_of_two_models_pass_from_a_serve_toml(stress):
         counting = { file = "counting.py", concurrency = 2 }
         encoder = { model = "encoder", precision = "int8" }
     """)
-    Path("prompts.txt").write_bytes("\ufeffOne prompt\r\n\r\nAnother one\r\n".encode())
     result = stress(
         "--config serve.toml --prompts prompts.txt --duration 1 --seed 3",
         good=GOOD,
@@ -99,6 +106,18 @@ def test_good_tenants_of_two_models_pass_from_a_serve_toml(stress):
     )
     assert (result.code, result.err) == (0, ""), result.out
     assert re.search(r"Passed, with seed 3: [1-9][\d,]+ answers .* [1-9]\d* reloads", result.out)
+
+
+def test_a_handler_that_mixes_positions_fails_in_a_chats_next_turn(cli):
+    source = """tenant.declare(pure=True)
+@pyinterp.after("aten::linear", where="*.layers.0.mlp.down_proj")
+def centre(result, *_):
+    return result - result.mean(1)
+"""
+    unpack(Path.cwd())
+    result = cli("stress llama --tenant mine=bad.py", bad=HEADER + source)
+    assert re.search(r"continued, after it reused the KV cache of \d+ tokens", result.out)
+    assert re.search(r"differs is \S*layers.1.self_attn, .* that it reused", result.out)
 
 
 def test_with_no_model_it_tests_the_demo(stress):
