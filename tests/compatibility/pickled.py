@@ -18,7 +18,7 @@ def objects():
         "empty": pyinterp.zeros(0, 4),
         "frozen": x.clone().freeze(),
         "meta": x.to("meta"),
-        "size": x.shape,
+        "size": tuple(x.shape),
         "dtypes": [getattr(pyinterp, name) for name in DTYPES],
         "constants": [pyinterp.device("cpu"), pyinterp.strided, pyinterp.channels_last],
         "operators": [aten.add.Tensor, aten.gelu.default, aten.add, aten],
