@@ -90,7 +90,8 @@ async def _stream(
         # A slow reader gets several tokens in a chunk, unless each has values of its own.
         if not any(delta.tokens or delta.outputs for delta in batch):
             batch = list(map(joined, by_choice(batch)))
-        choices = (choice for delta in batch for choice in form.chunks(delta))
+        choices = [] if exchange.answering else form.openings(len(exchange.jobs))
+        choices += (choice for delta in batch for choice in form.chunks(delta))
         return b"".join(_event(head | {"choices": [choice]} | rest) for choice in choices)
 
     try:

@@ -73,6 +73,10 @@ class CompletionForm:
                 logprobs[key] += values
         return _choice(choice, self._whole_text(choice), logprobs or None)
 
+    def openings(self, count: int) -> list[Json]:
+        """What a stream of that many choices starts with, each for a chunk of its own."""
+        return []
+
     def chunks(self, delta: Delta) -> Iterator[Json]:
         """The choices that carry a delta, each for a chunk of its own."""
         yield _choice(delta, {"text": delta.text}, self._logprobs(delta))
@@ -107,14 +111,12 @@ class ChatForm(CompletionForm):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, tenant: str, text: TextModel) -> None:
-        super().__init__(tenant, text)
-        self._begun: set[int] = set()
+    def openings(self, count: int) -> list[Json]:
+        # Clients add a choice to their list when they first see it, so all start here, in order.
+        role = {"delta": {"role": "assistant", "content": ""}}
+        return [_choice(Delta(index), role) for index in range(count)]
 
     def chunks(self, delta: Delta) -> Iterator[Json]:
-        if delta.index not in self._begun:
-            self._begun.add(delta.index)
-            yield _choice(Delta(delta.index), {"delta": {"role": "assistant", "content": ""}})
         said: Json = {"content": delta.text} if delta.text else {}
         if delta.tool_calls:
             said["tool_calls"] = _call_deltas(delta.tool_calls)

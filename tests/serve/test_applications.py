@@ -178,6 +178,14 @@ def test_each_of_n_choices_has_a_seed_of_its_own(api):
     ]
 
 
+def test_a_chats_stream_opens_all_its_choices_first_and_in_order(api):
+    choices = [chunk.choices[0] for chunk in chat(api, n=4, max_tokens=2, stream=True)]
+    assert [(each.index, each.delta.role) for each in choices[:4]] == [
+        (i, "assistant") for i in range(4)
+    ]
+    assert not any(each.delta.role for each in choices[4:])
+
+
 def test_more_choices_than_the_queue_holds_take_turns(api):
     assert len(complete(api, n=128, max_tokens=1).choices) == 128
 
