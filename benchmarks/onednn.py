@@ -1,4 +1,4 @@
-"""Our products beside oneDNN's, as PyTorch carries it, with weights that each has packed before.
+"""Our matmuls beside oneDNN's, as PyTorch carries it, with weights that each has packed before.
 
 It also counts the rows whose bits change with their batch, which law 6 forbids.
 """
