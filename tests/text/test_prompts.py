@@ -6,6 +6,7 @@ import random
 import pytest
 
 import pyinterp
+from pyinterp.text.control_tokens import MARK
 from pyinterp.text.errors import ArgumentError, ContextError, SetupError
 from pyinterp.text.prompts import prompt_tokens
 
@@ -53,6 +54,25 @@ def test_nor_does_anything_else_that_a_template_shows(folder, shown):
     tools = [{"type": "function", "function": {"name": "f", "parameters": spelled}}]
     options = {"tools": tools, "chat_template_kwargs": {"extra": spelled}}
     assert bytes(prompt_tokens(model, user("", name="<end>"), **options)).count(b"<end>") == 5
+
+
+def test_nor_do_texts_that_a_template_joins(folder):
+    model = text_model(folder, "{% for m in messages %}{{ m.content | trim }}{% endfor %}<end>")
+    for parts in ["<", "end>"], ["a<e \n", "n", "d>"], ["<<en", "", "d><"], [f"<e{MARK}nd>"]:
+        chat = [message for part in parts for message in user(part)]
+        text = "".join(part.strip() for part in parts).replace(MARK, "")
+        assert prompt_tokens(model, chat) == [*text.encode(), END]
+
+
+def test_the_start_of_a_special_token_is_tokenised_as_ever(folder):
+    vocabulary = {"type": "BPE", "vocab": {"<": 0, "e": 1, "<e": 2}, "merges": ["< e"]}
+    changes = {
+        "model": vocabulary,
+        "pre_tokenizer": None,
+        "added_tokens": [added(3, "<end>", True)],
+    }
+    model = text_model(folder, "{{ messages[0].content }}<end>", **changes)
+    assert prompt_tokens(model, user("<e")) == [2, 3]
 
 
 def test_a_templates_own_markup_is_for_the_assistant_alone(folder):
