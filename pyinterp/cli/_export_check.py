@@ -50,6 +50,15 @@ def check(folder: Path, references: References, dtype: str) -> float:
     return max(value for found in differences.values() for value, _ in found)
 
 
+def check_quantised(folder: Path, references: References) -> float:
+    """The largest difference from PyTorch. Its limit is the user's to judge, if it is finite."""
+    differences = _program_differences(pyinterp.load_model(folder), references)
+    largest = float(np.max([value for found in differences.values() for value, _ in found]))
+    if not np.isfinite(largest):
+        raise ValueError("its outputs are not finite where PyTorch's are")
+    return largest
+
+
 def _program_differences(
     model: pyinterp.Model, references: References
 ) -> dict[str, list[tuple[float, str]]]:

@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> int:
     try:
         progress.report("Importing PyTorch")
         from pyinterp._from_torch.folders import write_folder
-        from pyinterp.cli._export_check import check
+        from pyinterp.cli._export_check import check, check_quantised
 
         name = str(source) if source.exists() else args.model
         with staged(folder) as hidden:
@@ -78,6 +78,8 @@ def main(args: argparse.Namespace) -> int:
                 gc.collect()
                 progress.report(f"Storing its weights in {args.precision}")
                 quantise_folder(hidden, args.precision)
+                progress.report(f"Running it in {args.precision}")
+                quantised = check_quantised(hidden, references)
     except ModuleNotFoundError as error:
         raise UsageError(
             f"exporting needs {error.name or error}: pip install 'pyinterp-dispatch[torch]'"
@@ -97,6 +99,12 @@ def main(args: argparse.Namespace) -> int:
         f"Wrote {args.folder} ({size / 1e6:.1f} MB). {outputs} within {difference:.1e} of "
         "PyTorch's, relative to the largest."
     )
+    if args.precision:
+        print(
+            f"In {args.precision} they differ by up to {quantised:.1e}, which no limit was set on. "
+            f"`pyinterp compare --precision {args.precision}`, on the original model, shows what "
+            "that costs on your text."
+        )
     return 0
 
 

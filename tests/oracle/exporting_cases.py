@@ -147,6 +147,12 @@ def check_a_folder_in_int4_gives_the_bits_of_that_precision(scratch):
         expected = pyinterp.load_model(plain).program.instantiate()(*inputs)
     assert pyinterp.load_model(stored).program.instantiate()(*inputs).equal(expected)
 
+    def cut_short(folder, _):
+        os.truncate(folder / "model.safetensors", 100)
+
+    with mock.patch("pyinterp.cli.export.quantise_folder", cut_short):
+        export(model, scratch / "cut", "--precision", "int4", code=2, says="Running it in int4")
+
 
 def check_longrope_stays_within_its_first_context(scratch):
     factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
