@@ -25,7 +25,7 @@ RELOADS = 10  # in a run, at most
 
 class TenantsRun(Run[Checker]):
     def __init__(self, seed: int, duration: float) -> None:
-        super().__init__(seed, Goal(duration), Checker)
+        super().__init__(seed, Goal(duration, measured_cycles=1), Checker)
         self._duration = duration
         self._subjects: list[Subject] = []
         self._failing = threading.Lock()  # The first fault takes it for good.

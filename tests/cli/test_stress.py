@@ -120,6 +120,14 @@ def centre(result, *_):
     assert re.search(r"differs is \S*layers.1.self_attn, .* that it reused", result.out)
 
 
+def test_memory_that_grows_only_under_load_fails(stress, monkeypatch):
+    monkeypatch.setattr("pyinterp.cli.stress.GROWTH_MB", 16)
+    at_each_load = "import ctypes\nctypes.CDLL(None).strdup(b'x' * 32 * 10**6)"
+    result = stress("model.py --input x.json --tenant a=bad.py --duration 0.5", bad=at_each_load)
+    assert result.code == 1
+    assert re.search(r"FAILED: memory grew by \d+ MB while the tenants ran together", result.out)
+
+
 def test_with_no_model_it_tests_the_demo(stress):
     result = stress("--duration 0.5")
     assert result.code == 0 and "answers of relu" in result.out, result.out + result.err
