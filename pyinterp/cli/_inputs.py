@@ -39,7 +39,7 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    return [line for line in read_text(path).split("\n") if line.strip()]
+    return [line.rstrip() for line in read_text(path).split("\n") if line.strip()]
 
 
 def _read_json(path: Path, model: Model) -> dict[str, Tensor]:

@@ -5,7 +5,15 @@ import argparse
 from pyinterp import demo
 from pyinterp._errors import UsageError
 from pyinterp.cli._shared import tenant_keywords
-from pyinterp.serve._config import TenantConfig, check_files, read_config
+from pyinterp.serve._config import (
+    FolderConfig,
+    TenantConfig,
+    check_files,
+    check_folder,
+    names_in,
+    read_config,
+    tenant_in,
+)
 
 
 def tenant_configs(args: argparse.Namespace) -> list[TenantConfig]:
@@ -23,9 +31,22 @@ def tenant_configs(args: argparse.Namespace) -> list[TenantConfig]:
             "--config names the models and tenants, so give no MODEL, --tenant or --precision"
         )
     config = read_config(args.config)
-    if not config.tenants:
-        raise UsageError(f"{args.config} has no [tenants.NAME]; those of its [folder] do not count")
     args.host_torch |= config.host_torch
     for tenant in config.tenants.values():
         check_files(tenant)
-    return list(config.tenants.values())
+    found = _tenants_in(config.folder) if config.folder else []
+    every = [*config.tenants.values(), *(each for each in found if each.name not in config.tenants)]
+    if not every:
+        raise UsageError(f"{args.config} has no [tenants.NAME], and its [folder] has no tenant")
+    return every
+
+
+def _tenants_in(folder: FolderConfig) -> list[TenantConfig]:
+    check_folder(folder)
+    if len(names := names_in(folder)) > folder.max_loaded:
+        raise UsageError(
+            f"this command loads all {len(names)} tenants in {folder.path} at once, and "
+            f"folder.max_loaded is {folder.max_loaded}; raise that, or choose some with MODEL and "
+            "--tenant NAME=FOLDER"
+        )
+    return [tenant for name in names if (tenant := tenant_in(folder, name))]

@@ -6,13 +6,14 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pyinterp._errors import UsageError
 from pyinterp._tenants.model_cache import is_named, model_path
-from pyinterp._tenants.tenant import check_name
+from pyinterp._tenants.tenant import check_name, is_name
+from pyinterp.recipes._peft import CONFIG
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,42 @@ def _with_paths(table: dict[str, Any], keys: Sequence[str], directory: Path) -> 
     if "model" in paths:
         paths["model"] = model_path(table["model"], directory)
     return table | paths
+
+
+def tenant_in(folder: FolderConfig, name: str) -> TenantConfig | None:
+    """A valid name has no part such as "..", and a link that leads out of the folder is none."""
+    if not is_name(name):
+        return None
+    path = Path(os.path.realpath(folder.path / name))
+    if not path.is_relative_to(os.path.realpath(folder.path)):
+        return None
+    adapter = path if os.path.isfile(path / CONFIG) else None
+    file = path / folder.file if folder.file and os.path.isfile(path / folder.file) else None
+    if not (adapter or file):
+        return None
+    defaults = folder.defaults
+    return replace(
+        defaults, name=name, adapter=adapter or defaults.adapter, file=file or defaults.file
+    )
+
+
+def names_in(folder: FolderConfig) -> list[str]:
+    names = []
+    for parent, subfolders, files in folder.path.walk():
+        subfolders[:] = filter(is_name, subfolders)
+        relative = parent.relative_to(folder.path)
+        if is_name(str(relative)) and (CONFIG in files or folder.file in files):
+            names.append(str(relative))
+        # `walk` lists a link to a folder among the files.
+        links = (str(relative / file) for file in files if os.path.isdir(parent / file))
+        names += (name for name in links if tenant_in(folder, name))
+    return sorted(names)
+
+
+def check_folder(folder: FolderConfig) -> None:
+    if not folder.path.is_dir():
+        raise UsageError(f"folder.path: there is no folder {folder.path}")
+    check_files(folder.defaults, "defaults")
 
 
 def check_files(tenant: TenantConfig, table: str | None = None) -> None:

@@ -1,49 +1,14 @@
-"""The folder whose subfolders are tenants: which there are, and which of them stay loaded."""
+"""Which of the folder's tenants stay loaded."""
 
 import asyncio
 import contextlib
-import dataclasses
-import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from pathlib import Path
 
 from starlette.exceptions import HTTPException
 
-from pyinterp._tenants.tenant import is_name
-from pyinterp.recipes._peft import CONFIG
-from pyinterp.serve._config import FolderConfig, TenantConfig
+from pyinterp.serve._config import FolderConfig
 from pyinterp.serve._http import RETRY_SOON
-
-
-def tenant_in(folder: FolderConfig, name: str) -> TenantConfig | None:
-    """A valid name has no part such as "..", and a link that leads out of the folder is none."""
-    if not is_name(name):
-        return None
-    path = Path(os.path.realpath(folder.path / name))
-    if not path.is_relative_to(os.path.realpath(folder.path)):
-        return None
-    adapter = path if os.path.isfile(path / CONFIG) else None
-    file = path / folder.file if folder.file and os.path.isfile(path / folder.file) else None
-    if not (adapter or file):
-        return None
-    defaults = folder.defaults
-    return dataclasses.replace(
-        defaults, name=name, adapter=adapter or defaults.adapter, file=file or defaults.file
-    )
-
-
-def names_in(folder: FolderConfig) -> list[str]:
-    names = []
-    for parent, subfolders, files in folder.path.walk():
-        subfolders[:] = filter(is_name, subfolders)
-        relative = parent.relative_to(folder.path)
-        if is_name(str(relative)) and (CONFIG in files or folder.file in files):
-            names.append(str(relative))
-        # `walk` lists a link to a folder among the files.
-        links = (str(relative / file) for file in files if os.path.isdir(parent / file))
-        names += (name for name in links if tenant_in(folder, name))
-    return sorted(names)
 
 
 class Residents:

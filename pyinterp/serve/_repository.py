@@ -16,8 +16,16 @@ from pyinterp._errors import UsageError
 from pyinterp._tenants.model import Model
 from pyinterp._tenants.tenant import Tenant, check_name
 from pyinterp.serve._access import visit_of
-from pyinterp.serve._config import Config, TenantConfig, check_files, read_config
-from pyinterp.serve._folder import Residents, names_in, tenant_in
+from pyinterp.serve._config import (
+    Config,
+    TenantConfig,
+    check_files,
+    check_folder,
+    names_in,
+    read_config,
+    tenant_in,
+)
+from pyinterp.serve._folder import Residents
 from pyinterp.serve._metrics import Metrics, TenantObserver
 from pyinterp.serve._models import Models
 from pyinterp.serve._pending_bodies import PendingBodies
@@ -218,9 +226,7 @@ class Repository:
 
     async def _read_folder_model(self) -> None:
         if folder := self.config.folder:
-            if not folder.path.is_dir():
-                raise UsageError(f"folder.path: there is no folder {folder.path}")
-            check_files(folder.defaults, "defaults")
+            check_folder(folder)
             model = await self.models.take(folder.defaults.model, folder.defaults.name)
             if self.folder_model:
                 self.models.give_back(self.folder_model)

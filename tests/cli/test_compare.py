@@ -68,7 +68,7 @@ def test_an_infinite_divergence_is_null_in_json_and_shows_in_the_plot(compare):
 
 def test_an_embedding_model_gets_cosines(compare):
     embedding_folder(Path("encoder"))
-    Path("text.txt").write_bytes(b"One text\r\n\r\nAnother\r\n")
+    Path("text.txt").write_bytes(b"One text \t\r\n\r\nAnother\r\n")
     Path("serve.toml").write_text('[tenants.a]\nmodel = "encoder"\nfile = "shift.py"')
     document = json.loads(compare("--config serve.toml --json").out)
     vectors = [expected_embedding(text) for text in (b"One text", b"Another")]
@@ -78,6 +78,22 @@ def test_an_embedding_model_gets_cosines(compare):
     assert [got["mean_cosine"], got["min_cosine"]] == pytest.approx(
         [np.mean(cosines), min(cosines)]
     )
+
+
+def test_the_tenants_of_a_serve_tomls_folder_count_if_they_may_all_be_loaded(compare):
+    for name in "a", "acme/b":
+        Path("more", name).mkdir(parents=True)
+        Path("more", name, "tenant.py").write_text(FILES["halve"])
+    config = 'defaults.model = "lm"\n[tenants.a]\n[folder]\npath = "more"\nfile = "tenant.py"\n'
+    Path("serve.toml").write_text(config)
+    tenants = json.loads(compare("--config serve.toml --json").out)["tenants"]
+    assert {name: got["max_kl"] > 0 for name, got in tenants.items()} == {
+        "a": False,
+        "acme/b": True,
+    }
+    Path("serve.toml").write_text(config + "max_loaded = 1")
+    result = compare("--config serve.toml")
+    assert result.code == 2 and "folder.max_loaded is 1" in result.err
 
 
 @pytest.mark.parametrize(

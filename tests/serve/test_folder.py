@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyinterp.serve._config import FolderConfig, TenantConfig
-from pyinterp.serve._folder import names_in, tenant_in
+from pyinterp.serve._config import FolderConfig, TenantConfig, names_in, tenant_in
 
 from .server import MODEL, serving, signing, tenant_source, wait_until
 
