@@ -101,7 +101,7 @@ def main(args: argparse.Namespace) -> int:
     )
     if args.precision:
         print(
-            f"In {args.precision} they differ by up to {quantised:.1e}, which no limit was set on. "
+            f"In {args.precision} they differ by up to {quantised:.1e}, and no limit applies. "
             f"`pyinterp compare --precision {args.precision}`, on the original model, shows what "
             "that costs on your text."
         )

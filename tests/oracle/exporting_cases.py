@@ -151,7 +151,8 @@ def check_a_folder_in_int4_gives_the_bits_of_that_precision(scratch):
         os.truncate(folder / "model.safetensors", 100)
 
     with mock.patch("pyinterp.cli.export.quantise_folder", cut_short):
-        export(model, scratch / "cut", "--precision", "int4", code=2, says="Running it in int4")
+        source, says = scratch / "plain" / "source", "Running it in int4 failed"
+        export_saved(source, scratch / "cut", "--precision", "int4", code=2, says=says)
 
 
 def check_longrope_stays_within_its_first_context(scratch):
