@@ -110,6 +110,8 @@ def chat_text(
     if (count := sum(len(message["content"]) for message in messages)) > max_characters:
         check_characters(model, count, "prompt")
     template, control = model.template(with_tools=bool(tools)), model.control_tokens()
+    if "developer" not in template.source:  # OpenAI's newer name for the system's role
+        messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
     messages = [_escaped(model, message) for message in messages]
     tools = control.escape(tools, "tools")
     if "tools" not in template.variables:

@@ -111,6 +111,13 @@ def test_messages_are_normalised(folder):
         prompt_tokens(model, user([{"type": "image_url"}]))
 
 
+def test_a_developers_message_is_the_systems_unless_the_template_knows_the_role(folder):
+    chat = user("a", role="developer")
+    assert prompt_tokens(text_model(folder), chat) == [*b"system: a", END, *b"assistant: "]
+    knowing = text_model(folder, "{{ messages[0].role == 'developer' }}")
+    assert bytes(prompt_tokens(knowing, chat)) == b"True"
+
+
 def test_a_template_that_fails_blames_the_chat_only_if_it_can_render_another(folder):
     model = text_model(folder, "{{ 'a' + (extra or '') }}")
     with pytest.raises(ArgumentError, match="cannot render this chat"):
