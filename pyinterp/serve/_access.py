@@ -27,6 +27,7 @@ log = logging.getLogger("pyinterp.serve")
 # Probes carry no key, and the page must load before it can ask for one.
 _OPEN_PATHS = re.compile(r"/|/page/.*|/health|/v2/health/(live|ready)")
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::\d*)?")
+_ADDRESS = re.compile(r"[\da-fA-F:.]{1,45}")
 _NEEDS_KEY = (
     f"needs an API key: set {KEYS_VARIABLE} or api_keys_file. To let in everyone who can reach "
     "the server, give --no-api-key, or no_api_key = true in serve.toml"
@@ -187,7 +188,8 @@ class Gate:
 def _log_line(request: Request, visit: Visit, seconds: float) -> None:
     """It has the route's pattern and not the path, so that no text of a client's gets in."""
     route = getattr(request.scope.get("route"), "path_format", "-")
-    client = request.client.host if request.client else "-"
+    # uvicorn takes it from X-Forwarded-For, which a proxy on loopback may pass on unread.
+    client = host if request.client and _ADDRESS.fullmatch(host := request.client.host) else "-"
     notes = "".join(f" {name}={value}" for name, value in visit.notes.items())
     log.info(
         "%s %s %s %d %.1f ms%s", client, request.method, route, visit.status, seconds * 1e3, notes

@@ -141,7 +141,8 @@ def test_each_request_has_a_log_line_with_no_prompt_or_key(server):
         server.post("/v1/completions?q=secret", body | {"secret": 1}, key("all-key")).status == 400
     )
     wait_until(lambda: server.log().count("POST /v1/completions 400") == before + 1)
-    assert server.post("/v1/completions", body, key("all-key")).status == 200
+    headers = key("all-key") | {"X-Forwarded-For": "a secret"}
+    assert server.post("/v1/completions", body, headers).status == 200
     wait_until(
         lambda: " ms tenant=acme/text:1 prompt_tokens=8 completion_tokens=1\n" in server.log()
     )
