@@ -61,6 +61,19 @@ def wait_until(condition, seconds=60):
         time.sleep(0.01)
 
 
+def hold(gate):
+    """Open a FIFO for writing once a tenant reads it. `open` would wait for ever if none came."""
+    opened = []
+
+    def has_reader():
+        with contextlib.suppress(OSError):
+            opened.append(os.open(gate, os.O_WRONLY | os.O_NONBLOCK))
+        return opened
+
+    wait_until(has_reader)
+    return open(opened[0], "w")
+
+
 class Client:
     def __init__(self, port):
         self.port = port
@@ -96,7 +109,7 @@ class Client:
         """The real client, aimed at this server whatever the environment says."""
         import openai
 
-        direct = openai.DefaultHttpxClient(trust_env=False)
+        direct = openai.DefaultHttpxClient(trust_env=False, timeout=60)
         url = f"http://{self.address}/v1"
         return openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=direct)
 

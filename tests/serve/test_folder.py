@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pyinterp.serve._config import FolderConfig, TenantConfig, names_in, tenant_in
 
-from .server import MODEL, serving, signing, tenant_source, wait_until
+from .server import MODEL, hold, serving, signing, tenant_source, wait_until
 
 CONFIG = """
 [defaults]
@@ -91,7 +91,7 @@ def test_a_busy_tenant_is_not_evicted_and_an_idle_one_is(tmp_path):
     limits = "max_loaded = 1\nidle_timeout = 0.1"
     with serving_folder(tmp_path, limits) as server, ThreadPoolExecutor(2) as pool:
         first = pool.submit(server.result, "busy", 0, 0)
-        with gate.open("w") as writer:
+        with hold(gate) as writer:
             second = pool.submit(server.result, "other", 0, 0)
             with pytest.raises(TimeoutError):
                 second.result(0.3)

@@ -11,7 +11,16 @@ import pytest
 
 from pyinterp.serve import _connections, _transfers
 
-from .server import query, read_reply, serving, signing, tenant_source, wait_until, write_config
+from .server import (
+    hold,
+    query,
+    read_reply,
+    serving,
+    signing,
+    tenant_source,
+    wait_until,
+    write_config,
+)
 
 MB = 2**20
 LIMITS = f"""
@@ -250,7 +259,7 @@ def test_a_client_that_does_not_read_is_dropped(impatient, sockets):
 def test_the_waiting_requests_of_clients_that_left_never_run(server, sockets):
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(server.result, "counting", -1, 0)
-        with server.gate.open("w"):
+        with hold(server.gate):
             leaving = [sockets(server, inference("counting", query(1, 2))) for _ in range(5)]
             wait_until(lambda: server.metric("queue_depth", tenant="counting") == 5)
             for client in leaving:

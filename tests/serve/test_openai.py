@@ -18,7 +18,7 @@ from text.folders import (
     expected_logits,
 )
 
-from .server import MODEL, serving, wait_until
+from .server import MODEL, hold, serving, wait_until
 
 CHAT = [{"role": "user", "content": "hi"}]
 CHAT_IDS = [*b"user: hi", END, *b"assistant: "]
@@ -323,7 +323,7 @@ def test_a_wait_for_the_cache_holds_up_one_tenant_and_is_no_step(tmp_path, monke
     with serving("--config", config) as server, server.openai() as api:
         with ThreadPoolExecutor(1) as pool:
             holder = pool.submit(chat, api, "greedy")
-            with gate.open("w"):
+            with hold(gate):
                 # The new version has short time-outs, and the old one's cache counts against it.
                 config.write_text(f"{tenants}timeout = 0.5\ngenerate_timeout = 1.5")
                 assert server.change("load", "greedy").status == 200
@@ -335,7 +335,7 @@ def test_a_wait_for_the_cache_holds_up_one_tenant_and_is_no_step(tmp_path, monke
 
 def test_closing_a_stream_stops_its_generation_and_frees_its_place(api, server):
     stream = chat(api, "gated", stream=True, max_tokens=100)
-    with server.gate.open("w"):
+    with hold(server.gate):
         with pytest.raises(openai.InternalServerError, match="is full"):
             chat(api, "gated")
         stream.close()
@@ -346,7 +346,7 @@ def test_closing_a_stream_stops_its_generation_and_frees_its_place(api, server):
 
 def test_a_stream_outlives_the_replacement_of_its_tenant(api, server):
     stream = chat(api, "gated", stream=True, temperature=0, max_tokens=8)
-    with server.gate.open("w"):
+    with hold(server.gate):
         assert server.change("load", "gated").status == 200
     assert text_of(stream) == greedy(CHAT_IDS, 8)
 

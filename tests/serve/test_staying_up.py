@@ -7,7 +7,16 @@ import pytest
 
 from pyinterp._tenants.replica_set import MAX_STUCK
 
-from .server import query, read_reply, serving, signing, tenant_source, wait_until, write_config
+from .server import (
+    hold,
+    query,
+    read_reply,
+    serving,
+    signing,
+    tenant_source,
+    wait_until,
+    write_config,
+)
 
 
 def sticks(*how):
@@ -76,7 +85,7 @@ def test_a_tenant_that_keeps_sticking_is_out_of_service_until_it_is_loaded_again
 def test_a_full_queue_gets_503_while_the_admitted_requests_still_wait(server):
     with ThreadPoolExecutor(3) as pool:
         admitted = [pool.submit(server.result, "narrow", -1, 0)]
-        with (server.directory / "gate").open("w"):
+        with hold(server.directory / "gate"):
             admitted += [pool.submit(server.result, "narrow", value, 0) for value in (1, 2)]
             wait_until(lambda: server.metric("queue_depth", tenant="narrow") == 2)
             reply = server.infer("narrow", 3, 0)
@@ -101,7 +110,7 @@ def test_sigterm_finishes_running_and_queued_requests(tmp_path):
                 return probe.connect_ex(("127.0.0.1", server.port)) != 0
 
         running = pool.submit(server.result, "a", -1, 0)
-        with (tmp_path / "gate").open("w"):
+        with hold(tmp_path / "gate"):
             queued = pool.submit(server.result, "a", 5, 0)
             wait_until(lambda: server.metric("queue_depth") == 1)
             server.process.terminate()
