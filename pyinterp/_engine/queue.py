@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from types import GeneratorType
 from typing import Any, NamedTuple
@@ -68,9 +69,10 @@ class Queue:
 
     def enqueue(self, request: Request) -> None:
         self._waiting.append(request)
-        # Otherwise a request that ends will start it.
-        if len(self._waiting) <= self.slots:
-            executor.submit(self.start_waiting)
+        # Whatever starts the first goes on to those behind it.
+        with suppress(IndexError):
+            if self._waiting[0] is request:
+                executor.submit(self.start_waiting)
 
     def abandon(self, request: Request) -> None:
         request.stays_admitted = False
@@ -113,9 +115,23 @@ class Queue:
                 continue
             request.replica = min(free, key=lambda each: len(each.running))
             request.replica.running.add(request)
-            request.stage, request.work = "running", _work(request)
+            request.stage, request.work = "running", self._work(request)
             return request
         return None
+
+    def _work(self, request: Request) -> Work[Any]:
+        body, request.body = request.body, None
+        request.check()
+        assert body is not None
+        if request.prepare:
+            request.prepare(request)
+        slots = request.replica.slots
+        request.replica.begin(request)
+        if request.replica.slots > slots:  # It has turned out to be pure.
+            executor.submit(self.start_waiting)
+        result = body(request)
+        del body
+        return (yield from result) if isinstance(result, GeneratorType) else result
 
     def finish(self, request: Request, result: Any, error: BaseException | None) -> None:
         """Its work has ended. This runs the Future's callbacks."""
@@ -202,18 +218,6 @@ class Queue:
         error = TimedOut(f"tenant {self.name!r} timed out{after}, with the request {state}")
         error.stage, error.state = stage, state
         return error
-
-
-def _work(request: Request) -> Work[Any]:
-    body, request.body = request.body, None
-    request.check()
-    assert body is not None
-    if request.prepare:
-        request.prepare(request)
-    request.replica.begin(request)
-    result = body(request)
-    del body
-    return (yield from result) if isinstance(result, GeneratorType) else result
 
 
 def _interrupt_after(request: Request, seconds: float) -> None:

@@ -1,7 +1,7 @@
 """The work of a request to a decoder: prefill in chunks, and then one token at each step."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import pyinterp
@@ -79,6 +79,8 @@ class Completion:
         if not isinstance(cache_salt, str | None):
             raise ArgumentError(f"cache_salt must be text, not {cache_salt!r:.40}", "cache_salt")
         sampling = {name: options.pop(name, None) for name in Sampling.names()}
+        if isinstance(sampling["logit_bias"], Mapping):  # The caller may change its own.
+            sampling["logit_bias"] = dict(sampling["logit_bias"])
         reading = {name: options.pop(name) for name in PROMPT_OPTIONS if name in options}
         tools = None if options.get("tool_choice") == "none" else options.get("tools")
         self.tokens = prompt_tokens(text, prompt, tools=tools, **reading)
