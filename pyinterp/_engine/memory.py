@@ -39,6 +39,9 @@ def _bytes_in(variable: str, default: int) -> int:
 
 def excess() -> int:
     """How far the process is into the last tenth of its limit, as large weights can bring it."""
-    with open("/proc/self/statm", "rb") as file:
-        resident = int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+    try:
+        with open("/proc/self/statm", "rb") as file:
+            resident = int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+    except OSError, MemoryError:  # Its caller is giving memory back, and must go on.
+        return 0
     return max(0, resident - _C.usable_memory() * 9 // 10)

@@ -7,6 +7,7 @@ prompt can be large enough to run at full speed without holding up anybody's nex
 
 import math
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -82,6 +83,8 @@ class Scheduler:
             request.replica.end(request)
         except Exception as failure:
             error = error or blame(failure, "pyinterp")
+        if error is not None:  # Its frames hold the KV cache, and the caller may keep it for long.
+            traceback.clear_frames(error.__traceback__)
         request.queue.finish(request, result, error)
         del request, error  # The error's traceback may hold this frame.
 
@@ -223,7 +226,7 @@ class Scheduler:
             replica.alone.remove(request)
             if len(replica.alone) >= replica.most_alone:
                 executor.submit(partial(self._run_alone, replica.alone[replica.most_alone - 1]))
-        return self.drive(request)
+        return partial(self.drive, request)
 
 
 def _may_drop(request: Request) -> bool:

@@ -1,11 +1,15 @@
 """Law 7 for KV caches and activations."""
 
+import errno
+import traceback
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs.descriptions import layered
 
 import pyinterp
+from pyinterp import _host
 from pyinterp._engine import kv_cache, memory
 from pyinterp._errors import TimedOut
 
@@ -106,3 +110,27 @@ def test_the_budget_is_shared_out(monkeypatch):
     monkeypatch.setenv(memory.KV_VARIABLE, "2 GB")
     with pytest.raises(ValueError, match="PYINTERP_CACHE_BYTES must be a number of bytes"):
         memory.budget.__wrapped__()
+
+
+def test_a_request_that_ends_with_no_file_descriptor_left_gives_its_cache_back(
+    start, llama, monkeypatch
+):
+    def refuse(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    tenant = start(llama)
+    monkeypatch.setattr(memory, "open", refuse, raising=False)
+    assert len(tenant.score(prompt(40))) == 39 and held_tokens(llama) == 0
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_an_error_that_is_kept_holds_no_kv_cache(start, llama, share):
+    tenant = start(llama, "pyinterp.after('aten::linear', lambda *_: 1 / 0)", share=share)
+    with pytest.raises(ZeroDivisionError) as raised:
+        finished(tenant, prompt(40))
+    held = []
+    for frame, _ in traceback.walk_tb(raised.tb):
+        held += [
+            value for each, _ in traceback.walk_stack(frame) for value in each.f_locals.values()
+        ]
+    assert not [each for each in held if isinstance(each, _host.Task | _host.Request)]
