@@ -76,3 +76,16 @@ def test_a_pattern_that_matches_nothing_warns_however_it_was_added(start, mlp, c
     tenant.interpreter.exec(CELL.replace("layers.0", "layer.0"))
     answers(tenant)
     assert "'layer.0'" in capfd.readouterr().err
+
+
+def test_a_tenant_that_drains_answers_nothing_without_what_was_added(start, mlp):
+    tenant = start(mlp)
+    tenant.interpreter.exec(CELL)
+    job = tenant._submit(lambda request: request.call("builtins:exec", "while True: pass", {}))
+    wait_until(lambda: job.busy_since)
+    waiting = tenant.submit(x=X)
+    closed = tenant._begin_close(drain=True)
+    wait_until(lambda: tenant._replicas._state == "draining")
+    time_out(tenant, job)
+    assert isinstance(waiting.exception(), Unavailable)
+    closed.result()
