@@ -106,13 +106,17 @@ def scopes() -> Scopes:
     return found
 
 
+def _handlers() -> list[Any]:
+    return [each for each in pyinterp.registrations() if not each._is_recipe]
+
+
 def describe() -> Description:
     global _as_set_up, _modes, _seen, _patterns_unchecked
     tenant, registrations = current.current_tenant(), pyinterp.registrations()
     program = tenant.model.program if tenant.model else None
     if _as_set_up is None:
         _as_set_up, _modes = (registrations, program), _C.active_modes()
-    handlers = [each for each in registrations if not each._is_recipe]
+    handlers = _handlers()
     known, _seen = set(map(id, _seen)), registrations
     if tenant.model and any((e.where or e.types) and id(e) not in known for e in handlers):
         _patterns_unchecked = True
@@ -121,7 +125,8 @@ def describe() -> Description:
     return {
         "program": program,
         "has_state": program is not None and bool(program.state_names),
-        "is_pure": tenant._covers(handlers) or (program is not None and not handlers + _modes),
+        "is_pure": tenant._covers(handlers + _modes)
+        or (program is not None and not handlers + _modes),
         "has_handlers": bool(handlers or _modes),
         "has_modes": bool(_modes),
         "is_changed": _as_set_up != (registrations, program),
@@ -161,6 +166,8 @@ def run_file(source: Source) -> None:
 
 
 def run_setup(snapshot: object) -> None:
+    # What the file has declared is of its own handlers alone.
+    current.current_tenant()._covers(_handlers() + _C.active_modes())
     _run_users_code(lambda: own_params(snapshot)["setup"]())
 
 

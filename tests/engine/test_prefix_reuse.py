@@ -112,3 +112,16 @@ def test_a_tenant_that_closes_takes_its_prefixes_along(start, llama):
     assert kv_cache.held_bytes()[1] > before[1]
     tenant.close()
     assert kv_cache.held_bytes() == before
+
+
+def test_a_files_declaration_does_not_cover_what_setup_adds(start, llama):
+    def setup():
+        pyinterp.after("aten::linear", lambda y, *_: y)
+
+    def declaring_setup():
+        setup()
+        pyinterp.current_tenant().declare(pure=True)
+
+    for function, cached in ((lambda: None, 64), (setup, 0), (declaring_setup, 64)):
+        tenant = start(llama, DECLARE + hook("y"), setup=function)
+        assert [finished(tenant, prompt(70)).cached_tokens for _ in range(2)] == [0, cached]
