@@ -129,7 +129,7 @@ class CurrentTenant:
         self.name, self.params, self.model = name, params, model
         self._request_params: dict[str, Any] = {}
         self._is_pure = False
-        self._covered: list[Registration] | None = None
+        self._covered: list[object] | None = None
 
     def declare(
         self, *, pure: bool | None = None, request_params: dict[str, Any] | None = None
@@ -147,13 +147,16 @@ class CurrentTenant:
             raise TypeError(f"pure must be True or False, not {pure!r:.40}")
         if not isinstance(request_params, dict | None):
             raise TypeError(f"request_params must be a dict, not {type(request_params).__name__}")
-        self._request_params |= plain_copy("request_params", request_params or {})
+        for name, default in (request_params or {}).items():
+            if type(name) is not str:
+                raise TypeError(f"a request param's name must be text, not {name!r:.40}")
+            self._request_params[name] = plain_copy(name, default)
         if pure is not None:
             self._is_pure, self._covered = pure, None
         _C.change_version()
 
-    def _covers(self, handlers: list[Registration]) -> bool:
-        """Whether it has declared these pure: that covers those it had by the next request."""
+    def _covers(self, handlers: list[object]) -> bool:
+        """Whether it has declared these pure: that covers those it has when this is next asked."""
         if self._covered is None:
             self._covered = handlers
         return self._is_pure and set(map(id, handlers)) <= set(map(id, self._covered))

@@ -143,6 +143,9 @@ class Replica:
                 raise blame(Interrupted(*error.args), "pyinterp") from None
             blame(error, self._origin_of_failure(native))
             add_remedy(error)
+            if isinstance(error, StopIteration):  # It would end the request's generator.
+                wrapper = RuntimeError(f"tenant {self.interpreter.name!r} raised {error!r}")
+                raise blame(wrapper, vars(error)["origin"]) from error
             raise
 
     def _origin_of_failure(self, native: _host.Request) -> str:

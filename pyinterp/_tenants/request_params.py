@@ -1,5 +1,7 @@
 """The params that a request may set. Tenants import this too, so it imports little."""
 
+from numbers import Integral, Real
+
 from .._errors import UsageError
 
 TYPE_CHECKING = False
@@ -16,8 +18,11 @@ def plain_copy(name: str, value: Any, depth: int = 0) -> Any:
     """Raises unless it is made of what JSON has, since a param may come over HTTP."""
     if value is None or type(value) in (bool, float, str):
         return value
-    if type(value) is int and -(2**63) <= value < 2**63:
-        return value
+    if isinstance(value, Integral):
+        if -(2**63) <= int(value) < 2**63:
+            return int(value)
+    elif isinstance(value, Real):
+        return float(value)
     if depth < MAX_NESTING and type(value) in (list, tuple):
         return [plain_copy(name, item, depth + 1) for item in value]
     if depth < MAX_NESTING and type(value) is dict and all(type(key) is str for key in value):

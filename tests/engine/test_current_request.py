@@ -8,6 +8,7 @@ from programs.descriptions import layered
 from text.folders import embedding_folder
 
 import pyinterp
+from pyinterp._errors import origin_of
 
 from .helpers import bits, finished, generate, prompt
 
@@ -215,3 +216,24 @@ def test_the_sampler_example_keeps_the_tokens_near_the_top(start, llama):
         finished(tenant.with_params(n=99), [5], 12, **hot).bits
         == finished(plain, [5], 12, **hot).bits
     )
+
+
+def test_numpys_numbers_are_params_too(start, mlp):
+    tenant = start(mlp, SCALING, params={"where": "layers.3.down"})
+    expected = tenant.with_params(by=2).run(x=X)["output"]
+    for by in (np.float64(2), np.float32(2), np.int64(2)):
+        assert tenant.with_params(by=by).run(x=X)["output"].equal(expected)
+
+
+def test_a_default_that_is_no_plain_data_is_named(start, mlp):
+    with pytest.raises(ValueError, match=r"request param 'direction' must be.*Tensor"):
+        start(
+            mlp, "pyinterp.current_tenant().declare(request_params={'direction': pyinterp.ones(2)})"
+        )
+
+
+def test_a_handlers_stop_iteration_is_blamed_on_it(start, mlp):
+    tenant = start(mlp, "pyinterp.after('aten::linear', lambda *_: next(iter(())))")
+    with pytest.raises(RuntimeError, match="raised StopIteration") as raised:
+        tenant.run(x=X)
+    assert origin_of(raised.value) == "override"
