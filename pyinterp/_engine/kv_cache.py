@@ -173,7 +173,13 @@ class KVCache:
         assert self._request is not None
         before, self.held = self.held, size
         _active[self] = None
-        if _all_can_finish():
+        blocked = _cannot_finish()
+        if blocked and self not in blocked:
+            # Those that already wait for a stuck request's memory lose nothing.
+            self.held = before
+            blocked -= _cannot_finish()
+            self.held = size
+        if not blocked:
             return True
         self.held, self._request.waits_for_memory = before, True
         if not before:
@@ -194,7 +200,7 @@ def _common_length(ours: np.ndarray, theirs: np.ndarray) -> int:
     return int(differences[0]) if len(differences) else count
 
 
-def _all_can_finish() -> bool:
+def _cannot_finish() -> set[KVCache]:
     total = memory.budget().kv_caches
     held = Counter[str]()
     for cache in _active:
@@ -211,9 +217,9 @@ def _all_can_finish() -> bool:
             else:
                 blocked.append((more, cache))
         if len(blocked) == len(left):
-            return False
+            break
         left = blocked
-    return True
+    return {cache for _, cache in left}
 
 
 def _evict(at_least: int = 0) -> None:

@@ -134,3 +134,27 @@ def test_an_error_that_is_kept_holds_no_kv_cache(start, llama, share):
             value for each, _ in traceback.walk_stack(frame) for value in each.f_locals.values()
         ]
     assert not [each for each in held if isinstance(each, _host.Task | _host.Request)]
+
+
+def test_a_request_that_waits_for_a_stuck_ones_memory_holds_up_no_other_tenant(
+    start, llama, gate, tokens_of_memory
+):
+    tokens_of_memory(400)
+    source = f"""
+pyinterp.current_tenant().declare(pure=True, request_params={{"at": -1}})
+
+@pyinterp.override("pyinterp::sample")
+def sample(base, logits):
+    if pyinterp.current_request().positions.stop == pyinterp.current_request().params["at"]:
+        {gate.code}
+    return base(logits)
+"""
+    tenant, other = start(llama, source), start(llama, timeout=20)
+    starved = generate(tenant.with_params(at=5), prompt(5), 190)
+    gate.await_arrival()
+    stuck = generate(tenant.with_params(at=190), prompt(190, seed=1), 2)
+    gate.await_arrival()
+    stuck._request.stopped_by = TimedOut()
+    assert len(finished(other, prompt(40)).bits) == 4
+    gate.open(2)
+    assert len(bits(starved)) == 190
