@@ -20,7 +20,7 @@ PAGES = {
         "exported = torch.export.export(model, (x,))",
         "torch.testing.assert_close(y, model(x))",
     ),
-    "generation": ("", "assert (vectors.shape, vector.shape) == ((2, 384), (384,))"),
+    "generation": ("", "assert piece.token >= 0"),
 }
 
 

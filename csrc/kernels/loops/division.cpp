@@ -62,9 +62,11 @@ struct Division {
     const Ints covered = (magnitude(x) < magnitude(y) * 0x1p21f) & (magnitude(y) < INFINITY);
     const Doubles above = __builtin_convertvector(covered ? x : Floats{}, Doubles);
     const Doubles below = __builtin_convertvector(covered ? y : splat(1.f), Doubles);
-    const Ints whole = __builtin_convertvector(above / below, Ints);
+    // Through floats, since GCC 12 cannot widen 16 integers to doubles when it does not optimise.
+    const Floats whole =
+        __builtin_convertvector(__builtin_convertvector(above / below, Ints), Floats);
     const Doubles rest = above - __builtin_convertvector(whole, Doubles) * below;
-    quotient = only_where(covered, __builtin_convertvector(whole, Floats));
+    quotient = only_where(covered, whole);
     left = only_where(covered, with_sign_of(__builtin_convertvector(rest, Floats), x));
     overshot = (left != 0) & ((left < 0) != (y < 0));
   }
