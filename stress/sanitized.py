@@ -1,5 +1,6 @@
 """`make sanitize`, where the host is built with a sanitizer. It never imports pyinterp itself."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ def python(host, monkeypatch):
     build = Path(host).absolute().parents[1]
     monkeypatch.setenv("PYTHONPATH", str(build))
     check = "import pyinterp._C as module; print(module.__file__)"
-    command = [host, "python", sys.executable]
+    command = [os.path.abspath(host), "python", sys.executable]
     assert subprocess.check_output([*command, "-c", check], text=True).startswith(f"{build}/")
     return command
 
