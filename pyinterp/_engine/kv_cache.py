@@ -40,9 +40,9 @@ def held_bytes() -> tuple[int, int]:
         return sum(each.held for each in _active), sum(each.held for each in _prefixes)
 
 
-def forget_prefixes(replica: object) -> None:
-    """Needs the lock."""
-    for cache in [each for each in _prefixes if each.replica is replica]:
+def forget_prefixes(replica: object = None) -> None:
+    """One replica's, or all. Needs the lock."""
+    for cache in [each for each in _prefixes if replica in (None, each.replica)]:
         del _prefixes[cache]
 
 
@@ -105,6 +105,8 @@ class KVCache:
             _active.pop(self, None)
             self._request, self._tokens = None, np.array(tokens[: self._reusable])
             if self.key and is_valid and self._reusable:
+                for other in [each for each in _prefixes if self._covers(each)]:
+                    del _prefixes[other]
                 _prefixes[self] = None
             elif not self._readers:
                 self.instance = None  # A traceback may hold this cache for long.
@@ -157,6 +159,10 @@ class KVCache:
         self.instance, self.computed = source.instance, length
         _evict()
         return True
+
+    def _covers(self, other: KVCache) -> bool:
+        theirs = other._tokens
+        return other.key == self.key and np.array_equal(self._tokens[: len(theirs)], theirs)
 
     def _is_computing(self) -> bool:
         """Whether it is yet to compute more of its prompt, in a way that others can reuse."""

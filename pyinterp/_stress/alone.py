@@ -71,7 +71,6 @@ def check_in_turn(subject: Subject, on_answer: Callable[[], object]) -> None:
         ask(few)
         # Requests that come one at a time all go to the first replica, as this one does.
         objects.append(Counter(subject.tenant._do(lambda each: each.call(inside.bytes_by_type))))
-        subject.forget_prefixes()
         resident.append(resident_mb())
 
     requests = LEAK_ROUNDS * REQUESTS_IN_A_ROUND

@@ -36,7 +36,11 @@ class Worker[C]:
 
 
 def resident_mb() -> float:
-    """Without what is garbage, or free and not yet given back to the system."""
+    """Without cached prefixes, garbage, or what is free and not yet given back to the system."""
+    from pyinterp._engine import executor, kv_cache  # Tenants import this module, and not NumPy.
+
+    with executor.lock:
+        kv_cache.forget_prefixes()
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
@@ -92,10 +96,6 @@ class Run[C: Checker]:
     def rest(self, seconds: float) -> None:
         """Sleep, but not past the end of the run."""
         self._stop.wait(seconds)
-
-    def memory_mb(self) -> float:
-        """Asked twice, with every worker between steps."""
-        return resident_mb()
 
     def check_end(self) -> None:
         """Called once all is closed."""
@@ -188,7 +188,7 @@ class Run[C: Checker]:
         self._pausing = True
         while not all(worker.paused for worker in self._workers):
             time.sleep(0.02)
-        self._warm = self.memory_mb(), self._totals()[1]
+        self._warm = resident_mb(), self._totals()[1]
         self._pausing = False
 
     def _has_measured_enough(self, cycles: int) -> bool:
@@ -244,7 +244,7 @@ class Run[C: Checker]:
             for thread in threads:
                 thread.join()
             if self._warm:
-                self._growth = self.memory_mb() - self._warm[0]
+                self._growth = resident_mb() - self._warm[0]
                 self._measured_cycles = self._totals()[1] - self._warm[1]
         self.check_end()
         self.report(finished=True)

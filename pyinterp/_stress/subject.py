@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyinterp._engine import kv_cache
-from pyinterp._engine.executor import lock
 from pyinterp._engine.request import Body, Request
 from pyinterp._stress import inside
 from pyinterp._stress.cases import Answer, Case, work_of
@@ -90,11 +88,6 @@ class Subject:
     def close(self) -> None:
         if self.tenant:
             self.tenant.close()
-
-    def forget_prefixes(self) -> None:
-        with lock:
-            for replica in self.tenant._replicas.queue.replicas if self.tenant else ():
-                kv_cache.forget_prefixes(replica)
 
     def send(
         self,

@@ -56,11 +56,6 @@ class TenantsRun(Run[Checker]):
         self.spawn(self._reload, cycling=True)
         return self.execute()
 
-    def memory_mb(self) -> float:
-        for subject in self._subjects:
-            subject.forget_prefixes()
-        return super().memory_mb()
-
     @contextmanager
     def _judging(self, subject: Subject, check: Checker) -> Iterator[None]:
         try:

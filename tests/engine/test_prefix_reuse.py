@@ -106,6 +106,14 @@ def test_the_least_recently_used_prefix_goes_first(start, llama, set_budget):
     assert cached == [0, 0, 0, 95, 0, 95, 95, 0]
 
 
+def test_a_request_that_is_repeated_leaves_one_prefix(start, llama):
+    tenant, held = start(llama), []
+    for _ in range(3):
+        finished(tenant, prompt(40), 60)
+        held.append(kv_cache.held_bytes())
+    assert held == held[:1] * 3
+
+
 def test_a_tenant_that_closes_takes_its_prefixes_along(start, llama):
     before, tenant = kv_cache.held_bytes(), start(llama)
     finished(tenant, prompt(70))
