@@ -5,6 +5,7 @@
 #include "core/per_thread.h"
 #include "dispatch/dispatcher.h"
 #include "dispatch/registry_state.h"
+#include "dispatch/request.h"
 
 namespace pyinterp {
 
@@ -89,6 +90,8 @@ RandomStream reserve_random(uint64_t count) {
 }
 
 void manual_seed(uint64_t seed) {
+  // The stream's position no longer shows whether a step has drawn from it.
+  if (Request* request = Request::current()) request->was_inspected = true;
   RandomState& random = *calling_thread().random;
   random.seed = seed;
   random.position = 0;

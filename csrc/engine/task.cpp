@@ -84,6 +84,7 @@ void Task::run_own_nodes(ThreadState& thread) {
     is_reusable = !request->was_inspected && request->random.position == 0;
     const graph::TimedHandler timed(aten::sample.unobserved() ? nullptr : &handlers_);
     logprobs = read_logits(*request, *range_, run_->result());
+    request->was_inspected = !is_reusable;
   } else {
     request->result = run_->result();
   }

@@ -200,7 +200,8 @@ def _typed(function: dict[str, Any], tools: list[Tool]) -> dict[str, Any]:
     for key, text in arguments.items():
         schema = properties.get(key)
         options = [schema, *schema.get("anyOf", [])] if isinstance(schema, dict) else []
-        if options and not any("string" in option.get("type", "") for option in options):
+        types = [option.get("type", "") for option in options if isinstance(option, dict)]
+        if types and not any("string" in each for each in types):
             with suppress(ValueError):
                 arguments[key] = json.loads(text.lower() if text in ("True", "False") else text)
     return function | {"arguments": arguments}

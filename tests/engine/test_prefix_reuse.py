@@ -60,6 +60,8 @@ def test_nothing_is_reused_across_tenants_salts_or_params(start, llama):
         (hook("y"), 0),
         (DECLARE + hook("y + len(request.positions) * 0"), 96),
         (DECLARE + hook("y + pyinterp.rand_like(y)"), 0),
+        (DECLARE + hook("(y + pyinterp.rand_like(y), pyinterp.manual_seed(0))[0]"), 0),
+        (DECLARE + hook("y + pyinterp.ops.pyinterp.sample(y.flatten())"), 0),
         (DECLARE + hook("y + len(request.tokens)"), 0),
         (DECLARE + hook("request.state.get('a')"), 0),
         (DECLARE + hook("request.emit('a', 1) if 40 in request.positions else y"), 32),

@@ -59,13 +59,13 @@ pyinterp.override("aten::neg")(lambda base, x: pyinterp.tensor(x.data_ptr()))
 """
 
 
-def lent_to_a_tenant(_):
+def copied_for_a_tenant(_):
     tensor = torch.ones(2, 3, dtype=torch.bfloat16)
     model = pyinterp.load_model(pyinterp.trace_program(lambda x: -x, pyinterp.as_tensor(tensor)))
     with pyinterp.Tenant(model) as tenant:
         tenant.interpreter.exec(REPORT_ADDRESS)
         (address,) = tenant.run(x=tensor).values()
-    assert address.item() == tensor.data_ptr()
+    assert address.item() != tensor.data_ptr()
 
 
 with pyinterp.Interpreter() as interpreter:
@@ -73,7 +73,7 @@ with pyinterp.Interpreter() as interpreter:
         lent_to_an_interpreter,
         lent_to_a_program,
         lent_by_a_hosted_kernel,
-        lent_to_a_tenant,
+        copied_for_a_tenant,
         conjugates_are_resolved,
         pytorch_gets_no_frozen_memory,
     ):

@@ -28,9 +28,9 @@ with open("address.py", "w") as file:
     file.write("load = dict\\ndef forward(weights, past): return past[0].data_ptr(), past[0] * 2")
 with pyinterp.Tenant(pyinterp.load_model("address.py")) as tenant:
     address, twice = tenant.run(past=[x]).values()
-assert (address.item(), twice.tolist()) == (x.data_ptr(), [2, 4])
+assert address.item() != x.data_ptr() and twice.tolist() == [2, 4]
 """
 
 
-def test_run_borrows_missing_operators_and_a_tenant_takes_its_tensors_uncopied(tmp_path):
+def test_run_borrows_missing_operators_and_a_tenant_gets_a_copy_of_its_tensors(tmp_path):
     run_with_torch("-c", SCRIPT, tmp_path)

@@ -69,6 +69,7 @@ int64_t sample(const Tensor& given) {
   PYINTERP_CHECK(logits[best] > -INFINITY, "no token can be picked: the logits are ",
                  std::isnan(logits[best]) ? "nan" : "-inf");
   Request* request = Request::current();
+  if (request) request->was_inspected = true;
   if (!request || request->sampling.temperature == 0 || logits[best] == INFINITY) return best;
   return draw_token(logits, best, request->sampling);
 }
