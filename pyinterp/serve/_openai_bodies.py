@@ -148,6 +148,12 @@ _GRAMMAR_NAMES = {"json_schema": "response_format", "regex": "structured_outputs
 
 class Completion(Generating, kw_only=True):
     NAMES: ClassVar = _GRAMMAR_NAMES | {"max_new_tokens": "max_tokens"}
+    IDLE: ClassVar = Generating.IDLE | {
+        "tools": ([],),
+        "tool_choice": ("none", "auto"),
+        "parallel_tool_calls": (False, True),
+        "top_logprobs": (0,),
+    }
 
     prompt: Texts
     max_tokens: Annotated[int, Meta(ge=0, le=2**31)] = 16
@@ -177,7 +183,8 @@ class TextPart(msgspec.Struct):
 
 
 class Message(Fields):
-    IGNORED = frozenset(["annotations", "parsed"])  # The clients' own notes on an earlier answer.
+    # The clients' own notes on an earlier answer.
+    IGNORED = frozenset(["annotations", "parsed", "provider_specific_fields"])
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[TextPart] | None = None

@@ -195,6 +195,7 @@ def test_parameters_that_ask_for_nothing_are_accepted(api):
     idle |= {"stop": "", "stream_options": {"include_usage": False}}
     others = {"top_k": -1, "min_p": 0, "repetition_penalty": 1.0, "seed": None}
     assert chat(api, "scripted", extra_body=others, **idle).choices[0].message.content == REPLY
+    assert api.completions.create(model="scripted", prompt="a", extra_body=idle).choices
 
 
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
