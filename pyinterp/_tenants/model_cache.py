@@ -38,7 +38,8 @@ def model_path(given: str, directory: Path = Path()) -> Path:
 
 
 def is_named(path: Path) -> bool:
-    return path.parent.parent == _root() / "hub"
+    """A hidden folder there is an export that is still being checked."""
+    return path.parent.parent == _root() / "hub" and not path.name.startswith(".")
 
 
 def exported(path: Path) -> Path:
