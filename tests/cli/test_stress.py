@@ -1,6 +1,7 @@
 """`pyinterp stress` passes good tenants, and names what is wrong with bad ones."""
 
 import re
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,8 @@ def stress(cli):
 def test_a_bad_file_fails_with_its_tenant_its_cause_and_a_seed(stress, fault):
     source, report = BAD[fault]
     patience = "--patience 0.5" if fault in ("hangs", "blocks") else ""
+    if patience and sysconfig.get_config_var("Py_GIL_DISABLED"):
+        report = "hung in "  # Without a GIL, no other thread's stack can be read.
     result = stress(
         f"lm --tenant mine=bad.py --prompts prompts.txt {patience}", bad=HEADER + source
     )

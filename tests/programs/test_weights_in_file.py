@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sysconfig
 
 import numpy as np
 import pytest
@@ -77,6 +78,10 @@ def test_a_narrow_file_gives_the_bits_of_float32(tmp_path, dtype, k, n):
     assert weight.equal(wide)
 
 
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="free-threaded CPython keeps more of a closed interpreter than these weights take",
+)
 def test_each_format_is_held_while_a_tenant_uses_it(large):
     x = pyinterp.tensor(randn(2, SIDE))
     with pyinterp.Tenant(None) as first:  # What any tenant takes is not counted below.
