@@ -88,7 +88,7 @@ class Interpreter:
 
     def _call_for(self, request: _host.Request, target: object, /, *args: Any) -> Any:
         """Like `call`, as part of a request. The main thread must not make one."""
-        return _C.call_in(self._capsule, target, args, {}, request.capsule)
+        return _C.call_in(self._capsule, _address(target), args, {}, request.capsule)
 
     def submit(self, target: object, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Like `call`, on a thread of the interpreter's own. Submitted calls run in order."""
