@@ -10,11 +10,13 @@ import gc
 import json
 import multiprocessing
 import os
+import runpy
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -87,13 +89,14 @@ def _serve_alone(tenant: TenantConfig, model: pyinterp.Model, listener: socket.s
 
 def _warm_up(model: pyinterp.Model) -> None:
     """Pack the weights before the fork, so that the children share that copy too."""
-    from benchmarks import _minilm
+    from benchmarks import _decoder, _minilm
 
-    with pyinterp.Tenant(model, share=False) as tenant:
-        if "generate" in tenant._abilities():
-            list(tenant.generate(list(range(1, 33)), max_new_tokens=2))
-        else:
-            tenant.run(**_minilm.inputs(16))
+    # In the main interpreter, since a tenant's copies would go when it closes.
+    if model.program:
+        _decoder.Decoder(model.program).append(range(1, 33), [1])
+    else:
+        inputs = {name: pyinterp.tensor(array) for name, array in _minilm.inputs(16).items()}
+        runpy.run_path(str(_minilm.EXAMPLE / "model.py"))["forward"](model.weights, **inputs)
 
 
 def main(config: Config) -> None:
@@ -109,7 +112,8 @@ def main(config: Config) -> None:
         )
         child.start()
         os.write(1, f"{child.pid} {listener.getsockname()[1]}\n".encode())
-    signal.pause()
+    while True:  # `signal.pause` would miss a signal that one of the engine's threads gets.
+        time.sleep(0.2)
 
 
 if __name__ == "__main__":
