@@ -49,8 +49,7 @@ def run() -> Iterator[Result]:
                     timers[name] = functools.partial(theirs, peers.enter_context(peer))
                 trial = best_of(timers, rounds=1)
                 name = min(trial, key=trial.__getitem__)
-                both = {"pyinterp": ours, name: timers[name]}
-                best = best_of({k: functools.partial(_twice, t) for k, t in both.items()}, rounds=3)
+                best = best_of({"pyinterp": ours, name: timers[name]}, rounds=3)
             note = ", ".join(f"{who} {1 / seconds:.1f} tokens/s" for who, seconds in best.items())
             return 1 / best["pyinterp"], best[name] / best["pyinterp"], note
 
@@ -72,11 +71,6 @@ def run() -> Iterator[Result]:
         )
         case = f"SmolLM2-1.7B int4, decoding {TENANTS} tenants"
         yield Result(case, ratio, "x llama.cpp", at_least=2, note=note)
-
-
-def _twice(timer: Timer) -> float:
-    """A turn's first sample also pays for waking its threads and spreading them over the cores."""
-    return min(timer(), timer())
 
 
 def _prefill(tenant: pyinterp.Tenant) -> float:
