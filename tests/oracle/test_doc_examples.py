@@ -2,9 +2,8 @@
 
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
+from string import Template
 
 import pytest
 
@@ -26,8 +25,7 @@ PAGES = {
 
 @pytest.fixture
 def beside_models(tmp_path, monkeypatch):
-    for name in ("smollm2", "minilm"):
-        (tmp_path / name).symlink_to(exported_folder(name))
+    (tmp_path / "smollm2").symlink_to(exported_folder("smollm2"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -39,7 +37,12 @@ def test_examples_run(page, beside_models):
     run_with_torch("-c", "\n".join(["import torch, pyinterp", before, *blocks, after]))
 
 
-def test_the_readme_generates_side_by_side(beside_models):
-    (line,) = re.findall(r"^pyinterp generate .*", (ROOT / "README.md").read_text(), re.MULTILINE)
-    output = subprocess.check_output([sys.executable, "-m", *shlex.split(line)], text=True)
-    assert re.search(r"plain +.*small", output) and "River" in output
+def test_the_readme_generates_side_by_side_from_a_name(tmp_path, monkeypatch, capfd):
+    readme = (ROOT / "README.md").read_text()
+    variables = dict(re.findall(r'^([A-Z]+)="?(.*?)"?$', readme, re.MULTILINE))
+    (line,) = re.findall(r"^pyinterp generate .*", readme, re.MULTILINE)
+    monkeypatch.setenv("PYINTERP_MODELS_DIR", str(tmp_path))
+    monkeypatch.chdir(ROOT)
+    run_with_torch("-m", *shlex.split(Template(line).substitute(variables)))
+    output = capfd.readouterr().out
+    assert re.search(r"own +.*small", output) and "River" in output
