@@ -139,6 +139,8 @@ def test_what_a_handler_keeps_is_its_requests_and_ends_with_it(start, llama, sha
     for n, generation in enumerate(generations):
         assert len(bits(generation)) == 20
         assert generation.outputs["found"] == [(n, n, n, True)] * 20
+    # Free-threaded Python frees what another thread made only at a collection.
+    tenant.interpreter.exec("import gc; gc.collect()")
     assert tenant.interpreter.eval("len(alive)") == 0
 
 
