@@ -15,3 +15,22 @@ def finished(tenant, tokens, count=4, **options):
     generation.bits = bits(generation)
     generation.tokens = [token for token, *_ in generation.bits]
     return generation
+
+
+@contextmanager
+def gathering(model):
+    """Holds an idle model's steps back, so that requests too short to meet by chance are batched."""
+    scheduler = model._scheduler
+    _wait_until(lambda: not scheduler._is_stepping, 60)
+    scheduler._is_stepping = True
+    try:
+        yield
+        _wait_until(lambda: len(scheduler._ready) > 1, 1)  # Some may have to run alone.
+    finally:
+        executor.submit(scheduler._take_steps)
+
+
+def _wait_until(is_so, seconds):
+    deadline = time.monotonic() + seconds
+    while not is_so() and time.monotonic() < deadline:
+        time.sleep(0.001)

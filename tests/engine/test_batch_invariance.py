@@ -16,7 +16,7 @@ from pyinterp._engine import memory
 from pyinterp._tenants import completion
 from pyinterp.recipes._precision import NAMES as PRECISIONS
 
-from .helpers import bits, finished, generate, prompt
+from .helpers import bits, finished, gathering, generate, prompt
 
 NEW = 5
 STEERING = """
@@ -87,6 +87,12 @@ def test_logits_have_the_same_bits_in_any_mix(folders, name, precision):
                 reused.append(finished(together[requests[-1][0]], prompts[-1]).cached_tokens)
 
         check()
+        for length in range(1, 6):
+            prompts = [prompt(length, seed) for seed in range(3)]
+            with gathering(model):
+                running = [logits_of(together[0], tokens) for tokens in prompts]
+            found = [each() for each in running]
+            assert found == [logits_of(alone[0], tokens)() for tokens in prompts]
     assert max(reused) > 32 and max(model._scheduler.batch_sizes) > 1
 
 

@@ -12,7 +12,7 @@ from serve.server import wait_until
 import pyinterp
 from pyinterp._errors import TimedOut
 
-from .helpers import bits, finished, generate
+from .helpers import bits, finished, gathering, generate
 
 X = randn(1, 64)
 VARIANTS = [
@@ -44,11 +44,10 @@ def test_runs_of_any_size_give_the_bits_of_a_direct_call(start):
     inputs = [randn(rows, 64, seed=rows) for rows in (1, 3, 17, 40, 200)]
     cases = [(tenant, x) for tenant in tenants for x in inputs]
     direct = [t.interpreter.call(model.program.instantiate(), x).tolist() for t, x in cases]
-    for done in range(1000):  # Runs this short meet in a batch only by chance.
-        futures = [tenant.submit(x=x) for tenant, x in cases]
+    for _ in range(10):
+        with gathering(model):
+            futures = [tenant.submit(x=x) for tenant, x in cases]
         assert [future.result()["output"].tolist() for future in futures] == direct
-        if done >= 10 and max(model._scheduler.batch_sizes) > 1:
-            break
     assert max(model._scheduler.batch_sizes) > 1
 
 
