@@ -1,3 +1,9 @@
+import time
+from contextlib import contextmanager
+
+from pyinterp._engine import executor
+
+
 def prompt(length, seed=0):
     return [(7 * index + 31 * seed * (index + 1)) % 251 for index in range(length)]
 
@@ -19,7 +25,7 @@ def finished(tenant, tokens, count=4, **options):
 
 @contextmanager
 def gathering(model):
-    """Holds an idle model's steps back, so that requests too short to meet by chance are batched."""
+    """Holds an idle model's steps back, so that even very short requests are batched."""
     scheduler = model._scheduler
     _wait_until(lambda: not scheduler._is_stepping, 60)
     scheduler._is_stepping = True

@@ -140,9 +140,7 @@ def test_what_a_handler_keeps_is_its_requests_and_ends_with_it(start, llama, sha
     for n, generation in enumerate(generations):
         assert len(bits(generation)) == 20
         assert generation.outputs["found"] == [(n, n, n, True)] * 20
-    if (
-        sys._is_gil_enabled()
-    ):  # Without it, CPython puts off freeing what several threads have used.
+    if sys._is_gil_enabled():  # Without it, CPython puts off freeing what threads have shared.
         assert tenant.interpreter.eval("len(alive)") == 0
 
 
