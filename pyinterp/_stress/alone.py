@@ -1,5 +1,6 @@
 """The checks of one tenant while nothing else runs: its answers, idle handlers, and leaks."""
 
+import sysconfig
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -81,6 +82,8 @@ def check_in_turn(subject: Subject, on_answer: Callable[[], object]) -> None:
             f"leaks: its objects grew by {grown.total() // requests:,} bytes a request over "
             f"{requests} repeated requests, most of all those of type {grown.most_common()[0][0]}."
         )
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return  # There each thread that first enters the tenant takes megabytes for its own heap.
     if all(new - old > NOISE_MB / LEAK_ROUNDS for old, new in pairwise(resident)):
         raise Fault(
             f"leaks outside Python's objects: the process grew by "

@@ -81,6 +81,8 @@ def stress(cli):
 @pytest.mark.parametrize("fault", BAD)
 def test_a_bad_file_fails_with_its_tenant_its_cause_and_a_seed(stress, fault):
     source, report = BAD[fault]
+    if fault == "leaks natively" and sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("on free-threaded Python, only objects are counted")
     patience = "--patience 0.5" if fault in ("hangs", "blocks") else ""
     if patience and sysconfig.get_config_var("Py_GIL_DISABLED"):
         report = "hung in "  # Without a GIL, no other thread's stack can be read.
