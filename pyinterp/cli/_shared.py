@@ -9,10 +9,19 @@ from typing import Any
 
 import pyinterp
 from pyinterp._errors import UsageError
+from pyinterp._tenants.model_cache import model_path
 from pyinterp._tenants.tenant import check_name
 from pyinterp.recipes._peft import CONFIG
 
 type Keywords = dict[str, Any]  # those of one Tenant
+
+
+def add_optional_model(
+    parser: argparse.ArgumentParser, kinds: str = "a .py or .pt2 file, a model's folder"
+) -> None:
+    """For a command whose --config may name the model instead."""
+    text = f"{kinds}, or its name on Hugging Face"
+    parser.add_argument("model", nargs="?", type=model_path, metavar="MODEL", help=text)
 
 
 def add_tenant_option(parser: argparse.ArgumentParser, required: bool = False) -> None:

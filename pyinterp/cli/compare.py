@@ -17,7 +17,6 @@ import numpy as np
 from pyinterp._errors import UsageError
 from pyinterp._tenants.explaining import explain, is_mistake_in_arguments
 from pyinterp._tenants.model import Model, load_model
-from pyinterp._tenants.model_cache import model_path
 from pyinterp._tenants.records import never_fired
 from pyinterp._tenants.tenant import Tenant
 from pyinterp.cli import _accuracy
@@ -27,6 +26,7 @@ from pyinterp.cli._layers import check_plot
 from pyinterp.cli._shared import (
     Keywords,
     add_host_torch_option,
+    add_optional_model,
     add_tenant_option,
     host_torch,
     print_table,
@@ -53,13 +53,7 @@ PLOTTED_POINTS = 100
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "model",
-        nargs="?",
-        type=model_path,
-        metavar="MODEL",
-        help="the folder of a language or embedding model, or its name on Hugging Face",
-    )
+    add_optional_model(parser, "the folder of a language or embedding model")
     add_tenant_option(parser)
     add("--config", type=Path, metavar="FILE", help="a serve.toml, with tenants of one model")
     add("--text", type=Path, required=True, metavar="FILE", help="to embed, a text on each line")

@@ -10,19 +10,17 @@ from pathlib import Path
 
 from pyinterp import demo
 from pyinterp._errors import UsageError
-from pyinterp._tenants.model_cache import model_path
-from pyinterp.cli._shared import add_host_torch_option, add_tenant_option, tenant_keywords
+from pyinterp.cli._shared import (
+    add_host_torch_option,
+    add_optional_model,
+    add_tenant_option,
+    tenant_keywords,
+)
 from pyinterp.serve._config import Config, FolderConfig, TenantConfig, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model",
-        nargs="?",
-        type=model_path,
-        metavar="MODEL",
-        help="a .py or .pt2 file, a model's folder, or its name on Hugging Face",
-    )
+    add_optional_model(parser)
     add_tenant_option(parser)
     parser.add_argument(
         "--folder", type=Path, help="a folder of PEFT adapters, each a tenant that loads on request"

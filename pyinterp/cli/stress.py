@@ -21,9 +21,13 @@ from pyinterp._stress.cases import make_cases
 from pyinterp._stress.subject import Subject
 from pyinterp._stress.tenants import TenantsRun
 from pyinterp._tenants.model import load_model
-from pyinterp._tenants.model_cache import model_path
 from pyinterp.cli._inputs import read_inputs, read_lines
-from pyinterp.cli._shared import add_host_torch_option, add_tenant_option, host_torch
+from pyinterp.cli._shared import (
+    add_host_torch_option,
+    add_optional_model,
+    add_tenant_option,
+    host_torch,
+)
 from pyinterp.cli._tenant_configs import tenant_configs
 from pyinterp.serve._config import TenantConfig
 
@@ -36,13 +40,7 @@ GROWTH_MB = math.inf if sysconfig.get_config_var("Py_GIL_DISABLED") else 128
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "model",
-        nargs="?",
-        type=model_path,
-        metavar="MODEL",
-        help="a .py or .pt2 file, a model's folder, or its name on Hugging Face",
-    )
+    add_optional_model(parser)
     add_tenant_option(parser)
     add("--config", type=Path, metavar="FILE", help="a serve.toml, with models and tenants")
     add("--prompts", type=Path, metavar="FILE", help="a text on each line (default: our own)")
