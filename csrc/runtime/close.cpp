@@ -58,9 +58,11 @@ void Interpreter::wait_for_own_threads() {
 void Interpreter::run_closer() {
   // 1. The calls end.
   std::unique_lock lock(mutex_);
-  PyThreadState* closer;
-  while (!(closer = new_thread_state(state_))) changed_.wait_for(lock, kGrace);  // For memory.
   closer_ = PyThread_get_thread_ident();
+  lock.unlock();
+  PyThreadState* closer;
+  while (!(closer = new_thread_state(state_))) std::this_thread::sleep_for(kGrace);  // For memory.
+  lock.lock();
   changed_.wait(lock, [&] { return entries_ == 0; });
   lock.unlock();
 

@@ -43,7 +43,8 @@ class Entry {
 /// Gives up the GIL that this thread holds, and remembers where it was. Null if it held none.
 PyThreadState* suspend_thread();
 void resume_thread(PyThreadState* state);
-/// Null if there is no memory for it, even in the reserve.
+/// Null if there is no memory for it, even in the reserve. On free-threaded Python it may stop the
+/// interpreter's other threads, so the caller must hold no mutex that they wait for.
 PyThreadState* new_thread_state(PyInterpreterState* interpreter);
 /// The thread state that was suspended last, or null.
 PyThreadState* suspended_thread();

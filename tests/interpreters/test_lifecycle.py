@@ -303,3 +303,21 @@ def test_tensor_larger_than_the_machine_is_refused(tenant):
     with pytest.raises(MemoryError, match="the machine has"):
         tenant.call(pyinterp.ops.aten.ones, [1 << 25, 1 << 25])
     assert tenant.eval("1") == 1
+
+
+# On free-threaded Python, a new thread state that outgrows CPython's array of them stops every
+# other thread of its interpreter. One of these counts makes that the closer's.
+@pytest.mark.parametrize("callers", range(5, 9))
+def test_an_interpreter_closes_however_many_threads_have_called_it(callers):
+    together = threading.Barrier(callers)
+
+    def call(interpreter):
+        together.wait()
+        return interpreter.eval("1")
+
+    with ThreadPoolExecutor(callers) as pool:
+        for _ in range(12):
+            interpreter = Interpreter()
+            assert list(pool.map(call, [interpreter] * callers)) == [1] * callers
+            interpreter._begin_close()
+            assert interpreter._native.close(WAIT)
