@@ -22,6 +22,9 @@ comma := ,
 BUILD := build/$(NAME)$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 VENV := build/$(NAME)/venv
 PY := $(VENV)/bin/python
+# A test that hangs ends the run, with the stack of every thread.
+PYTEST := $(PY) -m pytest -o faulthandler_timeout=600 -o faulthandler_exit_on_timeout=true \
+  --max-worker-restart=0
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 CXX_SOURCES = $(shell find . -name build -prune -o \( -name '*.cpp' -o -name '*.h' \) -print)
 # Without bytecode on disk, every new interpreter would compile the package again.
@@ -45,7 +48,7 @@ minilm: build $(VENV)/.has-minilm ## Run the MiniLM example, which downloads its
 	$(PY) examples/minilm/similarity.py $(ARGS)
 
 test: test-programs $(VENV)/.has-test ## Run the tests
-	$(PY) -m pytest -n auto $(ARGS)
+	$(PYTEST) -n auto $(ARGS)
 
 # PyTorch and ONNX Runtime are measured too if PYTHON has them. Its packages come first, since they
 # may need older versions of ours.
@@ -75,10 +78,10 @@ wheel: ## Build a manylinux wheel and the sdist, into dist/
 	WERROR=$(WERROR) tools/wheel.sh '$(BASE_PYTHON)' dist
 
 test-ray: build $(VENV)/.has-test $(VENV)/.has-ray ## Test two replicas on a local Ray
-	PYINTERP_TEST_RAY=1 $(PY) -m pytest tests/serve/test_ray.py
+	PYINTERP_TEST_RAY=1 $(PYTEST) tests/serve/test_ray.py
 
 test-page: build $(VENV)/.has-test $(VENV)/.has-browser ## Test the server's page; needs chromium and chromium-driver
-	PYINTERP_TEST_PAGE=1 $(PY) -m pytest tests/serve/test_page.py
+	PYINTERP_TEST_PAGE=1 $(PYTEST) tests/serve/test_page.py
 
 test-pythons: ## Run the tests on Python 3.15 and on free-threaded 3.14
 	python=$$(sh tools/conda-env.sh build/pythons/3.15 python=3.15 'python_abi=*=*_cp315') && \

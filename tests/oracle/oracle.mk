@@ -22,4 +22,4 @@ WITH_ORACLES := PYINTERP_CLIENTS_PYTHON='$(CURDIR)/build/clients/bin/python' \
 oracles: build/oracles/2.13/.ready build/oracles/2.10/.ready build/clients/.ready
 
 test-torch: build $(VENV)/.has-test oracles ## Compare with PyTorch, which it gets from conda-forge
-	$(WITH_ORACLES) $(PY) -m pytest -n auto $(or $(ARGS),tests/oracle)
+	$(WITH_ORACLES) $(PYTEST) -n auto $(or $(ARGS),tests/oracle)
