@@ -6,6 +6,7 @@
 
 #include <cfenv>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -109,7 +110,9 @@ void open_copy(const std::string& path, std::string_view bytes, Blocks& found) {
   PYINTERP_CHECK_AS(OS, write(descriptor, bytes.data(), bytes.size()) == std::ssize(bytes),
                     "cannot copy the library ", path, ": ", strerror(errno));
   // dlopen knows a library by its name, and descriptors are reused. So the name spells a count.
-  std::string name = "/proc/self/fd/";
+  // It names this thread, or a debugger would read a descriptor of its own, and might block on it.
+  const auto thread = std::filesystem::read_symlink("/proc/thread-self").filename();
+  std::string name = "/proc/self/task" / thread / "fd/";
   for (size_t count = ++loader().copies; count; count /= 2) name += count % 2 ? "./" : ".//";
   open_file(concat(name, descriptor), path, found);
 }

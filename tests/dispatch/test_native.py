@@ -1,6 +1,6 @@
 """C++ kernels for one interpreter."""
 
-import ctypes
+import ctypes.util
 import os
 import shutil
 import subprocess
@@ -172,6 +172,9 @@ def test_each_interpreter_has_its_own_static_variables(libraries, blue, green):
         tenant.exec(LOAD.format(libraries[0][0], None))
         tenant.exec("count = ops.mine.count(); kernels.remove()")
     assert (blue.eval("count"), green.eval("count")) == (2, 1)
+    # A debugger opens each library by its name, and would wait on a pipe of its own.
+    copies = [name for name in ctypes.util.dllist() if name.startswith("/proc/")]
+    assert copies and not any(name.startswith("/proc/self/fd") for name in copies)
 
 
 def test_a_build_is_reused_only_while_all_that_went_into_it_is_the_same(tmp_path):
