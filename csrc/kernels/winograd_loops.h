@@ -11,8 +11,9 @@ inline constexpr int kWinogradTerms = 16;
 /// Writes the terms of the patch whose pixels are listed row by row, `stride` apart.
 DECLARE_DISPATCH(void(const float* const* pixels, int64_t channels, float* terms, int64_t stride),
                  winograd_input_stub);
-/// Writes four output pixels, one after another, from products that are `stride` apart.
-DECLARE_DISPATCH(void(const float* products, int64_t stride, int64_t channels, float* pixels),
+/// Writes four output pixels, one after another, from products that are `stride` apart. Gives
+/// whether all are finite.
+DECLARE_DISPATCH(bool(const float* products, int64_t stride, int64_t channels, float* pixels),
                  winograd_output_stub);
 
 }  // namespace pyinterp::nn

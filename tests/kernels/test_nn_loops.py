@@ -155,6 +155,15 @@ def test_winograd_convolution(padding):
     assert (call(aten.conv2d, x[1:], frozen, bias, 1, padding) == actual[1:]).all()
 
 
+@pytest.mark.parametrize("side", [14, 40])
+def test_an_infinite_pixel_stays_infinite_in_a_3_by_3_convolution(side):
+    x, filters = np.ones((1, 64, side, side), np.float32), np.ones((64, 64, 3, 3), np.float32)
+    x[0, 7, 5, 6] = np.inf
+    expected = np.full((1, 64, side - 2, side - 2), 576, np.float32)
+    expected[..., 3:6, 4:7] = np.inf
+    assert (call(aten.conv2d, x, filters) == expected).all()
+
+
 def run_on(capability, file):
     """Runs a file's other tests with the loops of one instruction set."""
     with open("/proc/cpuinfo") as cpu:

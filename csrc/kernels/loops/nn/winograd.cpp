@@ -33,7 +33,8 @@ void transform_input(const float* const* pixels, int64_t channels, float* terms,
   }
 }
 
-void transform_output(const float* products, int64_t stride, int64_t channels, float* pixels) {
+bool transform_output(const float* products, int64_t stride, int64_t channels, float* pixels) {
+  V zero_or_nan{};
   for (int64_t c = 0; c < channels; c += kLanes<float>) {
     Two columns[4];
     for (int j = 0; j < 4; ++j) {
@@ -44,8 +45,13 @@ void transform_output(const float* products, int64_t stride, int64_t channels, f
       const Two row =
           gather(columns[0].at[i], columns[1].at[i], columns[2].at[i], columns[3].at[i]);
       for (int j = 0; j < 2; ++j) store(pixels + (2 * i + j) * channels + c, row.at[j]);
+      zero_or_nan += (row.at[0] + row.at[1]) * 0;
     }
   }
+  for (int lane = 0; lane < kLanes<float>; ++lane) {
+    if (zero_or_nan[lane] != 0) return false;
+  }
+  return true;
 }
 
 }  // namespace

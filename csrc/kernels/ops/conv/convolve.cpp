@@ -152,7 +152,7 @@ void convolve(const Convolution& conv) {
   const bool depthwise = conv.groups > 1 && conv.groups == conv.input.size(-1) &&
                          conv.groups == conv.out.size(-1) && !conv.residual.defined();
   if (depthwise) return convolve_depthwise(conv);
-  if (suits_winograd(conv)) return convolve_by_winograd(conv);
+  if (suits_winograd(conv) && convolve_by_winograd(conv)) return;
   convolve_by_products(conv);
 }
 

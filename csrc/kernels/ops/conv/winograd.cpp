@@ -96,7 +96,8 @@ class Winograd {
 
   int64_t tiles() const { return conv_.out.size(0) * down_ * across_; }
 
-  void run(int64_t first, int64_t count) const {
+  /// False if a sum is not finite.
+  bool run(int64_t first, int64_t count) const {
     // An odd number of cache lines keeps the terms of one tile in different sets of the cache.
     const int64_t term_stride = count * inputs_ | 16, product_stride = count * outputs_ | 16;
     const Scratch scratch((kWinogradTerms * (term_stride + product_stride) + 4 * outputs_) *
@@ -118,9 +119,11 @@ class Winograd {
     }
     const Gemm ending = ending_of_convolution();
     for (int64_t i = 0; i < count; ++i) {
-      winograd_output_stub(Device::CPU, products + i * outputs_, product_stride, outputs_, pixels);
+      const float* sums = products + i * outputs_;
+      if (!winograd_output_stub(Device::CPU, sums, product_stride, outputs_, pixels)) return false;
       finish_tile(ending, first + i, pixels);
     }
+    return true;
   }
 
  private:
@@ -205,16 +208,18 @@ bool suits_winograd(const Convolution& conv) {
          has_enough(conv.out.size(-1));
 }
 
-void convolve_by_winograd(const Convolution& conv) {
+bool convolve_by_winograd(const Convolution& conv) {
   constexpr int64_t kMostTiles = 54;  // Their terms and products stay near the core.
   const Winograd winograd(conv);
   const int64_t tiles = winograd.tiles();
   if (tiles <= kMostTiles) return winograd.run(0, tiles);  // Its products may use the other cores.
   const int64_t block = round_up(ceil_div(tiles, ceil_div(tiles, kMostTiles)), 6);
   const int64_t work = product({tiles, kWinogradTerms, conv.input.size(-1), conv.out.size(-1)});
+  std::atomic<bool> is_finite{true};
   parallel_for(ceil_div(tiles, block), work, [&](int64_t piece) {
-    winograd.run(piece * block, std::min(block, tiles - piece * block));
+    if (!winograd.run(piece * block, std::min(block, tiles - piece * block))) is_finite = false;
   });
+  return is_finite;
 }
 
 }  // namespace pyinterp::nn

@@ -8,6 +8,7 @@ namespace pyinterp::nn {
 
 /// It depends on the sizes of one image, and not on how many there are.
 bool suits_winograd(const Convolution& conv);
-void convolve_by_winograd(const Convolution& conv);
+/// Gives up on a sum that is not finite, since its subtractions turn an infinity into NaN.
+bool convolve_by_winograd(const Convolution& conv);
 
 }  // namespace pyinterp::nn
