@@ -57,6 +57,16 @@ void load_for(const Use& use, const Tensor& weight) {
 
 }  // namespace
 
+void note_tied_tables(const Plan& plan) {
+  std::set<Storage*> tables, multiplied;
+  for (const Use& use : uses_in(plan)) {
+    (use.is_lookup ? tables : multiplied).insert(&plan.weights[use.index].second.storage());
+  }
+  for (Storage* table : tables) {
+    if (multiplied.contains(table)) nn::tie_to_matmul(*table);
+  }
+}
+
 void load_weights_ahead(const Program& program) {
   const CallingScope scope(calling_thread());
   const ModuleScopeGuard restores(scope.thread);
@@ -85,9 +95,10 @@ std::vector<QuantisedWeight> quantised_weights(const Plan& plan, nn::Precision p
   for (const Use& use : uses_in(plan)) {
     const auto& [name, weight] = plan.weights[use.index];
     const nn::Gemm gemm = nn::matmul_by(weight, use.order);
-    const auto packing = nn::lowered_packing(precision, gemm.k, gemm.n);
+    const auto packing =
+        use.is_lookup ? nn::lowered_table_packing(precision, weight.storage(), gemm.k, gemm.n)
+                      : nn::lowered_packing(precision, gemm.k, gemm.n);
     if (weight.dtype() != DType::Float32 || !packing) continue;
-    if (use.is_lookup && !nn::is_vocabulary(gemm.k, gemm.n)) continue;
     const nn::PackedShape shape{*packing, gemm.dtype, gemm.k, gemm.n};
     found.push_back({name, *packing, use.order, shape.nbytes()});
   }

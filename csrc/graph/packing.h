@@ -7,6 +7,9 @@
 
 namespace pyinterp::graph {
 
+/// For a program that has just been loaded. See nn::tie_to_matmul.
+void note_tied_tables(const Plan& plan);
+
 /// Reads from their file the weights that are still there, in the formats in which the calling
 /// interpreter would use them. Its first request then waits for none, and needs no file.
 void load_weights_ahead(const Program& program);

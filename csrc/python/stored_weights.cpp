@@ -49,6 +49,11 @@ PyRef copy_of_weight(PyObject*, PyArgs args) {
   return new_tensor_object(state, nn::copy_of_weight(state.pack(args[0]).to_tensor()));
 }
 
+PyRef note_tied_tables(PyObject*, PyArgs args) {
+  graph::note_tied_tables(program_of(State::current().pack(args[0])).plan());
+  return py_none();
+}
+
 PyRef load_weights_ahead(PyObject*, PyArgs args) {
   graph::load_weights_ahead(program_of(State::current().pack(args[0])));
   return py_none();
@@ -86,6 +91,7 @@ PyRef packed_bytes(PyObject*, PyArgs args) {
 void add_stored_weights(State&, PyObject* module) {
   static PyMethodDef functions[] = {def<weights_in_file, 3>("weights_in_file"),
                                     def<copy_of_weight, 1>("copy_of_weight"),
+                                    def<note_tied_tables, 1>("note_tied_tables"),
                                     def<load_weights_ahead, 1>("load_weights_ahead"),
                                     def<quantised_weights, 2>("quantised_weights"),
                                     def<packed_bytes, 3>("packed_bytes"),

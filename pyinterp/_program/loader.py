@@ -86,6 +86,7 @@ def _load_file(
         if edit:
             edit(description)
         program: Program = _C.build_program(description)
+        _C.note_tied_tables(program)
         return program
     except RecursionError:
         raise ValueError(f"{path}: the program is nested too deeply") from None

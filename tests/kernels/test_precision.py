@@ -142,11 +142,11 @@ def test_the_threads_that_pack_a_weight_change_no_bit(name):
             pyinterp.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("name", ["int8", "int4"])
-def test_a_vocabulary_is_looked_up_in_int8(name):
+@pytest.mark.parametrize(("name", "least", "most"), [("int8", 1e-4, 5e-3), ("int4", 0.02, 0.1)])
+def test_a_vocabulary_is_looked_up_in_the_precision(name, least, most):
     table, ids = normal(30_000, 256).freeze(), pyinterp.tensor([[7, 29_999, 0]])
     with precision(name):
-        assert 1e-4 < relative_error(F.embedding(ids, table), table[ids]) < 5e-3
+        assert least < relative_error(F.embedding(ids, table), table[ids]) < most
         assert F.embedding(ids % 512, table[:512]).equal(table[ids % 512])
 
 

@@ -26,10 +26,11 @@ def write_folder(folder, stored, module_calls):
         name: graph.weight(name, np.empty(w.shape, np.float32)) for name, w in stored.items()
     }
     output = module_calls(graph, weights)
+    outputs = output if isinstance(output, tuple) else [output]
     graph.data.clear()
     save_file(stored, folder / "model.safetensors")
     index = {"extra/pyinterp_weights.json": {name: name for name in stored}}
-    return write(folder / "model.pt2", graph.entries(output) | index)
+    return write(folder / "model.pt2", graph.entries(*outputs) | index)
 
 
 def as_bfloat16(path):
@@ -186,3 +187,24 @@ def test_a_quantised_folder_gives_the_bits_of_that_precision(tmp_path, name):
     save_file(load_file(file) | {f"up:{name}": np.zeros(64, np.uint8)}, file)
     with pytest.raises(ValueError, match=r"\(100, 256\) needs \d+ bytes in its format, and has 64"):
         pyinterp.load_program(path)
+
+
+@pytest.mark.parametrize(("head", "format"), [("table", "int8"), ("head", "int4")])
+def test_int4_covers_a_vocabulary_unless_the_output_layer_shares_it(tmp_path, head, format):
+    def calls(graph, weights):
+        rows = graph.call("embedding", weights["table"], graph.input("ids", "n", dtype="int64"))
+        return rows, graph.call("linear", rows, weights[head])
+
+    table = randn(30_000, 256).astype(np.float16)
+    path = write_folder(tmp_path, dict.fromkeys(["table", head], table), calls)
+    model, exact = pyinterp.load_model(path), table[IDS.numpy()].astype(np.float32)
+    with pyinterp.Tenant(model, precision="int4") as small, pyinterp.Tenant(model) as plain:
+        rows, logits = small.run(ids=IDS).values()
+        assert (plain.run(ids=IDS)["output_0"].numpy() == exact).all()
+    error = np.linalg.norm(rows.numpy() - exact) / np.linalg.norm(exact)
+    assert 0.02 < error < 0.1 if format == "int4" else 0 < error < 0.01
+
+    quantise_folder(tmp_path, "int4")
+    assert load_file(tmp_path / "model.safetensors").keys() == {f"table:{format}", f"{head}:int8"}
+    stored = pyinterp.load_program(path)(IDS)
+    assert stored[0].equal(rows) and stored[1].equal(logits)

@@ -173,14 +173,19 @@ std::shared_ptr<const char> existing_panels(const PackedWeight* packed, User use
   return {std::move(lease), bytes};
 }
 
+/// Whether a (k, n) matrix has a column for each token of a vocabulary, going by its size.
+constexpr bool is_vocabulary(int64_t k, int64_t n) { return n >= 30'000 && k >= 256; }
+
+struct TiedToMatmul final : Derived {};
+
 /// The format from which a float32 table's rows are read, if not from its elements.
 std::optional<Packing> table_packing(const Gemm& gemm, const Storage& storage,
                                      Precision precision) {
   if (gemm.b.dtype != DType::Float32 || !storage.frozen()) return std::nullopt;
   const StoredWeight* stored = StoredWeight::of(storage, gemm.b.dtype);
   if (stored && stored->packing_of(gemm)) return stored->layout.packing;
-  if (is_integer(precision) && is_vocabulary(gemm.k, gemm.n))
-    return lowered_packing(precision, gemm.k, gemm.n);
+  if (const auto lowered = lowered_table_packing(precision, storage, gemm.k, gemm.n))
+    return lowered;
   if (stored && storage.unread()) return exact_packing(stored->layout.dtype);
   return std::nullopt;
 }
@@ -215,11 +220,20 @@ std::optional<Packing> lowered_packing(Precision precision, int64_t k, int64_t n
   // A shallow matrix, such as an adapter's second half, would gain nothing for what it lost.
   if (precision == Precision::Full || k < 16 || !is_worth_packing(k, n)) return std::nullopt;
   if (precision == Precision::BFloat16) return Packing::BFloat16;
-  // An error in a vocabulary goes straight to the logits: in int4 it would be over a third of the
-  // model's. A matrix that is mostly padding in int4 is no larger in int8.
+  // An error in the output layer goes straight to the logits: in int4 it would be over a third of
+  // the model's. A matrix that is mostly padding in int4 is no larger in int8.
   const bool needs_int8 = is_vocabulary(k, n) || k <= kInt8Block;
   return precision == Precision::Int8 || needs_int8 ? Packing::Int8 : Packing::Int4;
 }
+
+std::optional<Packing> lowered_table_packing(Precision precision, const Storage& storage, int64_t k,
+                                             int64_t n) {
+  if (!is_integer(precision) || !is_vocabulary(k, n)) return std::nullopt;
+  const bool is_tied = find_derived<TiedToMatmul>(storage, [](const auto&) { return true; });
+  return precision == Precision::Int8 || is_tied ? Packing::Int8 : Packing::Int4;
+}
+
+void tie_to_matmul(Storage& table) { table.add_derived(std::make_unique<TiedToMatmul>()); }
 
 std::shared_ptr<const char> kept_panels(const Gemm& gemm, Storage& storage, Packing packing,
                                         User user) {

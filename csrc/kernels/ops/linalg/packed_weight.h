@@ -14,8 +14,12 @@ RightMatrix right_matrix(const Tensor& weight, int64_t offset, int64_t row_strid
 /// The format in which a lower precision multiplies by a (k, n) weight. Nothing if it leaves that
 /// weight as it is.
 std::optional<Packing> lowered_packing(Precision precision, int64_t k, int64_t n);
-/// Whether a (k, n) matrix has a column for each token of a vocabulary, going by its size.
-constexpr bool is_vocabulary(int64_t k, int64_t n) { return n >= 30'000 && k >= 256; }
+/// The same for looking up rows of k elements in a table of n.
+std::optional<Packing> lowered_table_packing(Precision precision, const Storage& storage, int64_t k,
+                                             int64_t n);
+/// From now on a table's rows come from the copy that a matmul by it holds anyway. That changes
+/// results, so it is only for a loader, before anybody has the table.
+void tie_to_matmul(Storage& table);
 /// A narrow matrix would be mostly padding, and a small one is packed in no time.
 bool is_worth_packing(int64_t k, int64_t n);
 
