@@ -106,10 +106,17 @@ Tensor borrow_tensor(void* data, DType dtype, IntSpan shape, IntSpan byte_stride
   return Tensor::from_storage(std::move(storage), dtype, shape, strides);
 }
 
+bool exports_a_copy(const Tensor& tensor) {
+  return tensor.storage().read_only() && PyRef::adopt(PyImport_GetModule(py_str("torch._C").get()));
+}
+
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   return guarded([&] {
-    const Tensor& tensor = readable_tensor_in(self);
+    PyRef owner = exports_a_copy(readable_tensor_in(self))
+                      ? new_tensor_object(State::current(), tensor_in(self).deep_copy().freeze())
+                      : PyRef::share(self);
+    const Tensor& tensor = tensor_in(owner.get());
     const char* format = kFormats[static_cast<int>(tensor.dtype())];
     PYINTERP_CHECK_AS(Buffer, format, "the buffer protocol has no ", tensor.dtype(),
                       "; use DLPack, or convert the tensor");
@@ -124,7 +131,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
       stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * item);
     const bool shaped = asks(flags, PyBUF_ND);
     *view = {.buf = const_cast<void*>(tensor.data()),
-             .obj = Py_NewRef(self),
+             .obj = owner.release(),
              .len = tensor.numel() * item,
              .itemsize = item,
              .readonly = !writable,

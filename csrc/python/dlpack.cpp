@@ -1,4 +1,5 @@
 // DLPack, both ways and without a copy. The structs follow the layout of DLPack 1.0.
+#include "python/buffer.h"
 #include "python/constants.h"
 #include "python/tensor.h"
 
@@ -73,13 +74,6 @@ PyRef dlpack_device(PyObject* self, PyArgs) {
                   py_int(0));
 }
 
-// PyTorch ignores the read-only flag, and DLPack does not say who is asking.
-bool is_called_by_pytorch() {
-  PyObject* globals = PyEval_GetGlobals();
-  PyObject* name = globals ? PyDict_GetItemString(globals, "__name__") : nullptr;
-  return name && PyUnicode_Check(name) && utf8(name).starts_with("torch.");
-}
-
 PyRef to_dlpack(PyObject* self, PyObject* args, PyObject* kwargs) {
   PyObject *stream = Py_None, *version = Py_None, *device = Py_None, *copy = Py_None;
   parse_args(args, kwargs, "|$OOOO:__dlpack__",
@@ -90,7 +84,7 @@ PyRef to_dlpack(PyObject* self, PyObject* args, PyObject* kwargs) {
   };
   PYINTERP_CHECK_AS(Buffer, Py_IsNone(device) || first_of(device) == kCpu,
                     "a tensor exports to the CPU only");
-  const bool protects = tensor_in(self).storage().read_only() && is_called_by_pytorch();
+  const bool protects = exports_a_copy(tensor_in(self));
   PYINTERP_CHECK_AS(Buffer, !protects || !Py_IsFalse(copy),
                     "the tensor is frozen and PyTorch could write to it, so it needs a copy");
   const bool copied = protects || is_true(copy);

@@ -1,5 +1,8 @@
 """Run by test_lent_tensors.py, in the Python that has both PyTorch and pyinterp."""
 
+import warnings
+
+import numpy as np
 import torch
 
 import pyinterp
@@ -43,6 +46,10 @@ def conjugates_are_resolved(tenant):
 def pytorch_gets_no_frozen_memory(tenant):
     frozen = pyinterp.ones(1).freeze()
     torch.from_dlpack(frozen).add_(1)
+    with warnings.catch_warnings(action="ignore"):  # that the memory is read-only
+        torch.from_numpy(frozen.numpy()).add_(1)
+        torch.frombuffer(frozen, dtype=torch.float32).add_(1)
+    torch.from_numpy(np.from_dlpack(frozen)).add_(1)
 
     @torch.library.custom_op("lent::halved", mutates_args=())
     def halved(weight: torch.Tensor) -> torch.Tensor:
