@@ -103,6 +103,11 @@ void* open_file(const std::string& file, const std::string& path, Blocks& found)
 }
 
 void open_copy(const std::string& path, std::string_view bytes, Blocks& found) {
+  // Each takes five mappings for good, and a process that has none left can allocate nothing.
+  constexpr size_t kMostCopies = 4096;
+  PYINTERP_CHECK_AS(OS, loader().copies < kMostCopies, "cannot load the library ", path,
+                    ": a process is limited to ", kMostCopies,
+                    " private copies, which are never unloaded. Restart it");
   const int descriptor = memfd_create("pyinterp-library", MFD_CLOEXEC);
   PYINTERP_CHECK_AS(OS, descriptor >= 0, "cannot copy the library ", path, ": ", strerror(errno));
   const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,

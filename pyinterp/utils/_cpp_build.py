@@ -6,12 +6,16 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 # Larger files, which are mostly the system's libraries, are known by their size and time.
 _MOST_HASHED = 1 << 18
+KEPT_SECONDS = 30 * 86400  # after a build's last use
 
 
 def _digest(data: bytes) -> str:
@@ -40,8 +44,11 @@ class Build:
 
     def library(self, verbose: bool) -> Path:
         """The library, which is built now unless it is in the cache."""
+        with suppress(OSError):  # It is new, or the cache is read-only.
+            os.utime(self.folder / "lock")
         if found := self._cached():
             return found
+        _prune(self.folder.parent)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Whoever comes first builds, while other interpreters and processes wait.
         with open(self.folder / "lock", "wb") as lock:
@@ -96,6 +103,15 @@ class Build:
             raise RuntimeError(f"cannot compile {self.name}:\n{result.stdout.rstrip()}")
         if verbose:
             print(result.stdout, end="", file=sys.stderr)
+
+
+def _prune(root: Path) -> None:
+    """The time of a build's lock is that of its last use."""
+    for lock in root.glob(f"*-{'[0-9a-f]' * 16}/lock"):
+        with suppress(OSError):
+            is_ours = lock.with_name(f"{lock.parent.name[:-17]}.cpp").exists()
+            if is_ours and lock.stat().st_mtime < time.time() - KEPT_SECONDS:
+                shutil.rmtree(lock.parent)
 
 
 def _included_files(rule: Path) -> list[str]:

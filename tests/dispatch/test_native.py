@@ -207,6 +207,20 @@ def test_a_build_is_reused_only_while_all_that_went_into_it_is_the_same(tmp_path
         assert build.library(False).read_bytes() == whole
 
 
+def test_a_new_build_deletes_those_long_unused_and_nothing_else(tmp_path):
+    def build(name):
+        command = [shutil.which("c++"), "-shared"]
+        return Build(tmp_path, name, "", command, []).library(False)
+
+    stale, used, foreign = build("stale"), build("used"), tmp_path / f"mine-{'0' * 16}"
+    foreign.mkdir()
+    for folder in stale.parent, used.parent, foreign:
+        (folder / "lock").touch()
+        os.utime(folder / "lock", (0, 0))
+    assert build("used") == used and build("new").exists()
+    assert [each.exists() for each in (stale, used, foreign)] == [False, True, True]
+
+
 def test_a_library_with_no_blocks_is_refused():
     with pytest.raises(RuntimeError, match="no PYINTERP_LIBRARY block"):
         pyinterp.ops.load_library(pyinterp._C.__file__, scope="interpreter")
