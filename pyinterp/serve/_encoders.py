@@ -60,9 +60,11 @@ async def _embed(exchange: Exchange) -> None:
     texts = body.texts()
 
     def rows(text: TextModel) -> list[Row]:
-        return embedding.text_rows(
+        rows = embedding.text_rows(
             text, texts, truncate=body.truncate, prompt_name=body.prompt_name
         )
+        embedding.check_framing(text, rows)
+        return rows
 
     def spell(text: TextModel, outputs: Array, head: Json) -> Iterator[bytes]:
         vectors = embedding.shortened(text, outputs, body.dimensions)

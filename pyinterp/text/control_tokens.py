@@ -1,15 +1,17 @@
 """Keeps a user's text from becoming a control token, such as the one that starts a system turn.
 
-`escape` puts a mark inside each control token that the text spells, or that it begins at its end.
-A template then renders the text like any other. `encode` cuts the result at each mark that lies in
-a control token, and tokenises each piece by itself, so the model reads the same characters as
-ordinary tokens.
+`escape` puts a mark inside each control token that the text spells. A template then renders the
+text like any other. `encode` cuts the result at each mark that lies in a control token, and
+tokenises each piece by itself, so the model reads the same characters as ordinary tokens.
+
+A template can also make a token of parts, when it joins two texts or deletes from one. So `guarded`
+renders again with a mark after each character that could begin one.
 """
 
 import json
 import re
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -26,28 +28,54 @@ class ControlTokens:
         self._tokenizer = tokenizer
         names = [name for name in spellings if name in tokenizer.added and not name.isspace()]
         either = _any_of(sorted(names))
-        # A template may trim a text, and put the next right after it. Letters begin nothing, since
-        # it also compares words, such as roles.
-        begun = {name[:n] for name in names if re.match(r"\W", name) for n in range(1, len(name))}
-        unfinished = rf"{_any_of(sorted(begun))}\s*\Z"
         self._spelled = re.compile(either)
         self._overlapping = re.compile(f"(?=({either}))")
-        self._first_character = re.compile(rf"(?={either}).|(?={unfinished})\S", re.DOTALL)
+        self._in_a_token = re.compile(rf"(?={either}).", re.DOTALL)
+        # Other added tokens, such as the </think> that templates look for, stay whole.
+        begun = {name[:end] for name in names for end in range(1, len(name) + 1)}
+        markup = _any_of(sorted(tokenizer.added.keys() - begun))
+        initial = _any_of(sorted({name[0] for name in names}))
+        self._at_an_initial = re.compile(rf"(?={either}).|(?={initial})(?!{markup}).", re.DOTALL)
         self._uncuttable = [name for name in names if len(name) == 1]
         self._newline, unknown = tokenizer.encode_each(["\n", MARK], "text")
         self._ids = {tokenizer.added[name].id for name in names} - {*self._newline, *unknown}
 
-    def escape(self, value: Any, parameter: str) -> Any:
+    def escape(self, value: Any, parameter: str, every_initial: bool = False) -> Any:
         """Every string in a JSON value, keys too."""
         if isinstance(value, list):
-            return [self.escape(item, parameter) for item in value]
+            return [self.escape(item, parameter, every_initial) for item in value]
         if isinstance(value, dict):
-            return {self.escape(k, parameter): self.escape(v, parameter) for k, v in value.items()}
-        if not isinstance(value, str) or not self._first_character.search(value):
+            # A template goes by these words, and a token may begin with a letter.
+            return {
+                self.escape(key, parameter, every_initial and not key.isidentifier()): self.escape(
+                    item, parameter, every_initial and key not in ("role", "type")
+                )
+                for key, item in value.items()
+            }
+        if not isinstance(value, str):
             return value
         if any(name in value for name in self._uncuttable):
             raise _cannot_stay_text(parameter)
-        return self._first_character.sub(rf"\g<0>{MARK}", value)
+        pattern = self._at_an_initial if every_initial else self._in_a_token
+        return pattern.sub(rf"\g<0>{MARK}", value)
+
+    def guarded[T](
+        self, escape: Callable[[bool], T], render: Callable[[T], str], parameter: str
+    ) -> str:
+        """`escape` takes `every_initial`, and gives a template's inputs."""
+        inputs, marked_inputs = escape(False), escape(True)
+        text = render(inputs)
+        if marked_inputs == inputs:
+            return text
+        marked = render(marked_inputs)
+        if unescaped(marked) == unescaped(text):
+            return marked
+        # The marks changed what the template did, so they show only how many tokens are its own.
+        if self._count(self._pieces(text)) > self._count(self._pieces(marked)):
+            raise ArgumentError(
+                f"the chat template would join parts of {parameter} into a special token", parameter
+            )
+        return text
 
     def encode(self, text: str, parameter: str) -> list[int]:
         first, *later = pieces = self._pieces(text)
@@ -59,10 +87,12 @@ class ControlTokens:
             else:
                 ids += self._tokenizer.encode_each([piece], parameter)[0]
         # A normaliser can make a control token out of other characters, such as full-width ones.
-        spelled = sum(len(self._spelled.findall(piece)) for piece in pieces)
-        if sum(map(self._ids.__contains__, ids)) > spelled:
+        if sum(map(self._ids.__contains__, ids)) > self._count(pieces):
             raise _cannot_stay_text(parameter)
         return ids
+
+    def _count(self, pieces: list[str]) -> int:
+        return sum(len(self._spelled.findall(piece)) for piece in pieces)
 
     def _pieces(self, text: str) -> list[str]:
         parts = _MARKS.split(text)

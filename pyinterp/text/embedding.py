@@ -50,6 +50,18 @@ def text_rows(
     return rows
 
 
+def check_framing(model: TextModel, rows: list[Row]) -> None:
+    """Ids that lack the tokens which this tokenizer puts around a text come from another."""
+    start, _, end = (span.ids for span in model.tokenizer().layouts[1])
+    for row in [] if model.encoder.messages else rows:
+        if row.ids[: len(start)] != start or row.ids[len(row) - len(end) :] != end:
+            raise ArgumentError(
+                f"this model's token ids have {start} before a text and {end} after it, and these "
+                "do not. Send the text itself; in LangChain, with check_embedding_ctx_length=False",
+                "texts",
+            )
+
+
 def pair_rows(model: TextModel, query: Any, documents: Any, *, truncate: bool = True) -> list[Row]:
     _check_list(documents, "documents")
     if not isinstance(query, str):
@@ -207,20 +219,26 @@ def _templated(
     if task in ("query", "document"):
         variables.setdefault("task", task)
 
-    def encode(contents: dict[str, str]) -> list[int]:
+    def render(contents: dict[str, str]) -> str:
         messages = [
             {"role": role, "content": [{"type": "text", "text": text}] if form["parts"] else text}
             for role, text in contents.items()
         ]
         size = sum(map(len, contents.values())) + model.max_characters
-        return control.encode(model.template().render(messages, 8 * size, **variables), parameter)
+        return model.template().render(messages, 8 * size, **variables)
+
+    def encode(own: dict[str, str], given: dict[str, str]) -> list[int]:
+        def escape(every_initial: bool) -> dict[str, str]:
+            return own | {k: control.escape(v, parameter, every_initial) for k, v in given.items()}
+
+        return control.encode(control.guarded(escape, render, parameter), parameter)
 
     system = {"system": prompt} if prompt else {}
     *_, (role, last) = texts.items()
     if not truncate:
         check_characters(model, len(last), parameter)
     tokens = enough_tokens(
-        lambda part: encode(system | control.escape(texts | {role: part}, parameter)),
+        lambda part: encode(system, texts | {role: part}),
         last,
         limit + model.max_length,
         model.settings.truncation_side,
@@ -230,7 +248,7 @@ def _templated(
         return Row(tokens)
     tokens = _cut(model, tokens, limit)
     # The model reads its answer off the template's closing tokens, so they replace the last ones.
-    one, other = (encode(dict.fromkeys(system | texts, filler)) for filler in ("0", "1 2 3 4"))
+    one, other = (encode(dict.fromkeys(system | texts, each), {}) for each in ("0", "1 2 3 4"))
     differs = (i for i, (a, b) in enumerate(zip(one[::-1], other[::-1], strict=False)) if a != b)
     if form["restore_suffix"] and (count := min(next(differs, 0), limit)):
         tokens[-count:] = one[-count:]

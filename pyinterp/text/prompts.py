@@ -112,28 +112,37 @@ def chat_text(
     template, control = model.template(with_tools=bool(tools)), model.control_tokens()
     if "developer" not in template.source:  # OpenAI's newer name for the system's role
         messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
-    messages = [_escaped(model, message) for message in messages]
-    tools = control.escape(tools, "tools")
-    if "tools" not in template.variables:
-        messages = spelled_out(messages, tools, template.source)
-    variables = control.escape(_variables(chat_template_kwargs), "chat_template_kwargs")
-    variables["add_generation_prompt"] = (
+    given = _variables(chat_template_kwargs)
+    given["add_generation_prompt"] = (
         not continue_final_message if add_generation_prompt is None else bool(add_generation_prompt)
     )
 
-    def render(messages: list[Message]) -> str:
-        return template.render(messages, max_characters, tools=tools or None, **variables)
+    def escape(every_initial: bool) -> tuple[list[Message], dict[str, Any]]:
+        chat = [_escaped(model, message, every_initial) for message in messages]
+        listed = control.escape(tools, "tools", every_initial)
+        if "tools" not in template.variables:
+            chat = spelled_out(chat, listed, template.source)
+        variables = control.escape(given, "chat_template_kwargs", every_initial)
+        return chat, variables | {"tools": listed or None}
 
-    return _continued(render, messages) if continue_final_message else render(messages)
+    def render(inputs: tuple[list[Message], dict[str, Any]]) -> str:
+        chat, variables = inputs
+
+        def whole(chat: list[Message]) -> str:
+            return template.render(chat, max_characters, **variables)
+
+        return _continued(whole, chat) if continue_final_message else whole(chat)
+
+    return control.guarded(escape, render, "prompt")
 
 
-def _escaped(model: TextModel, message: Message) -> Message:
-    escaped: Message = model.control_tokens().escape(message, "prompt")
+def _escaped(model: TextModel, message: Message, every_initial: bool) -> Message:
+    escaped: Message = model.control_tokens().escape(message, "prompt", every_initial)
     if message["role"] != "assistant":
         return escaped
     # The model's own markup, such as <think>, comes back in the text that it wrote.
-    content = model.control_tokens(of_template=False).escape(message["content"], "prompt")
-    return escaped | {"content": content}
+    special = model.control_tokens(of_template=False)
+    return escaped | {"content": special.escape(message["content"], "prompt", every_initial)}
 
 
 def _variables(given: Any) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """A folder's tokenizer.json, through either generation of the tokenizers package."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +12,9 @@ from .files import File
 
 # The package aborts the process if an allocation fails. It takes about this much for a character.
 _BYTES_TO_PARSE, _BYTES_TO_ENCODE = 32, 256
+# So longer texts take turns, and that memory does not grow with the number of requests.
+_LONG_TEXT = 1 << 15
+_long_texts = threading.Lock()
 
 
 class AddedToken(NamedTuple):
@@ -65,8 +70,10 @@ class Tokenizer:
                 text.encode()
         except UnicodeEncodeError as error:
             raise ArgumentError(f"{parameter} is not valid Unicode: {error}", parameter) from None
-        _C.require_memory(_BYTES_TO_ENCODE * sum(map(len, texts)), f"tokenising {parameter}")
-        return [list(encoding.ids) for encoding in self._encode(texts, add_special_tokens)]
+        size = sum(map(len, texts))
+        with _long_texts if size > _LONG_TEXT else nullcontext():
+            _C.require_memory(_BYTES_TO_ENCODE * size, f"tokenising {parameter}")
+            return [list(encoding.ids) for encoding in self._encode(texts, add_special_tokens)]
 
     def _encode(self, inputs: list[Any], add_special_tokens: bool) -> Any:
         # Unlike `encode`, this releases the GIL in every version.

@@ -47,6 +47,9 @@ def server(tmp_path_factory):
     causal_folder(directory / "scripted", script=[*CHAT_IDS, *REPLY.encode()])
     causal_folder(directory / "tuned", script=[*RIVERS_IDS, *b"Nile, Po, Ob"])
     embedding_folder(directory / "embedder")
+    framed = embedding_folder(directory / "framed") / "tokenizer.json"
+    ends = {"type": "BertProcessing", "cls": ["<end>", END], "sep": ["<end>", END]}
+    framed.write_text(json.dumps(json.loads(framed.read_text()) | {"post_processor": ends}))
     (directory / "model.py").write_text(MODEL)
     (directory / "pausing.py").write_text(PAUSING)
     os.mkfifo(gate := directory / "gate")
@@ -60,6 +63,7 @@ def server(tmp_path_factory):
         "counted": 'model = "letters"',
         "scripted": 'model = "scripted"',
         "embedder": 'model = "embedder"',
+        "framed": 'model = "framed"',
         "tuned": 'model = "tuned"',
         "tensors": 'model = "model.py"',
         "gated": pausing(3, f"open({str(gate)!r}).read()") + "\nqueue_size = 0",
@@ -181,6 +185,14 @@ def test_embeddings(api, options):
     for one in ("a", [97]):
         (row,) = api.embeddings.create(model="embedder", input=one, **options).data
         np.testing.assert_allclose(row.embedding, expected[0], atol=1e-4)
+
+
+def test_ids_of_another_tokenizer_get_no_embedding(api):
+    text, own = api.embeddings.create(model="framed", input="a"), [END, 97, END]
+    assert api.embeddings.create(model="framed", input=own).data == text.data
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length") as caught:
+        api.embeddings.create(model="framed", input=[own, [64]])
+    assert caught.value.param == "input"
 
 
 def test_parameters_that_ask_for_nothing_are_accepted(api):

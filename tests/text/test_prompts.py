@@ -64,6 +64,21 @@ def test_nor_do_texts_that_a_template_joins(folder):
         assert prompt_tokens(model, chat) == [*text.encode(), END]
 
 
+def test_nor_do_texts_that_a_template_deletes_from(folder):
+    deletes = "{{ messages[0].content.replace('/think', '').replace('<b>', '') }}<end>"
+    model = text_model(folder, deletes)
+    assert prompt_tokens(model, user("<e/thinknd>")) == [*b"<end>", END]
+    assert prompt_tokens(model, user("<b><e")) == [*b"<e", END]
+    with pytest.raises(ArgumentError, match="would join parts of prompt into a special token"):
+        prompt_tokens(model, user("<e<b>nd>"))
+
+
+def test_nor_do_the_parts_of_a_token_that_begins_with_a_letter(folder):
+    joins = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}rest"
+    model = text_model(folder, joins, added_tokens=[added(END, "rest", True)])
+    assert prompt_tokens(model, user("r") + user("est")) == [*b"rest", END]
+
+
 def test_the_start_of_a_special_token_is_tokenised_as_ever(folder):
     vocabulary = {"type": "BPE", "vocab": {"<": 0, "e": 1, "<e": 2}, "merges": ["< e"]}
     changes = {
