@@ -7,6 +7,7 @@ It prints how many answers it checked, and how many requests and starts failed.
 import random
 import resource
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import pyinterp
 from pyinterp.nn.functional import linear
+from scenarios.engine import FOLDERS, steer
 
 WIDTH, ROWS, SQUEEZES = 128, 512, 12
 SPARE_MB = (0, 0, 1, 4, 16, 48)
@@ -39,6 +41,11 @@ def squeeze(rng: random.Random) -> None:
     time.sleep(rng.uniform(0, 0.1))
 
 
+def tokens_of(tenant: pyinterp.Tenant) -> list[int]:
+    pieces = tenant.generate([*range(40)], max_new_tokens=8, ignore_eos=True)
+    return [piece.token for piece in pieces]
+
+
 def main(seed: int, folder: str) -> None:
     weight, x = pyinterp.eye(WIDTH).freeze(), pyinterp.ones(ROWS, WIDTH)
     model = pyinterp.load_model(pyinterp.trace_program(lambda x: linear(x, weight).relu(), x))
@@ -57,6 +64,9 @@ def main(seed: int, folder: str) -> None:
         with start(9) as tenant:
             ask(tenant, 9)
 
+    def generate(tenant: pyinterp.Tenant, expected: list[int]) -> None:
+        (right if tokens_of(tenant) == expected else wrong).append(tenant.name)
+
     def repeat(step: Callable[..., None], *arguments: object) -> None:
         while not stop.is_set():
             try:
@@ -67,6 +77,12 @@ def main(seed: int, folder: str) -> None:
 
     tenants = {by: start(by) for by in (1, 2, 3)}
     steps = [(ask, tenant, by) for by, tenant in tenants.items()] + [(start_and_ask,)] * 2
+    with tarfile.open(FOLDERS) as archive:
+        archive.extractall(folder)
+    decoder = pyinterp.load_model(Path(folder, "llama"))
+    speakers = [pyinterp.Tenant(decoder), pyinterp.Tenant(decoder, setup=steer)]
+    generations = [(generate, tenant, tokens_of(tenant)) for tenant in speakers]
+    steps += generations * 2
     threads = [threading.Thread(target=repeat, args=step) for step in steps]
     for thread in threads:
         thread.start()
@@ -79,6 +95,8 @@ def main(seed: int, folder: str) -> None:
     for by, tenant in tenants.items():
         ask(tenant, by)
         tenant.close()
+    for step, *arguments in generations:
+        step(*arguments)
     start_and_ask()
     assert not wrong, f"{len(wrong)} wrong answers"
     print(len(right), len(failed))

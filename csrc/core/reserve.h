@@ -19,8 +19,8 @@ bool has_memory_for(size_t nbytes) noexcept;
 void require_memory(size_t nbytes, const char* what);
 
 /// How many eighths of the reserve must be left. Threads and users' code take all that they are
-/// given.
-enum class Keep { Nothing = 0, FromPython = 1, FromThreads = 4 };
+/// given. The engine runs in the main interpreter, and must outlast a tenant that does.
+enum class Keep { Nothing = 0, FromMainInterpreter = 1, FromTenants = 2, FromThreads = 4 };
 
 /// Frees enough of the reserve for an allocation of `nbytes`. False if too little is left.
 bool spend_reserve(size_t nbytes, Keep keep) noexcept;

@@ -16,10 +16,16 @@ constexpr size_t kLargestBacked = 1 << 20;
 PyMemAllocatorEx raw_allocator;
 PyObjectArenaAllocator arena_allocator;
 
+Keep floor_for_caller() {
+  const PyThreadState* state = PyThreadState_GetUnchecked();
+  const bool is_main = state && state->interp == PyInterpreterState_Main();
+  return is_main ? Keep::FromMainInterpreter : Keep::FromTenants;
+}
+
 template <class Allocate>
 void* allocate_or_spend(size_t nbytes, Allocate allocate) {
   void* block = allocate();
-  while (!block && nbytes <= kLargestBacked && spend_reserve(nbytes, Keep::FromPython)) {
+  while (!block && nbytes <= kLargestBacked && spend_reserve(nbytes, floor_for_caller())) {
     block = allocate();
   }
   return block;

@@ -266,3 +266,18 @@ print(answers, pyinterp.Interpreter().eval("1"))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("[100000, 'out of memory for a new interpreter'] 1\n", "")
+
+
+@pytest.mark.skipif("t" in sys.abiflags, reason="free-threaded objects do not use the reserve")
+def test_a_tenant_that_takes_all_memory_leaves_some_to_the_main_interpreter():
+    assert run("""
+        import resource
+        tenant = pyinterp.Interpreter()
+        used = int(open("/proc/self/status").read().partition("VmData:")[2].split()[0]) << 10
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (32 << 20), -1))
+        try:
+            tenant.exec("kept = None\\nwhile True: kept = kept, bytes(400)")
+        except Exception:
+            print(len([bytes(400) for _ in range(10_000)]), flush=True)
+        os._exit(0)
+    """)[:2] == (0, "10000\n")
