@@ -22,7 +22,8 @@ class CurrentRequest:
     def __init__(self, number: int, params: dict[str, Any]) -> None:
         self._id = number
         self._state: dict[Any, Any] = {}
-        self.params: Mapping[str, Any] = _read_only(params)
+        self._params = params
+        self._is_flat = not any(isinstance(each, list | dict) for each in params.values())
 
     def _check(self) -> None:
         if getattr(_own, "request", None) is not self:
@@ -34,6 +35,13 @@ class CurrentRequest:
     def _inspect(self) -> int:
         self._check()
         return _C.inspect_request()
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Its lists and dicts are copies, or they could carry state past a reused prefix."""
+        own = self._params
+        params: Mapping[str, Any] = _read_only(own if self._is_flat else _copy(own))
+        return params
 
     @property
     def id(self) -> int:
@@ -74,6 +82,12 @@ class CurrentRequest:
 
     def __repr__(self) -> str:
         return f"<current request {self._id}>"
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
 
 
 def current_request() -> CurrentRequest | None:

@@ -232,7 +232,8 @@ class ReplicaSet:
             self._retired.append(replica)
         if replica in self.queue.replicas:
             self.queue.replicas.remove(replica)
-            if self._is_lent and replica.description["is_changed"] and not self._is_closing():
+            is_changed = replica.description["is_changed"] or not replica.is_described
+            if self._is_lent and is_changed and not self._is_closing():
                 self._has_lost_changes = True
                 self._update_queue()
                 executor.submit(self.queue.stop_waiting)

@@ -2,6 +2,7 @@
 
 from pyinterp import Program
 from pyinterp._program.description import leaves, weight_reference
+from pyinterp._program.ties import replaced_weights
 from pyinterp.recipes._adapter import EMBEDDING
 
 _MATMULS = {"aten::linear", "aten::addmm", "aten::mm", "aten::bmm", "aten::matmul"}
@@ -22,7 +23,8 @@ class Layers:
     """It reads the whole graph, so keep one for each model. Refusals are ValueErrors."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        exported = program._part("weights")  # It outlives the tenant whose weights these may be.
+        self._program = program.with_weights({n: exported[n] for n in replaced_weights(program)})
         calls = program._part("modules")
         self._types = {call["path"]: call["type"].rpartition(".")[2] for call in calls}
         self._operators: dict[str, set[str]] = {}

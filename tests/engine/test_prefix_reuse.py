@@ -135,3 +135,18 @@ def test_a_files_declaration_does_not_cover_what_setup_adds(start, llama):
     for function, cached in ((lambda: None, 64), (setup, 0), (declaring_setup, 64)):
         tenant = start(llama, DECLARE + hook("y"), setup=function)
         assert [finished(tenant, prompt(70)).cached_tokens for _ in range(2)] == [0, cached]
+
+
+def test_a_list_in_params_carries_nothing_from_step_to_step(start, llama):
+    source = """
+pyinterp.current_tenant().declare(pure=True, request_params={"seen": []})
+
+@pyinterp.after("aten::linear", where="*.0.mlp.down_proj")
+def count(y, *_):
+    seen = pyinterp.current_request().params["seen"]
+    seen.append(None)
+    return y + len(seen)
+"""
+    tenant = start(llama, source)
+    cold, warm = finished(tenant, prompt(100)), finished(tenant, prompt(100))
+    assert warm.cached_tokens == 96 and warm.bits == cold.bits

@@ -50,6 +50,16 @@ def test_a_replacement_that_lacks_what_was_added_refuses_until_that_is_done_agai
     assert answers(tenant) == expected
 
 
+def test_so_does_one_that_lacks_what_was_added_during_the_last_request(start, mlp):
+    tenant = start(mlp)
+    job = tenant._submit(lambda request: request.call("builtins:exec", "while True: pass", {}))
+    wait_until(lambda: job.busy_since)
+    tenant.interpreter.exec(CELL)
+    time_out(tenant, job)
+    with pytest.raises(Unavailable, match="without the overrides"):
+        answers(tenant)
+
+
 def test_a_replacement_that_fails_is_tried_again(start, mlp, tmp_path, caplog):
     (needed := tmp_path / "needed").touch()
     tenant = start(mlp, f"open({str(needed)!r}).close()")

@@ -8,6 +8,7 @@ from programs.archives import Graph
 from safetensors.numpy import save_file
 
 import pyinterp
+from pyinterp._program.ties import replaced_weights
 from pyinterp._tenants.renaming import model_names
 from pyinterp.cli import main
 from pyinterp.recipes._peft_config import Config
@@ -125,6 +126,13 @@ def test_dora_takes_its_norms_from_the_tenants_own_weights(start, model, adapter
     folder = adapter(factors | {"head.lora_magnitude_vector": [10]}, use_dora=True)
     own = {"head.weight": np.array([[3.0, 0, 0]])}  # With the update it is [3, 0, 4], of norm 5.
     assert answer(start(model, adapter=folder, weights=own)) == 2 * (3 * 3 + 4 * 11)
+
+
+@pytest.mark.parametrize("model", ["exported"], indirect=True)
+def test_a_model_keeps_no_weights_of_its_first_adapted_tenant(start, model, adapter):
+    start(model, adapter=adapter(), weights={"head.weight": np.ones((1, 3))}).close()
+    [layers] = model._adapter_cache.values()
+    assert replaced_weights(layers._program) == {}
 
 
 def test_a_module_override_gets_the_adapter_once(start, adapter, tmp_path):
