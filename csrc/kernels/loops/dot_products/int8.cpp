@@ -24,6 +24,7 @@ struct Int8Tile {
 
     for (const uint32_t* const end = b + panel_size; b != end; ++block) {
       if constexpr (Vectors == 2) ahead.fetch<kBlockSteps>();
+      if constexpr (Vectors == 1) fetch_own_panels<kBlockSteps, 1>(b, end, panel_size);
       each([&](int i, int j) { sums[i][j] = broadcast(&block_below(block, i, a_stride).start); });
       unrolled<kBlockSteps>([&](int) PYINTERP_INLINE {
         each([&](int i, int j) PYINTERP_INLINE {

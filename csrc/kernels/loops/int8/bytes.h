@@ -11,8 +11,11 @@ namespace {
 
 // A tile keeps two registers for each vector: the block's integers, and the floats so far.
 constexpr int kTallest = kRegisters == 32 ? 6 : 3;
-// With so few rows, a tile is twice as wide, to read more panels at once.
-constexpr int kFewRows = kRegisters == 32 ? 2 : 1;
+// So few rows wait for memory, and take one tile, which fetches its own panels. Where a vector
+// spans a panel, that tile is one wide, so that it reads the weight as one unbroken stream.
+constexpr bool kVectorSpansPanel = kVectorBytes == kStepBytes;
+constexpr int kFewRows = kVectorSpansPanel ? 12 : kTallest / 3;
+constexpr int kFewRowsVectors = kVectorSpansPanel ? 1 : 4;
 constexpr int kWordLanes = kLanes<uint32_t>;
 
 /// Most of a form. `Tile<Rows, Vectors>::multiply(operands, row, prefetcher, sums)` does a tile.
@@ -35,11 +38,14 @@ struct ByteActivations {
     return sum;
   }
 
-  static int64_t width(int64_t rows) { return (rows <= kFewRows ? 4 : 2) * kWordLanes; }
+  static int64_t width(int64_t rows) {
+    return (rows <= kFewRows ? kFewRowsVectors : 2) * kWordLanes;
+  }
 
   static void multiply(const Int8Operands& operands, uint32_t* sums) {
     if (operands.rows <= kFewRows) {
-      multiply_by_tiles<4>(operands, sums, std::make_integer_sequence<int, kFewRows>());
+      multiply_by_tiles<kFewRowsVectors>(operands, sums,
+                                         std::make_integer_sequence<int, kFewRows>());
     } else {
       multiply_by_tiles<2>(operands, sums, std::make_integer_sequence<int, kTallest>());
     }
@@ -51,6 +57,7 @@ struct ByteActivations {
                                 std::integer_sequence<int, Row...>) {
     static constexpr decltype(&Tile<1, Vectors>::multiply) kShapes[] = {
         Tile<Row + 1, Vectors>::multiply...};
+    if constexpr (Vectors == kFewRowsVectors) return kShapes[o.rows - 1](o, 0, {}, sums);
     const EvenTiles tiles(o.rows, sizeof...(Row));
     Prefetcher ahead = o.prefetcher(Vectors, 0, o.steps, tiles.count);
     for (int64_t t = 0, i = 0; t < tiles.count; i += tiles.rows_of(t++), ahead.skip_tile()) {

@@ -31,7 +31,7 @@ struct Int4 {
 
       for (const uint32_t* const end = b + panel_size; b != end;) {
         if constexpr (Vectors == 2) ahead.fetch<kInt4Steps>();
-        if constexpr (Vectors == 4) fetch_own_panels<kInt4Steps, Vectors>(b, end, panel_size);
+        if constexpr (Vectors != 2) fetch_own_panels<kInt4Steps, Vectors>(b, end, panel_size);
         const uint32_t* const scales = b;
         b += kPanelColumns;
 #pragma GCC unroll 1

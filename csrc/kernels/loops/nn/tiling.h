@@ -107,7 +107,8 @@ class Prefetcher {
 template <int Steps, int Vectors, class Word>
 [[gnu::always_inline]] inline void fetch_own_panels(const Word* b, const Word* end,
                                                     int64_t panel_size) {
-  constexpr int kPanels = panels_in_tile(Vectors), kAhead = 32 * kPanel<Word>;
+  constexpr int kPanels = panels_in_tile(Vectors),
+                kAhead = (Vectors == 1 ? 128 : 32) * kPanel<Word>;
   const int64_t words_on = kAhead + (end - b <= kAhead ? (kPanels - 1) * panel_size : 0);
   unrolled<Steps * kPanels>([&](int n) PYINTERP_INLINE {
     const int64_t word = words_on + n % kPanels * panel_size + n / kPanels * kPanel<Word>;
