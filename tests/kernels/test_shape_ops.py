@@ -104,3 +104,14 @@ def test_an_override_sees_the_inner_calls_of_its_own_interpreter_only(inner, cal
         )
         assert plain.eval(call).tolist() == spying.eval(call).tolist()
         assert spying.eval("calls") == [1]
+
+
+@pytest.mark.parametrize("positions", [[3], [5, 6, 7], [5, 7, 6], range(100, 300)], ids=str)
+def test_index_copy_writes_a_cache_as_indexing_does(positions):
+    index, cache = tensor(list(positions)), pyinterp.randn(2, 7, 300, 64)
+    source, expected = pyinterp.randn(2, len(index), 7, 64).transpose(1, 2), cache.clone()
+    expected[:, :, index] = source
+    assert cache.index_copy_(2, index, source).equal(expected)
+    with pytest.raises(IndexError, match="out of bounds"):
+        cache.index_copy_(2, index + 300 - max(positions), source + 1)
+    assert cache.equal(expected)

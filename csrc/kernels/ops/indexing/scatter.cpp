@@ -8,6 +8,7 @@
 #include "kernels/iterator/layout.h"
 #include "kernels/ops/indexing/selection.h"
 #include "kernels/ops/shape/geometry.h"
+#include "kernels/parallel.h"
 #include "pyinterp/caller.h"
 
 namespace pyinterp {
@@ -92,36 +93,47 @@ Tensor write_slices(const Tensor& self, int64_t dim, const Tensor& index, const 
   return self;
 }
 
-/// How each step of a decoder writes to its cache: one index, and nothing strided. Returns false,
-/// having done nothing, for any other call, including those that are in error.
-bool copy_one_slice(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+/// How each step of a decoder writes to its cache, with consecutive indices. Returns false, having
+/// done nothing, for any other call, including those that are in error.
+bool copy_run_of_slices(const Tensor& self, int64_t dim, const Tensor& index,
+                        const Tensor& source) {
   const auto is_plain = [](const Tensor& tensor) {
     return tensor.device() == Device::CPU && tensor.is_contiguous();
   };
-  if (!is_plain(self) || !is_plain(index) || !is_plain(source)) return false;
-  if (index.dtype() != DType::Int64 || index.dim() != 1 || index.numel() != 1) return false;
+  if (!is_plain(self) || !is_plain(index) || source.device() != Device::CPU) return false;
+  if (index.dtype() != DType::Int64 || index.dim() != 1) return false;
   if (source.dtype() != self.dtype() || source.dim() != self.dim() || self.dim() == 0) return false;
   if (&source.storage() == &self.storage() || source.numel() == 0) return false;
+  const int64_t count = index.numel(), size = self.shape()[dim];
   int64_t rows = 1;
   for (int64_t d = 0; d < self.dim(); ++d) {
-    if (source.shape()[d] != (d == dim ? 1 : self.shape()[d])) return false;
+    if (source.shape()[d] != (d == dim ? count : self.shape()[d])) return false;
     if (d < dim) rows *= self.shape()[d];
   }
-  const int64_t size = self.shape()[dim];
-  const int64_t at = *static_cast<const volatile int64_t*>(index.data());
-  if (at < 0 || at >= size) return false;
+  const auto* indices = static_cast<const volatile int64_t*>(index.data());
+  const int64_t at = indices[0];
+  if (at < 0 || at > size - count) return false;
+  for (int64_t i = 1; i < count; ++i) {
+    if (indices[i] != at + i) return false;
+  }
 
-  const int64_t row_bytes = source.numel() / rows * item_size(self.dtype());
-  char* to = self.mutable_data<char>() + at * row_bytes;
-  const char* from = source.data<char>();
+  const int64_t bytes = source.numel() * item_size(self.dtype()), run = bytes / rows;
+  char* to = self.mutable_data<char>() + at * (run / count);
+  const int64_t stride = size * (run / count);
+  const Tensor dense = source.is_contiguous() ? source : fresh_copy(source);
+  const char* from = dense.data<char>();
   const ReleaseGil unlocked(source.numel());
-  for (int64_t row = 0; row < rows; ++row)
-    std::memmove(to + row * size * row_bytes, from + row * row_bytes, row_bytes);
+  // Much of a prefill's write is first touches of the cache's pages, which the cores can share.
+  const int64_t pieces = std::clamp<int64_t>(bytes >> 16, 1, rows);
+  parallel_for(pieces, 8 * bytes, [&](int64_t piece) {
+    for (int64_t row = rows * piece / pieces; row < rows * (piece + 1) / pieces; ++row)
+      std::memmove(to + row * stride, from + row * run, run);
+  });
   return true;
 }
 
 Tensor index_copy_(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
-  if (copy_one_slice(self, wrap_dim(dim, self.dim()), index, source)) return self;
+  if (copy_run_of_slices(self, wrap_dim(dim, self.dim()), index, source)) return self;
   return write_slices(self, dim, index, source, Combine::Assign);
 }
 
