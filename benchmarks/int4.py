@@ -12,7 +12,15 @@ import numpy as np
 
 import pyinterp
 from benchmarks import _exported, _llama_cpp
-from benchmarks.harness import CannotRunError, Result, Timer, best_of, elapsed, use_all_cores
+from benchmarks.harness import (
+    CannotRunError,
+    Result,
+    Timer,
+    best_of,
+    elapsed,
+    median_ratio,
+    use_all_cores,
+)
 
 PROMPT, SHORT_PROMPT, STEPS, TENANTS = 128, 24, 12, 8
 THREADS = len(os.sched_getaffinity(0))
@@ -37,8 +45,8 @@ def run() -> Iterator[Result]:
 
         def race(
             ours: Timer, theirs: Callable[[_llama_cpp.Sequences], float], count: int, length: int
-        ) -> tuple[float, float, str]:
-            """Our tokens a second, their ratio to the peer's at its best settings, and a note."""
+        ) -> tuple[float, str]:
+            """The ratio of our speed to the peer's at its best settings, and a note."""
             with contextlib.ExitStack() as peers:
                 timers: dict[str, Timer] = {}
                 for kind, flash in itertools.product(files, (False, True)):
@@ -51,22 +59,21 @@ def run() -> Iterator[Result]:
                 name = min(trial, key=trial.__getitem__)
                 best = best_of({"pyinterp": ours, name: timers[name]}, rounds=3)
             note = ", ".join(f"{who} {1 / seconds:.1f} tokens/s" for who, seconds in best.items())
-            return 1 / best["pyinterp"], best[name] / best["pyinterp"], note
+            return best[name] / best["pyinterp"], note
 
-        _, ratio, note = race(lambda: _prefill(tenants[0]), _their_prefill, 1, PROMPT)
+        ratio, note = race(lambda: _prefill(tenants[0]), _their_prefill, 1, PROMPT)
         case = f"SmolLM2-1.7B int4, prefill of {PROMPT}"
         yield Result(case, ratio, "x llama.cpp", at_least=1.6, note=note)
 
-        speed, ratio, note = race(lambda: seconds_per_token(tenants[:1]), _their_decoding(1), 1, 64)
+        ratio, note = race(lambda: seconds_per_token(tenants[:1]), _their_decoding(1), 1, 64)
         case = "SmolLM2-1.7B int4, decoding one request"
-        read, bandwidth = speed * (folder / "model.safetensors").stat().st_size, _bandwidth()
         # Either target is enough.
         yield Result(case, ratio, "x llama.cpp", at_least=1.5 if ratio >= 1.5 else None, note=note)
-        note = f"{read / 1e9:.1f} of {bandwidth / 1e9:.1f} GB/s"
-        target = None if ratio >= 1.5 else 0.85
-        yield Result(case, read / bandwidth, "x bandwidth", at_least=target, note=note)
+        size = (folder / "model.safetensors").stat().st_size
+        used = _bandwidth_used(lambda: seconds_per_token(tenants[:1]) / size)
+        yield Result(case, used, "x bandwidth", at_least=None if ratio >= 1.5 else 0.85)
 
-        _, ratio, note = race(
+        ratio, note = race(
             lambda: seconds_per_token(tenants), _their_decoding(TENANTS), TENANTS, 256
         )
         case = f"SmolLM2-1.7B int4, decoding {TENANTS} tenants"
@@ -114,8 +121,8 @@ def _their_decoding(count: int) -> Callable[[_llama_cpp.Sequences], float]:
     return timer
 
 
-def _bandwidth() -> float:
-    """The bytes a second that all cores read from memory: by NumPy, or by a float32 matmul."""
+def _bandwidth_used(seconds_per_byte: Timer) -> float:
+    """Against what all cores read from memory at that time, by NumPy or by a float32 matmul."""
     weight, x = pyinterp.ones(1 << 16, 4096).freeze(), pyinterp.ones(1, 4096)
     parts = np.split(np.ones(weight.numel(), np.uint32), THREADS)
     with ThreadPoolExecutor(THREADS) as pool:
@@ -123,4 +130,8 @@ def _bandwidth() -> float:
             "NumPy": lambda: elapsed(lambda: list(pool.map(np.max, parts))),
             "matmul": lambda: elapsed(lambda: x @ weight.T),
         }
-        return float(4 * weight.numel() / min(best_of(timers, rounds=8).values()))
+
+        def fastest() -> float:
+            return float(min(best_of(timers, rounds=3).values()) / (4 * weight.numel()))
+
+        return median_ratio(fastest, seconds_per_byte, rounds=9)
