@@ -34,12 +34,6 @@ def most_tokens(decoder: Decoder) -> int:
     return memory.budget().kv_caches // 2 // decoder.bytes_per_token
 
 
-def held_bytes() -> tuple[int, int]:
-    """By running requests, and by the prefixes of ended ones."""
-    with lock:
-        return sum(each.held for each in _active), sum(each.held for each in _prefixes)
-
-
 def forget_prefixes(replica: object = None) -> None:
     """One replica's, or all. Needs the lock."""
     for cache in [each for each in _prefixes if replica in (None, each.replica)]:

@@ -26,7 +26,7 @@ CLOSE_TIMEOUT = 5.0
 CLOSE_TIMEOUT_AFTER_CTRL_C = 0.25
 
 
-def _address(target: object) -> object:
+def address(target: object) -> object:
     """The name that finds a callable in another interpreter, or the callable, to be pickled."""
     if isinstance(target, FunctionType | BuiltinFunctionType):
         module, name = target.__module__, target.__qualname__
@@ -83,12 +83,12 @@ class Interpreter:
     def call(self, target: object, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function, an operator or "module:function" there, and return its result."""
         if type(target) is not str:
-            target = _address(target)
+            target = address(target)
         return _C.call_in(self._capsule, target, args, kwargs, None)
 
     def _call_for(self, request: _host.Request, target: object, /, *args: Any) -> Any:
         """Like `call`, as part of a request. The main thread must not make one."""
-        return _C.call_in(self._capsule, _address(target), args, {}, request.capsule)
+        return _C.call_in(self._capsule, address(target), args, {}, request.capsule)
 
     def submit(self, target: object, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Like `call`, on a thread of the interpreter's own. Submitted calls run in order."""

@@ -3,7 +3,6 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping
-from types import FunctionType
 from typing import Any, Literal
 
 from pyinterp import _C, Interpreter, Interrupted, _host
@@ -11,6 +10,7 @@ from pyinterp._engine import kv_cache, memory
 from pyinterp._engine.executor import lock
 from pyinterp._engine.request import Request
 from pyinterp._errors import blame
+from pyinterp._interpreters.interpreter import address
 from pyinterp._tenants import inside
 from pyinterp._tenants.explaining import add_remedy
 from pyinterp._tenants.request_params import with_defaults
@@ -136,8 +136,10 @@ class Replica:
             self._changed(self)
 
     def _call(self, native: _host.Request, target: Any, args: tuple[Any, ...]) -> Any:
+        # A module's function crosses as its name, so that the tenant need not import pickle.
+        target = target if isinstance(target, str) else address(target)
         try:
-            return self.interpreter._call_for(native, inside.call, _name(target), args)
+            return self.interpreter._call_for(native, inside.call, target, args)
         except BaseException as error:
             if native.interrupted and type(error) is _C.InterpreterError:
                 raise blame(Interrupted(*error.args), "pyinterp") from None
@@ -172,11 +174,3 @@ class Replica:
             self._reported.update(new)
         if new:
             self._count(new, scopes)
-
-
-def _name(target: Any) -> Any:
-    """A module's function crosses as its name, so that the tenant need not import pickle."""
-    if isinstance(target, FunctionType) and target.__module__.startswith("pyinterp."):
-        if "<" not in target.__qualname__:
-            return f"{target.__module__}:{target.__qualname__}"
-    return target

@@ -214,12 +214,11 @@ class Requests:
             raise
         return requests
 
-    def _submit(self, body: Body | None, deadline: float | None = None) -> Request:
+    def _submit(self, body: Body, deadline: float | None = None) -> Request:
         request = self._replicas.queue.new_request(deadline, self._params)
         try:
             self._replicas.queue.admit(request)
-            if body:
-                request.start(body)
+            request.start(body)
         except BaseException:
             request.abandon()
             raise

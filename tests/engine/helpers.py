@@ -1,7 +1,7 @@
 import time
 from contextlib import contextmanager
 
-from pyinterp._engine import executor
+from pyinterp._engine import executor, kv_cache
 
 
 def prompt(length, seed=0):
@@ -21,6 +21,13 @@ def finished(tenant, tokens, count=4, **options):
     generation.bits = bits(generation)
     generation.tokens = [token for token, *_ in generation.bits]
     return generation
+
+
+def held_bytes():
+    """By the KV caches of running requests, and by the prefixes of ended ones."""
+    with executor.lock:
+        groups = kv_cache._active, kv_cache._prefixes
+        return tuple(sum(each.held for each in group) for group in groups)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from pyinterp import _host
 from pyinterp._engine import kv_cache, memory
 from pyinterp._errors import TimedOut
 
-from .helpers import bits, finished, generate, prompt
+from .helpers import bits, finished, generate, held_bytes, prompt
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def tokens_of_memory(llama, set_budget):
 
 
 def held_tokens(model):
-    return kv_cache.held_bytes()[0] // model._decoder.bytes_per_token
+    return held_bytes()[0] // model._decoder.bytes_per_token
 
 
 def waiting_at(position, gate):

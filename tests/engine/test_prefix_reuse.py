@@ -3,9 +3,8 @@
 import pytest
 
 import pyinterp
-from pyinterp._engine import kv_cache
 
-from .helpers import bits, finished, generate, prompt
+from .helpers import bits, finished, generate, held_bytes, prompt
 
 DECLARE = "pyinterp.current_tenant().declare(pure=True, request_params={'by': 1.0})\n"
 
@@ -112,16 +111,16 @@ def test_a_request_that_is_repeated_leaves_one_prefix(start, llama):
     tenant, held = start(llama), []
     for _ in range(3):
         finished(tenant, prompt(40), 60)
-        held.append(kv_cache.held_bytes())
+        held.append(held_bytes())
     assert held == held[:1] * 3
 
 
 def test_a_tenant_that_closes_takes_its_prefixes_along(start, llama):
-    before, tenant = kv_cache.held_bytes(), start(llama)
+    before, tenant = held_bytes(), start(llama)
     finished(tenant, prompt(70))
-    assert kv_cache.held_bytes()[1] > before[1]
+    assert held_bytes()[1] > before[1]
     tenant.close()
-    assert kv_cache.held_bytes() == before
+    assert held_bytes() == before
 
 
 def test_a_files_declaration_does_not_cover_what_setup_adds(start, llama):

@@ -1,5 +1,6 @@
 """A request that waits is started when there is room, as it was when it was submitted."""
 
+import math
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +26,7 @@ def test_two_requests_that_join_an_idle_queue_at_one_moment_both_run(start, llam
 def test_requests_do_not_wait_for_the_one_that_finds_their_tenant_pure(start, llama, gate):
     tenant = start(llama, "pyinterp.after('aten::mm', lambda y, *_: y)", timeout=20)
     tenant.interpreter.exec("import pyinterp; pyinterp.current_tenant().declare(pure=True)")
-    first = tenant._submit(None)
+    [first] = tenant._admit_group(math.inf, 1)
     joined = threading.Event()
     first.start(
         lambda request: request.call("builtins:exec", gate.code, {}), lambda _: joined.wait()

@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 import pytest
+from engine.helpers import held_bytes
 from programs.archives import close
 
-from pyinterp._engine import kv_cache
 from pyinterp._errors import TimedOut
 from pyinterp._tenants import completion
 from pyinterp.text.errors import ContextError
@@ -181,7 +181,7 @@ def test_leaving_the_loop_cancels_the_request_and_keeps_the_interpreter(start, l
     assert list(stream) == []
     assert len(list(tenant.generate("a", max_new_tokens=1))) == 1
     assert len(tenant.interpreter.eval("calls")) <= 3
-    assert kv_cache.held_bytes()[0] == 0
+    assert held_bytes()[0] == 0
 
 
 def test_leaving_the_loop_interrupts_a_step_that_is_stuck(start, letters, monkeypatch):
