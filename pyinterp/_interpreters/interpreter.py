@@ -28,11 +28,11 @@ CLOSE_TIMEOUT_AFTER_CTRL_C = 0.25
 
 def address(target: object) -> object:
     """The name that finds a callable in another interpreter, or the callable, to be pickled."""
-    if isinstance(target, FunctionType | BuiltinFunctionType):
+    if isinstance(target, (FunctionType, BuiltinFunctionType)):
         module, name = target.__module__, target.__qualname__
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is target:
             return f"{module}:{name}"
-    elif isinstance(target, _C.OpOverload | _C.OpOverloadPacket):
+    elif isinstance(target, (_C.OpOverload, _C.OpOverloadPacket)):
         return f"pyinterp:ops.{target}"
     elif not callable(target):
         raise TypeError(f'expected a callable or "module:function", got {type(target).__name__}')
