@@ -90,6 +90,20 @@ def elapsed(function: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def then_rest(peer: Timer) -> Timer:
+    """For a peer with threads of its own. OpenMP's spin for 0.2 s, and would slow the next turn."""
+
+    def sample() -> float:
+        cost, used = peer(), math.inf
+        while used > 0.002:
+            before = time.process_time()
+            time.sleep(0.02)
+            used = time.process_time() - before
+        return cost
+
+    return sample
+
+
 def use_all_cores() -> None:
     """Starts this process again without the limit of one thread, which libraries have read."""
     if os.environ.pop("OMP_NUM_THREADS", None):

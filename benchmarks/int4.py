@@ -19,6 +19,7 @@ from benchmarks.harness import (
     best_of,
     elapsed,
     median_ratio,
+    then_rest,
     use_all_cores,
 )
 
@@ -54,7 +55,7 @@ def run() -> Iterator[Result]:
                         files[kind], count=count, length=length, threads=THREADS, flash=flash
                     )
                     name = f"{kind} with flash attention" if flash else kind
-                    timers[name] = functools.partial(theirs, peers.enter_context(peer))
+                    timers[name] = then_rest(functools.partial(theirs, peers.enter_context(peer)))
                 trial = best_of(timers, rounds=1)
                 name = min(trial, key=trial.__getitem__)
                 best = best_of({"pyinterp": ours, name: timers[name]}, rounds=3)

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 
 import pyinterp
 from benchmarks import _exported, _llama_cpp
-from benchmarks.harness import CannotRunError, Result, Timer, best_of, elapsed, use_all_cores
+from benchmarks.harness import (
+    CannotRunError,
+    Result,
+    Timer,
+    best_of,
+    elapsed,
+    then_rest,
+    use_all_cores,
+)
 from benchmarks.int4 import THREADS, prompt
 
 TOKENS = 4096
@@ -25,7 +33,7 @@ def run() -> Iterator[Result]:
         for flash in (False, True):
             path = _llama_cpp.gguf_file(folder, "Q8_0")
             peer = _llama_cpp.sequences(path, length=TOKENS, threads=THREADS, flash=flash)
-            timers[flash] = functools.partial(_their_seconds, stack.enter_context(peer))
+            timers[flash] = then_rest(functools.partial(_their_seconds, stack.enter_context(peer)))
         best = best_of(timers, rounds=2)
     ours, theirs = TOKENS / best.pop(tenant), TOKENS / min(best.values())
     case = f"SmolLM2 int8, prefill of {TOKENS:,}"

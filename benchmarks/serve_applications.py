@@ -20,7 +20,15 @@ import numpy as np
 
 from benchmarks import _exported, _servers
 from benchmarks._speakers import write_adapter
-from benchmarks.harness import CannotRunError, Result, best_of, elapsed, installed, pss_mb
+from benchmarks.harness import (
+    CannotRunError,
+    Result,
+    best_of,
+    elapsed,
+    installed,
+    pss_mb,
+    then_rest,
+)
 
 ADAPTERS, DISTINCT, MAX_LOADED = 5000, 12, 8
 
@@ -125,7 +133,10 @@ def reranking() -> Iterator[Result]:
         }
         scores = {row["index"]: row["relevance_score"] for row in ours()["results"]}
         np.testing.assert_allclose([scores[index] for index in range(50)], runs[8](), atol=1e-4)
-        timers = {key: functools.partial(elapsed, run) for key, run in (runs | {0: ours}).items()}
+        timers = {
+            key: then_rest(functools.partial(elapsed, run))
+            for key, run in (runs | {0: ours}).items()
+        }
         best = best_of(timers, rounds=5)
     seconds, fastest = best.pop(0), min(best.values())
     note = f"{seconds * 1e3:.0f} ms; the peer {fastest * 1e3:.0f} ms at its best batch size"
