@@ -133,10 +133,8 @@ def reranking() -> Iterator[Result]:
         }
         scores = {row["index"]: row["relevance_score"] for row in ours()["results"]}
         np.testing.assert_allclose([scores[index] for index in range(50)], runs[8](), atol=1e-4)
-        timers = {
-            key: then_rest(functools.partial(elapsed, run))
-            for key, run in (runs | {0: ours}).items()
-        }
+        turns = (runs | {0: ours}).items()
+        timers = {key: then_rest(functools.partial(elapsed, run)) for key, run in turns}
         best = best_of(timers, rounds=5)
     seconds, fastest = best.pop(0), min(best.values())
     note = f"{seconds * 1e3:.0f} ms; the peer {fastest * 1e3:.0f} ms at its best batch size"

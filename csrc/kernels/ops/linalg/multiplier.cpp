@@ -141,7 +141,7 @@ void Multiplier::run_on_threads(const Gemm& gemm, const PackedShape& shape, cons
                            : 1;
   // Nothing fetches a piece's first columns ahead of it, so it should have more than those.
   int64_t across = down > 1 ? 1 : pieces_of(column_units, 3);
-  if (prepares_rows && gemm.m > 4) across = std::min<int64_t>(across, threads);
+  if (prepares_rows) across = std::min<int64_t>(across, threads);
 
   parallel_for(down * across, work, [&](int64_t piece) {
     const auto row = [&](int64_t i) { return row_units * i / down * kRowUnit; };
