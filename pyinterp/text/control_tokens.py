@@ -45,13 +45,13 @@ class ControlTokens:
         if isinstance(value, list):
             return [self.escape(item, parameter, every_initial) for item in value]
         if isinstance(value, dict):
-            # A template goes by these words, and a token may begin with a letter.
-            return {
-                self.escape(key, parameter, every_initial and not key.isidentifier()): self.escape(
-                    item, parameter, every_initial and key not in ("role", "type")
-                )
-                for key, item in value.items()
-            }
+            escaped = {}
+            for key, item in value.items():
+                # A template goes by these words, and a token may begin with a letter.
+                is_kind = key in ("role", "type") and isinstance(item, str) and item.isidentifier()
+                name = self.escape(key, parameter, every_initial and not key.isidentifier())
+                escaped[name] = self.escape(item, parameter, every_initial and not is_kind)
+            return escaped
         if not isinstance(value, str):
             return value
         if any(name in value for name in self._uncuttable):

@@ -73,6 +73,21 @@ def test_nor_do_texts_that_a_template_deletes_from(folder):
         prompt_tokens(model, user("<e<b>nd>"))
 
 
+def test_no_chat_gets_a_special_token_from_a_template_that_trims_deletes_and_joins(folder):
+    shown = "(m.role ~ m.content | trim).replace('user', '').replace('/x', '').replace('<b>', '')"
+    model = text_model(folder, "{% for m in messages %}{{ " + shown + " }}{% endfor %}<end>")
+    chance, parts, refused = random.Random(0), ["<", "<e", "e", "nd>", "end>", "/x", "<b>", " "], 0
+    for _ in range(500):
+        chat = [m for _ in "ab" for m in user("".join(chance.choices(parts, k=3)))]
+        text = "".join(m["content"].strip().replace("/x", "").replace("<b>", "") for m in chat)
+        try:
+            assert prompt_tokens(model, chat) == [*text.encode(), END]
+        except ArgumentError:
+            assert "<end>" in text
+            refused += 1
+    assert 0 < refused < 100
+
+
 def test_nor_do_the_parts_of_a_token_that_begins_with_a_letter(folder):
     joins = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}rest"
     model = text_model(folder, joins, added_tokens=[added(END, "rest", True)])
