@@ -1,5 +1,6 @@
 #include "python/handler.h"
 
+#include "python/copied_loans.h"
 #include "python/modes.h"
 #include "runtime/entry.h"
 
@@ -97,13 +98,15 @@ void note_base_failure(const Error& error, Args args) {
 
 [[gnu::noinline]] std::optional<Value> Handler::run_hosted(ThreadState& caller, const Operator& op,
                                                            DispatchKeySet keys, Args args) const {
+  const CopiedLoans loans(op.schema(), args);
   const Entry entry(*home_);
   const CallingScope scope(home_->context());
   const ReadGuard nesting(scope.thread);
   const BaseView view(scope.thread, caller.random);
   const HiddenModes modes(state);
   try {
-    return run(scope.thread, op, keys, args);
+    std::optional<Value> result = run(scope.thread, op, keys, loans.args());
+    return result ? std::optional(loans.give_back(std::move(*result))) : std::nullopt;
   } catch (const PythonError& error) {
     // The exception object can go to a caller in the main interpreter, and to no other.
     if (&caller == &scope.thread) throw;

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from scenarios.signing import Checker
 
 SIZE = 64
-LEAKING_CYCLES = 4  # They come first, before memory is measured.
 KINDS = ("tensor", "view", "frozen", "buffer", "dlpack", "subclass")
 _kept: list[tuple[Any, float]] = []
 
@@ -38,16 +37,10 @@ def make(kind: str, value: float) -> Tensor:
     return tensor
 
 
-def give(kind: str, value: float, may_leak: bool = True) -> Tensor:
-    """It crosses as a result, and also straight to a hosted kernel, which copies nothing.
-
-    A buffer that the kernel still holds when its tenant closes stays valid, at the known price of
-    that interpreter's memory. So only those that `may_leak` go without the `clone` that the docs
-    ask for.
-    """
+def give(kind: str, value: float) -> Tensor:
+    """It crosses as a result, and also goes straight to a hosted kernel, which keeps it."""
     tensor = make(kind, value)
-    must_clone = kind == "buffer" and not may_leak
-    pyinterp.ops.stress_crossing.keep(tensor.clone() if must_clone else tensor, value)
+    pyinterp.ops.stress_crossing.keep(tensor, value)
     return make("tensor", value) if kind == "subclass" else tensor
 
 
@@ -81,7 +74,6 @@ def read_error(error: KeyError) -> tuple[float, list[float]]:
 def start(run: Run, interpreters: int) -> None:
     import collections
     import gc
-    import itertools
     import weakref
 
     import numpy
@@ -114,8 +106,7 @@ def start(run: Run, interpreters: int) -> None:
     def outlive_owner(rng: random.Random, check: Checker) -> None:
         owner = run.new_tenant()
         call, value = owner.interpreter.call, signature(owner.owner)
-        may_leak = next(cycles) < LEAKING_CYCLES
-        tensors = [call(give, kind, value, may_leak) for kind in KINDS]
+        tensors = [call(give, kind, value) for kind in KINDS]
         error = check.raises(KeyError, str(value), call, fail, value)
         check.equal("a hosted kernel's exception", call(catch_hosted, value), value)
         arrays[value] = array = numpy.full(SIZE, value)
@@ -139,7 +130,6 @@ def start(run: Run, interpreters: int) -> None:
 
     arrays: weakref.WeakValueDictionary[float, Any] = weakref.WeakValueDictionary()
     held: collections.deque[tuple[Tensor, float]] = collections.deque()
-    cycles = itertools.count()
     library = pyinterp.library.Library("stress_crossing", "DEF", scope="process")
     run.cleanup.enter_context(library)
     library.define("keep(Tensor x, float value) -> ()")
@@ -153,4 +143,4 @@ def start(run: Run, interpreters: int) -> None:
     run.spawn(drop_held)
     for _ in range(max(run.settings.threads // 2, 1)):
         run.spawn(lend_array)
-        run.spawn(outlive_owner, cycling=True, least=LEAKING_CYCLES)
+        run.spawn(outlive_owner, cycling=True, least=4)

@@ -26,6 +26,23 @@ def test_hosted_kernel_uses_numpy_on_the_callers_memory(host, blue):
     )
 
 
+def test_a_hosted_kernel_cannot_keep_a_tenants_own_buffer(host, blue):
+    kept = []
+    host.lib.define("add_all(Tensor(a!) total, Tensor[] terms) -> Tensor(a!)")
+    host.lib.impl("add_all", lambda y, xs: kept.extend([y, *xs]) or y.add_(sum(xs)), "CPU")
+    host("clear", lambda x: x.zero_())
+    blue.exec("""
+        data = bytearray([1, 2, 3, 4])
+        lent = pyinterp.frombuffer(data, dtype=pyinterp.uint8)
+        result = ops.host.add_all(lent[:2], [lent[2:]])
+    """)
+    assert blue.eval("list(data), result.data_ptr() == lent.data_ptr()") == ([4, 6, 3, 4], True)
+    with pytest.raises(RuntimeError, match="frozen"):
+        blue.exec("ops.host.clear(lent)")
+    blue.exec("del lent, result; data.clear()")  # It would raise if a tensor still had it.
+    assert [each.tolist() for each in kept] == [[4, 6], [3, 4]]
+
+
 def test_tenant_overrides_a_hosted_kernel(host, blue, green):
     host("f", lambda x: x + 1)
     blue.exec('pyinterp.override("host::f", lambda base, x: base(x) * 10)')
