@@ -13,7 +13,6 @@ namespace {
 /// An arena of CPython's. Whoever asks for more expects that it may fail.
 constexpr size_t kLargestBacked = 1 << 20;
 
-PyMemAllocatorEx raw_allocator;
 PyObjectArenaAllocator arena_allocator;
 
 Keep floor_for_caller() {
@@ -33,20 +32,29 @@ void* allocate_or_spend(size_t nbytes, Allocate allocate) {
 
 // Other threads may be allocating meanwhile. Each wrapper takes the context of the function that it
 // wraps, so any mix of old and new members works.
+template <PyMemAllocatorDomain Domain>
+void wrap_allocator() {
+  static PyMemAllocatorEx inner;
+  PyMem_GetAllocator(Domain, &inner);
+  PyMemAllocatorEx outer = inner;
+  outer.malloc = [](void* context, size_t size) {
+    return allocate_or_spend(size, [&] { return inner.malloc(context, size); });
+  };
+  outer.calloc = [](void* context, size_t count, size_t size) {
+    return allocate_or_spend(count * size, [&] { return inner.calloc(context, count, size); });
+  };
+  outer.realloc = [](void* context, void* old, size_t size) {
+    return allocate_or_spend(size, [&] { return inner.realloc(context, old, size); });
+  };
+  PyMem_SetAllocator(Domain, &outer);
+}
+
 void wrap_python_allocators() {
-  PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw_allocator);
-  PyMemAllocatorEx raw = raw_allocator;
-  raw.malloc = [](void* context, size_t size) {
-    return allocate_or_spend(size, [&] { return raw_allocator.malloc(context, size); });
-  };
-  raw.calloc = [](void* context, size_t count, size_t size) {
-    return allocate_or_spend(count * size,
-                             [&] { return raw_allocator.calloc(context, count, size); });
-  };
-  raw.realloc = [](void* context, void* old, size_t size) {
-    return allocate_or_spend(size, [&] { return raw_allocator.realloc(context, old, size); });
-  };
-  PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &raw);
+  wrap_allocator<PYMEM_DOMAIN_RAW>();
+#ifdef Py_GIL_DISABLED  // Here objects come from mimalloc, and not from arenas.
+  wrap_allocator<PYMEM_DOMAIN_MEM>();
+  wrap_allocator<PYMEM_DOMAIN_OBJ>();
+#endif
 
   PyObject_GetArenaAllocator(&arena_allocator);
   PyObjectArenaAllocator arena = arena_allocator;

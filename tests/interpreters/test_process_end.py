@@ -268,7 +268,6 @@ print(answers, pyinterp.Interpreter().eval("1"))
     assert (done.stdout, done.stderr) == ("[100000, 'out of memory for a new interpreter'] 1\n", "")
 
 
-@pytest.mark.skipif("t" in sys.abiflags, reason="free-threaded objects do not use the reserve")
 def test_a_tenant_that_takes_all_memory_leaves_some_to_the_main_interpreter():
     assert run("""
         import resource
