@@ -146,8 +146,8 @@ class _Conversion:
             dtype = self.to_torch(value.dtype)
             theirs = torch.empty_strided(value.shape, value.stride(), dtype=dtype, device="meta")
         else:
-            # PyTorch would write to frozen memory as to any other, whatever the schema says.
-            theirs = torch.from_dlpack(value.__dlpack__(max_version=(1, 0), copy=value.is_frozen))
+            # This copies a frozen tensor, which PyTorch would write to, whatever the schema says.
+            theirs = torch.from_dlpack(value.__dlpack__(max_version=(1, 0)))
         self.pairs.append((value, theirs))
         return theirs
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from _thread import _local
 
 from .. import _C
+from .request_params import plain_copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ class CurrentRequest:
     def params(self) -> Mapping[str, Any]:
         """Its lists and dicts are copies, or they could carry state past a reused prefix."""
         own = self._params
-        params: Mapping[str, Any] = _read_only(own if self._is_flat else _copy(own))
+        if not self._is_flat:
+            own = {name: plain_copy(name, value) for name, value in own.items()}
+        params: Mapping[str, Any] = _read_only(own)
         return params
 
     @property
@@ -82,12 +85,6 @@ class CurrentRequest:
 
     def __repr__(self) -> str:
         return f"<current request {self._id}>"
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if isinstance(value, list) else value
 
 
 def current_request() -> CurrentRequest | None:
