@@ -78,6 +78,21 @@ tables.start = start
     assert outcome.grew()
 
 
+def test_idle_memory_of_large_tensors_is_not_growth():
+    burst = """
+import pyinterp, scenarios.tables as tables
+def start(run, interpreters):
+    def step(rng, check):
+        if run._warm:
+            tensors = [pyinterp.ones(1 << 18) for _ in range(24)]
+    run.spawn(step)
+tables.start = start
+"""
+    outcome = supervise([*scenario_after(burst, "tables"), "--duration=1"], patience=120)
+    assert not (outcome.wrong or outcome.crashed or outcome.hung)
+    assert not outcome.grew()
+
+
 def test_crash_is_reported_with_its_native_stack():
     outcome = supervise(scenario_after(sabotaged_step("os.abort()"), "tables"), patience=120)
     assert outcome.crashed

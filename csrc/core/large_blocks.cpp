@@ -1,5 +1,6 @@
 #include "core/large_blocks.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -59,6 +60,14 @@ class Pool {
     }
     leave();
     return evicted;
+  }
+
+  /// Its address is null if there is none.
+  Block take_oldest() {
+    if (!enter()) return {};
+    const Block oldest = count_ ? remove(blocks_) : Block{};
+    leave();
+    return oldest;
   }
 
  private:
@@ -177,6 +186,13 @@ void free_large(void* address, size_t nbytes) noexcept {
     munmap(spare.address, spare.size);
     if (spare.address == address) break;
   }
+}
+
+void trim_memory() noexcept {
+  for (Block idle; (idle = pool().take_oldest()).address;) munmap(idle.address, idle.size);
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 // With the same flags throughout, neighbouring mappings count as one against the system's limit.

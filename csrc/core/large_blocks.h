@@ -22,6 +22,9 @@ inline constexpr size_t kLargeBlock = 128 << 10;
 void* allocate_large(size_t nbytes);
 void free_large(void* block, size_t nbytes) noexcept;
 
+/// Gives the idle blocks back to the system, and what malloc keeps in the arenas of threads.
+void trim_memory() noexcept;
+
 /// Memory that is kept for long and read from end to end, such as a packed weight. Large blocks lie
 /// side by side, so that those smaller than a huge page get huge pages too. Null if the system has
 /// no more. It takes a lock, so the caller must make a fork wait, as LockedElements does.

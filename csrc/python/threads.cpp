@@ -1,7 +1,9 @@
-// The functions under set_num_threads and get_num_threads.
+// The process's threads, cores and memory.
+#include "core/large_blocks.h"
 #include "core/machine.h"
 #include "core/reserve.h"
 #include "kernels/parallel.h"
+#include "pyinterp/caller.h"
 #include "python/capi.h"
 
 namespace pyinterp::python {
@@ -26,6 +28,11 @@ void check_memory(PyObject*, PyArgs args) {
   require_memory(to_int64(args[0]), std::string(utf8(args[1])).c_str());
 }
 
+void trim(PyObject*, PyArgs) {
+  const ReleaseGil released;
+  trim_memory();
+}
+
 PyRef number_or_none(std::optional<double> number) {
   return number ? PyRef::take(PyFloat_FromDouble(*number)) : py_none();
 }
@@ -39,11 +46,15 @@ PyRef get_cgroup_limits(PyObject*, PyArgs args) {
 }  // namespace
 
 void add_threads(State&, PyObject* module) {
-  static PyMethodDef functions[] = {
-      def<get_num_threads, 0>("get_num_threads"), def<set_num_threads, 1>("set_num_threads"),
-      def<helped_pieces, 0>("helped_pieces"),     def<get_usable_cores, 0>("usable_cores"),
-      def<get_usable_memory, 0>("usable_memory"), def<check_memory, 2>("require_memory"),
-      def<get_cgroup_limits, 1>("cgroup_limits"), {}};
+  static PyMethodDef functions[] = {def<get_num_threads, 0>("get_num_threads"),
+                                    def<set_num_threads, 1>("set_num_threads"),
+                                    def<helped_pieces, 0>("helped_pieces"),
+                                    def<get_usable_cores, 0>("usable_cores"),
+                                    def<get_usable_memory, 0>("usable_memory"),
+                                    def<check_memory, 2>("require_memory"),
+                                    def<get_cgroup_limits, 1>("cgroup_limits"),
+                                    def<trim, 0>("trim_memory"),
+                                    {}};
   ok(PyModule_AddFunctions(module, functions));
 }
 

@@ -1,7 +1,6 @@
 """Runs a stress test's workers, in the child process, and reports to the watchdog."""
 
 import contextlib
-import ctypes
 import gc
 import json
 import os
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyinterp import _C
 from pyinterp._stress.checker import Checker
 from pyinterp._stress.watchdog import REPORT_PREFIX
 
@@ -42,7 +42,7 @@ def resident_mb() -> float:
     with executor.lock:
         kv_cache.forget_prefixes()
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    _C.trim_memory()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 

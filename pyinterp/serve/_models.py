@@ -1,7 +1,6 @@
 """One copy of each model, for as long as tenants use it and its files stay as they were."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
@@ -11,6 +10,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
 
+from pyinterp import _C
 from pyinterp._tenants.model import Model, load_model
 from pyinterp._tenants.model_cache import exported
 from pyinterp._tenants.siblings import top_of
@@ -84,8 +84,7 @@ async def _drain(closed: Future[None] | None, was_last: bool) -> None:
 def _return_memory() -> None:
     """Each load runs on another thread, and glibc keeps what was freed in that thread's arena."""
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    _C.trim_memory()
 
 
 def _read(path: Path) -> tuple[Model, Stamps]:

@@ -1,7 +1,6 @@
 // stress_host cpp_dispatch|cpp_embedding [--name=value ...]
 // stress_host python PYTHON [ARGUMENT ...]
 #include <execinfo.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <fstream>
 #include <thread>
 
+#include "core/large_blocks.h"
 #include "run.h"
 
 extern "C" int Py_BytesMain(int argc, char** argv);
@@ -25,7 +25,7 @@ constexpr double kWarmUp = 0.2;
 constexpr int64_t kLeastMeasuredCycles = 10;
 
 double resident_mb() {
-  malloc_trim(0);
+  trim_memory();
   double size = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;
   return resident * sysconf(_SC_PAGESIZE) / 1e6;
