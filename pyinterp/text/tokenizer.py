@@ -1,5 +1,6 @@
 """A folder's tokenizer.json, through either generation of the tokenizers package."""
 
+import os
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -15,6 +16,14 @@ _BYTES_TO_PARSE, _BYTES_TO_ENCODE = 32, 256
 # So longer texts take turns, and that memory does not grow with the number of requests.
 _LONG_TEXT = 1 << 15
 _long_texts = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _long_texts
+    _long_texts = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class AddedToken(NamedTuple):

@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -25,6 +27,21 @@ def test_any_bytes_stream_to_the_text_that_they_decode_to(tmp_path):
     for _ in range(300):
         tokens = chance.choices([*"a é€😀".encode(), 256], k=12)
         assert "".join(streamed(tokenizer, list(b"a"), tokens)) == tokenizer.decode(tokens)
+
+
+def test_a_child_forked_during_a_long_text_can_tokenise_one(tmp_path):
+    script = """if True:
+        import os, pathlib, signal, sys
+        from pyinterp.text import files, tokenizer
+        ours = tokenizer.Tokenizer(files.File(pathlib.Path(sys.argv[1])))
+        with tokenizer._long_texts:
+            if os.fork() == 0:
+                signal.alarm(60)
+                os._exit(not ours.encode("a " * tokenizer._LONG_TEXT, "prompt"))
+        sys.exit(os.wait()[1] != 0)
+    """
+    path = embedding_folder(tmp_path) / "tokenizer.json"
+    subprocess.run([sys.executable, "-c", script, path], check=True)
 
 
 def test_a_completion_has_the_whole_character_that_its_prompt_ends_in(tmp_path):
