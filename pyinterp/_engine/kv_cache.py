@@ -3,13 +3,15 @@
 A cache takes memory as it fills. A request cannot be made to start again, since its handlers would
 see that, so a cache grows only if some order then remains in which all can still be filled (the
 banker's algorithm). No request gets more than half of the total, and no tenant three quarters.
-The caches of ended requests stay in what is left, and the least recently used go first.
+The caches of ended requests stay in what is left. Those that a later one nearly repeats go first,
+and then the least recently used.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -58,6 +60,7 @@ class KVCache:
         self._source: KVCache | None = None
         self._readers = 0
         self._is_open = False
+        self._is_spare = False  # A later prefix has all of it but a block's worth of tokens.
 
     def open(self, program: Program, reuse: range) -> Work[None]:
         """Get an instance with the longest prefix there is, of one of the lengths in `reuse`."""
@@ -99,9 +102,7 @@ class KVCache:
             _active.pop(self, None)
             self._request, self._tokens = None, np.array(tokens[: self._reusable])
             if self.key and is_valid and self._reusable:
-                for other in [each for each in _prefixes if self._covers(each)]:
-                    del _prefixes[other]
-                _prefixes[self] = None
+                self._become_prefix()
             elif not self._readers:
                 self.instance = None  # A traceback may hold this cache for long.
             _evict(excess)
@@ -132,13 +133,17 @@ class KVCache:
         if coming // reuse.step * reuse.step >= length + WORTH_WAITING_FOR:
             return False
         # A chat's next turn goes on in the last one's cache, unless that would lose much of it.
-        if source and source in _prefixes and not source._readers:
-            if source._reusable - length <= BLOCK_TOKENS:
-                return self._take_over(source, length)
-        if not self._grow(self._bytes(length + 1)):
+        # A copy goes into a spare one if it can, since new pages cost more than the copying.
+        spares = (each for each in _prefixes if each._is_spare and each.key == self.key)
+        candidates = chain([source], spares) if source else ()
+        taken = next((each for each in candidates if each._can_be_taken_at(length)), None)
+        if not self._grow(max(self._bytes(length + 1), taken.held if taken else 0)):
             return False
         self.computed = length
-        if source:
+        if taken:
+            del _prefixes[taken]
+            self.instance = taken.instance
+        if source and source is not taken:
             self._source = source
             source._readers += 1
             if source in _prefixes:
@@ -146,17 +151,16 @@ class KVCache:
         _evict()
         return True
 
-    def _take_over(self, source: KVCache, length: int) -> bool:
-        if not self._grow(max(self._bytes(length + 1), source.held)):
-            return False
-        del _prefixes[source]
-        self.instance, self.computed = source.instance, length
-        _evict()
-        return True
+    def _can_be_taken_at(self, length: int) -> bool:
+        return self in _prefixes and not self._readers and self._reusable - length <= BLOCK_TOKENS
 
-    def _covers(self, other: KVCache) -> bool:
-        theirs = other._tokens
-        return other.key == self.key and np.array_equal(self._tokens[: len(theirs)], theirs)
+    def _become_prefix(self) -> None:
+        for other in [each for each in _prefixes if each.key == self.key]:
+            its_own = len(other._tokens) - _common_length(self._tokens, other._tokens)
+            other._is_spare |= its_own <= BLOCK_TOKENS
+            if not its_own:
+                del _prefixes[other]
+        _prefixes[self] = None
 
     def _is_computing(self) -> bool:
         """Whether it is yet to compute more of its prompt, in a way that others can reuse."""
@@ -226,6 +230,6 @@ def _evict(at_least: int = 0) -> None:
     held = sum(each.held for each in (*_active, *_prefixes))
     excess = max(at_least, held - memory.budget().kv_caches)
     while _prefixes and (excess > 0 or len(_prefixes) > MOST_PREFIXES):
-        oldest = next(iter(_prefixes))
-        del _prefixes[oldest]
-        excess -= oldest.held
+        evicted = max(_prefixes, key=lambda each: each._is_spare)  # the first of its kind
+        del _prefixes[evicted]
+        excess -= evicted.held

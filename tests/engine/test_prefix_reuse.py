@@ -107,6 +107,33 @@ def test_the_least_recently_used_prefix_goes_first(start, llama, set_budget):
     assert cached == [0, 0, 0, 95, 0, 95, 95, 0]
 
 
+def leave_near_copies(tenant, tokens, count):
+    """As `n` does. A request that scores its prompt takes over no cache."""
+    for index in range(count):
+        finished(tenant, tokens, prompt_logprobs=0, logit_bias={index: 100})
+
+
+def test_prefixes_that_a_later_one_nearly_repeats_go_first(start, llama, set_budget):
+    set_budget(kv_caches=400 * llama._decoder.bytes_per_token)
+    tenant, old = start(llama), [1, *prompt(89, 1)]
+    finished(tenant, old)
+    leave_near_copies(tenant, prompt(60), 4)
+    finished(tenant, [2, *prompt(89, 2)])
+    assert finished(tenant, old).cached_tokens == 89
+
+
+def test_a_prefix_is_copied_into_a_cache_that_a_later_one_nearly_repeats(start, llama):
+    tenant, system = start(llama), [1, *prompt(79, 1)]
+    leave_near_copies(tenant, prompt(100), 2)
+    finished(tenant, system + prompt(40, 2))
+    before, chat = held_bytes(), system + prompt(40, 3)
+    copied = finished(tenant, chat)
+    assert copied.cached_tokens == 80
+    assert held_bytes()[1] - before[1] == (120 - 100) * llama._decoder.bytes_per_token
+    assert copied.bits == finished(start(llama), chat).bits
+    assert finished(tenant, prompt(100)).cached_tokens == 99
+
+
 def test_a_request_that_is_repeated_leaves_one_prefix(start, llama):
     tenant, held = start(llama), []
     for _ in range(3):
