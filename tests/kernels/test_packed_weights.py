@@ -1,6 +1,7 @@
 """A frozen weight is packed once for the process, and no interpreter can tell."""
 
 import contextlib
+import gc
 import mmap
 import os
 import signal
@@ -13,6 +14,7 @@ import pytest
 
 import pyinterp
 import pyinterp.nn.functional as F
+from pyinterp import _C
 from pyinterp._program.ties import tied_names
 from pyinterp.recipes import precision
 
@@ -23,8 +25,15 @@ WEIGHT_BYTES = 4 * SIDE * SIDE  # Large enough to go straight back to the system
 
 def resident_weights():
     """The memory of the process, with one weight as the unit."""
+    _C.trim_memory()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return pages * mmap.PAGESIZE / WEIGHT_BYTES
+
+
+@pytest.fixture(autouse=True)
+def no_garbage():
+    """What earlier tests left would otherwise be freed during a measurement."""
+    gc.collect()
 
 
 def normal(*shape):

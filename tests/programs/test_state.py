@@ -2,12 +2,12 @@
 
 import copy
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pyinterp
+from pyinterp._stress.driver import resident_mb
 
 from .archives import Graph, close, mlp, randn
 from .descriptions import Builder, by_hand, fused_nodes, layered
@@ -26,10 +26,6 @@ def smoother():
 
 def level(instance):
     return instance(ONES).tolist()[0]
-
-
-def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
 
 
 def test_each_instance_carries_its_own_state(smoother):

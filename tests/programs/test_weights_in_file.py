@@ -6,7 +6,7 @@ import sysconfig
 
 import numpy as np
 import pytest
-from kernels.test_packed_weights import SIDE, resident_weights
+from kernels.test_packed_weights import SIDE, no_garbage, resident_weights  # noqa: F401
 from safetensors.numpy import load_file, save_file
 
 import pyinterp
