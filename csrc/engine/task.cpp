@@ -37,6 +37,11 @@ Task::Task(std::shared_ptr<Request> request, Ref<Object> callee, TokenRange rang
       range_(std::move(range)),
       rows_(range_->end - range_->begin) {}
 
+void Task::share_prefix(Instance& other, int64_t positions) {
+  prefix_holder_ = Ref<Instance>::share(&other);
+  prefix_positions_ = positions;
+}
+
 template <class Work>
 void Task::act(const Work& work) noexcept {
   const std::lock_guard lock(running_);
@@ -51,6 +56,7 @@ void Task::act(const Work& work) noexcept {
   if (is_over_) {
     waits_ = false;
     run_.reset();
+    prefix_holder_ = {};
   }
   reset_float_mode();
 }
@@ -66,6 +72,7 @@ void Task::begin(ThreadState& thread) {
   run_.emplace(thread, program_->plan().graph, weights, thread.module_scope,
                graph::first_frame(*program_, weights, positional_, keywords_));
   run_->time_handlers(&handlers_);
+  if (prefix_holder_) run_->share_prefix(prefix_holder_->bound_weights(), prefix_positions_);
   if (range_ && range_->prompt_logprobs >= 0) run_->keep_all_rows();
 }
 

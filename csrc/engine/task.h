@@ -17,6 +17,9 @@ class Task {
   Task(std::shared_ptr<Request> request, Ref<Object> callee, std::vector<Value> keywords);
   Task(std::shared_ptr<Request> request, Ref<Object> callee, TokenRange range);
 
+  /// Before it begins: `other` has a KV cache with the same first `positions`.
+  void share_prefix(Instance& other, int64_t positions);
+
   /// Runs its own nodes, up to its next matmul with a frozen weight or to its end.
   void advance() noexcept;
   /// Runs all that remains. It makes way for `others` requests, if there are several.
@@ -60,6 +63,8 @@ class Task {
   const Ref<Program> program_;
   std::vector<Value> positional_, keywords_;
   const std::optional<TokenRange> range_;
+  Ref<Instance> prefix_holder_;
+  int64_t prefix_positions_ = 0;
 
   /// Held while it runs. A step that was given up may still be in one of its handlers.
   std::mutex running_;

@@ -1,5 +1,6 @@
 // What decoders spell out: RMS norm, rotary embedding, and attention over repeated heads.
 #include "graph/pattern_match.h"
+#include "graph/weights.h"
 #include "kernels/ops/attention/decoder.h"
 
 namespace pyinterp::graph {
@@ -130,11 +131,30 @@ Heads take_heads(PatternMatch& pattern, const Operand& operand) {
   return {&unsqueeze->args[0], expand, merge};
 }
 
+/// The other instance's tensor, if `filled` is the start of one of our KV cache's.
+Tensor counterpart(const Tensor& filled, const CommonPrefix& prefix) {
+  for (size_t i = 0; i < prefix.ours->tensors.size(); ++i) {
+    const Tensor& whole = prefix.ours->tensors[i];
+    if (&whole.storage() == &filled.storage() && whole.dtype() == filled.dtype() &&
+        whole.storage_offset() == filled.storage_offset() &&
+        std::ranges::equal(whole.strides(), filled.strides())) {
+      return prefix.theirs->tensors[i];
+    }
+  }
+  return {};
+}
+
+nn::CommonKeys common_keys(const Tensor& key, const Tensor& value, const CommonPrefix& prefix) {
+  if (!prefix.positions) return {};
+  nn::CommonKeys common{counterpart(key, prefix), counterpart(value, prefix), prefix.positions};
+  return common.key.defined() && common.value.defined() ? common : nn::CommonKeys{};
+}
+
 struct CachedAttention {
   const Node* node;
   Heads keys, values;
 
-  Tensor operator()(const Frame& frame) const {
+  Tensor operator()(const Frame& frame, const CommonPrefix& prefix) const {
     const Tensor* query = tensor_in(node->args[0], frame);
     if (!query || query->dim() != 4) return {};
     const Tensor* key = keys.unrepeated(frame, query->size(1));
@@ -145,7 +165,8 @@ struct CachedAttention {
     const Value& mask = value_of(node->args[3], frame);
     if (!mask.is_tensor() && !mask.is_none()) return {};
     return nn::fused_attention(*query, *key, *value, mask.to_optional_tensor(),
-                               is_number(node->args[5], 1), number_in(node->args[6]));
+                               is_number(node->args[5], 1), number_in(node->args[6]),
+                               common_keys(*key, *value, prefix));
   }
 };
 
@@ -189,7 +210,9 @@ std::optional<Match> match_cached_attention(const Graph& graph, const Uses& uses
   // With no heads to repeat and no mask to turn into numbers, the operator is as quick by itself.
   if (!keys.expand && last.args[3].is_literal()) return std::nullopt;
   if (!pattern.reads_from_outside({&last.args[0], &last.args[3]})) return std::nullopt;
-  return pattern.finish(CachedAttention{&last, keys, values});
+  std::optional<Match> match = pattern.finish(nullptr);
+  if (match) match->fusion.run_on_cache = CachedAttention{&last, keys, values};
+  return match;
 }
 
 }  // namespace pyinterp::graph

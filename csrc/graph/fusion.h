@@ -12,11 +12,18 @@ namespace pyinterp::graph {
 
 struct Graph;
 struct Matmul;
+struct Weights;
 
 /// A built-in operator, with a number that no other has in its graph.
 struct NumberedOp {
   const Op* op;
   size_t number;
+};
+
+/// The first `positions` of a run's KV cache, which another instance has too, bit for bit.
+struct CommonPrefix {
+  const Weights *ours = nullptr, *theirs = nullptr;
+  int64_t positions = 0;
 };
 
 struct Fusion {
@@ -32,6 +39,8 @@ struct Fusion {
   std::function<Tensor(const Frame&)> run;
   /// In place of `run`, for a stretch that can do its work at the caller's precision.
   std::function<Tensor(const Frame&, nn::Precision)> run_at_precision = nullptr;
+  /// In place of `run`, for attention over a KV cache.
+  std::function<Tensor(const Frame&, const CommonPrefix&)> run_on_cache = nullptr;
   /// In place of `run`, for a matmul with a weight, which many runs may do together.
   std::shared_ptr<const Matmul> matmul = nullptr;
 
@@ -45,7 +54,7 @@ struct Fusion {
   std::vector<InModule> skipped_by_module = {};
   /// The module of its matmul or convolution, or else of its first node.
   const Module* module = nullptr;
-  /// The skipped operators on which a precision is registered. Empty if it has only `run`.
+  /// The skipped operators on which a precision is registered. Empty unless it can use one.
   std::vector<NumberedOp> precision_operators = {};
   /// Its nodes that do arithmetic on sizes.
   std::vector<size_t> arithmetic = {};

@@ -89,7 +89,9 @@ void scope_fusions(Graph& graph) {
       split_by_module(fusion, nodes, number);
       const Node& main_node = fusion.matmul ? *fusion.matmul->node : nodes.front();
       fusion.module = main_node.module;
-      if (!fusion.run) fusion.precision_operators = precision_operators(main_node);
+      if (fusion.matmul || fusion.run_at_precision) {
+        fusion.precision_operators = precision_operators(main_node);
+      }
       fusion.name = span_name(nodes);
       for (size_t i = first; i < fusion.end; ++i) {
         if (!graph.nodes[i].target) fusion.arithmetic.push_back(i);

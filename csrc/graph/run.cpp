@@ -185,8 +185,9 @@ void Run::try_fusion(ThreadState& thread, const Fusion& fusion) {
   }
   thread.module_scope = scopes_.of(fusion.module);
   Span span(thread, fusion.name);
-  Tensor result =
-      fusion.run ? fusion.run(frame_) : fusion.run_at_precision(frame_, guard->precision);
+  Tensor result = fusion.run            ? fusion.run(frame_)
+                  : fusion.run_on_cache ? fusion.run_on_cache(frame_, common_prefix_)
+                                        : fusion.run_at_precision(frame_, guard->precision);
   if (result.defined()) {
     end_fusion(fusion, std::move(result));
   } else {

@@ -75,6 +75,10 @@ class Run {
 
   /// Makes a decoder give the logits of every position, and not only the last.
   void keep_all_rows() { keeps_all_rows_ = true; }
+  /// Lets attention read the first `positions` from `other`, which must not change there meanwhile.
+  void share_prefix(const Weights& other, int64_t positions) {
+    common_prefix_ = {&weights_, &other, positions};
+  }
 
   /// The graph's result, once every node has run.
   Value result() const { return output(graph_.result); }
@@ -124,6 +128,7 @@ class Run {
   std::optional<nn::LinearPart> supplied_;
 
   HandlerTime* handler_time_ = nullptr;
+  CommonPrefix common_prefix_;
   std::vector<Value> args_;
   std::vector<bool> written_;
   std::optional<bool> allows_channels_last_;

@@ -31,6 +31,9 @@ struct AttentionBlock {
   bool mask_is_bool;
   /// If not negative, the first query sees only this many keys, and each later one sees one more.
   int64_t causal_keys;
+  /// Where else the first `common_keys` keys and values may be read, with the same strides.
+  const void *common_key, *common_value;
+  int64_t common_keys;
 };
 DECLARE_DISPATCH(void(const AttentionBlock&), attention_stub);
 

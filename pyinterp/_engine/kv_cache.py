@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain
+from itertools import takewhile
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from pyinterp._program.decoder import Decoder
 BLOCK_TOKENS = 32
 MOST_PREFIXES = 1024
 WORTH_WAITING_FOR = 32  # tokens of a prompt, which another request is computing
+WORTH_SHARING = 256  # tokens that attention could read from another request's cache
 
 _active: dict[KVCache, None] = {}
 _prefixes: dict[KVCache, None] = {}  # the least recently used first
@@ -57,25 +58,32 @@ class KVCache:
         self._tenant, self._decoder, self._length = request.queue.name, decoder, length
         self._tokens = np.array(prompt)
         self._reusable = 0  # how many of the computed tokens another request may take
+        self._alignment = 1
+        # An older request's cache with the same first tokens, and how many. Attention reads them
+        # there, so that a step fetches them from memory once for all who have them.
+        self.leader: tuple[KVCache, int] | None = None
+        # The cache that it is reading, for a copy or a step, and how far each reads this one.
         self._source: KVCache | None = None
-        self._readers = 0
+        self._readers: dict[KVCache, int] = {}
+        self._to_copy: Instance | None = None
         self._is_open = False
         self._is_spare = False  # A later prefix has all of it but a block's worth of tokens.
 
     def open(self, program: Program, reuse: range) -> Work[None]:
         """Get an instance with the longest prefix there is, of one of the lengths in `reuse`."""
+        self._alignment = reuse.step
         yield from self._wait_until(lambda: self._admit(reuse))
-        source = self._source
         if self.instance is None:
             self.instance = program.instantiate()
-        if source is not None:
-            assert source.instance is not None and self._decoder.position_dims is not None
-            ours, theirs = self.instance.state, source.instance.state
+        if self._to_copy is not None:
+            assert self._decoder.position_dims is not None
+            ours, theirs = self.instance.state, self._to_copy.state
             for name, dim in self._decoder.position_dims.items():
                 _host.copy_positions(ours[name], theirs[name], dim, self.computed)
         with lock:
             self._leave_source()
             self._reusable, self._is_open = self.computed, True
+            self._find_leader()
         wake_waiters()
 
     def reserve(self, end: int) -> Work[None]:
@@ -85,9 +93,15 @@ class KVCache:
             with lock:
                 _evict()
 
+    def borrow_prefix(self) -> tuple[Instance, int] | None:
+        """The leader's instance, and its tokens that stay the same as ours until `advance`."""
+        with lock:
+            return (self._read(*self.leader), self.leader[1]) if self.leader else None
+
     def advance(self, end: int, is_reusable: bool) -> None:
         was_prefill = self.computed < len(self._tokens)
         with lock:
+            self._leave_source()
             if is_reusable and self._reusable == self.computed:
                 self._reusable = end
             self.computed = end
@@ -100,10 +114,13 @@ class KVCache:
         with lock:
             self._leave_source()
             _active.pop(self, None)
-            self._request, self._tokens = None, np.array(tokens[: self._reusable])
+            self._request, self.leader = None, None
+            self._tokens = np.array(tokens[: self._reusable])
+            for follower in [each for each in _active if each.leader and each.leader[0] is self]:
+                follower._find_leader()
             if self.key and is_valid and self._reusable:
                 self._become_prefix()
-            elif not self._readers:
+            else:
                 self.instance = None  # A traceback may hold this cache for long.
             _evict(excess)
         wake_waiters()
@@ -135,24 +152,37 @@ class KVCache:
         # A chat's next turn goes on in the last one's cache, unless that would lose much of it.
         # A copy goes into a spare one if it can, since new pages cost more than the copying.
         spares = (each for each in _prefixes if each._is_spare and each.key == self.key)
-        candidates = chain([source], spares) if source else ()
-        taken = next((each for each in candidates if each._can_be_taken_at(length)), None)
+        taken = source
+        if source and not source._can_be_taken(length, unchanged=length):
+            taken = next((each for each in spares if each._can_be_taken(length, unchanged=0)), None)
         if not self._grow(max(self._bytes(length + 1), taken.held if taken else 0)):
             return False
         self.computed = length
         if taken:
             del _prefixes[taken]
-            self.instance = taken.instance
+            self.instance, self._readers = taken.instance, taken._readers
         if source and source is not taken:
-            self._source = source
-            source._readers += 1
+            self._to_copy = self._read(source, length)
             if source in _prefixes:
                 _prefixes[source] = _prefixes.pop(source)
         _evict()
         return True
 
-    def _can_be_taken_at(self, length: int) -> bool:
-        return self in _prefixes and not self._readers and self._reusable - length <= BLOCK_TOKENS
+    def _can_be_taken(self, length: int, unchanged: int) -> bool:
+        """By a request that starts with `length` tokens, of which `unchanged` are there already."""
+        is_free = self in _prefixes and max(self._readers.values(), default=0) <= unchanged
+        return is_free and self._reusable - length <= BLOCK_TOKENS
+
+    def _find_leader(self) -> None:
+        self.leader, longest = None, WORTH_SHARING - 1
+        if self._reusable <= longest:
+            return
+        for other in takewhile(lambda each: each is not self, _active):
+            if other.key == self.key and other._reusable > longest:
+                common = _common_length(self._tokens[: self._reusable], other._tokens)
+                common = min(common, other._reusable) // self._alignment * self._alignment
+                if common > longest:
+                    self.leader, longest = (other, common), common
 
     def _become_prefix(self) -> None:
         for other in [each for each in _prefixes if each.key == self.key]:
@@ -168,10 +198,15 @@ class KVCache:
         is_reusable = self._reusable == self.computed or not self._is_open
         return is_wanted and is_reusable and self._reusable < len(self._tokens)
 
+    def _read(self, source: KVCache, length: int) -> Instance:
+        assert source.instance is not None
+        self._source, source._readers[self] = source, length
+        return source.instance
+
     def _leave_source(self) -> None:
         if self._source is not None:
-            self._source._readers -= 1
-            self._source = None
+            del self._source._readers[self]
+        self._source = self._to_copy = None
 
     def _grow(self, size: int) -> bool:
         assert self._request is not None

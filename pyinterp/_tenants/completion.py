@@ -1,7 +1,7 @@
 """The work of a request to a decoder: prefill in chunks, and then one token at each step."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import pyinterp
@@ -140,9 +140,12 @@ class Completion:
                 end = min(cache.computed + chunk, len(self.tokens))
                 yield from self._step(request, cache, end, on_piece)
         finally:
-            is_valid = replica.state == "up" and key == replica.prefix_key(request, self._salt)
+            is_valid = replica.state == "up" and self._holds(request, key)
             # A failed step may have left NaN past the prefix, which a mask does not hide.
             cache.close(self.tokens, is_valid and not request.native.failed)
+
+    def _holds(self, request: Request, key: Hashable) -> bool:
+        return key == replica_of(request).prefix_key(request, self._salt)
 
     def _step(
         self, request: Request, cache: KVCache, end: int, on_piece: Callable[[Piece], object]
@@ -164,6 +167,8 @@ class Completion:
             None if self._mask is None else pyinterp.from_dlpack(self._mask),
             keeps_logits,
         )
+        if cache.leader and self._holds(request, cache.key) and (common := cache.borrow_prefix()):
+            task.share_prefix(*common)
         yield task
         if native.failed:
             yield None

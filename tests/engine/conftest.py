@@ -49,3 +49,10 @@ def gate(start):  # noqa: F811
     gate = Gate()
     yield gate
     gate.open(4096)
+
+
+@pytest.fixture
+def other_gate(start):  # noqa: F811
+    gate = Gate()
+    yield gate
+    gate.open(4096)

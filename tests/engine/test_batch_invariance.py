@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyinterp
-from pyinterp._engine import memory
+from pyinterp._engine import kv_cache, memory
 from pyinterp._tenants import completion
 from pyinterp.recipes._precision import NAMES as PRECISIONS
 
@@ -76,6 +76,7 @@ def test_logits_have_the_same_bits_in_any_mix(folders, name, precision):
                 budget = dataclasses.replace(budget, kv_caches=700 * model._decoder.bytes_per_token)
             with (
                 patch.object(completion, "CHUNK_TOKENS", chunk),
+                patch.object(kv_cache, "WORTH_SHARING", 1),
                 patch.object(memory, "budget", lambda: budget),
             ):
                 running = []

@@ -3,6 +3,7 @@
 import pytest
 
 import pyinterp
+from pyinterp import _host
 
 from .helpers import bits, finished, generate, held_bytes, prompt
 
@@ -42,6 +43,46 @@ def test_requests_that_come_together_compute_their_prompt_once(start, llama, gat
     gate.open()
     expected = bits(first)
     assert [(bits(each), each.cached_tokens) for each in others] == [(expected, 288)] * 3
+
+
+def stopping_at_320(gates):
+    """Holds a request up there, in its first layer, if `gates` has one for its number of tokens."""
+    codes = {count: gate.code for count, gate in gates.items()}
+    wait = f"eval({codes}.get(len(request.tokens), '0'))"
+    return DECLARE + hook(f"({wait}, y)[1] if request.positions.start == 320 else y")
+
+
+def test_attention_reads_a_common_prefix_from_the_oldest_request(start, llama, gate, monkeypatch):
+    source, tokens = stopping_at_320({321: gate}), prompt(320) + prompt(10, seed=1)
+    expected = finished(start(llama, source), tokens).bits
+    tenant = start(llama, source, concurrency=2)
+    with generate(tenant, prompt(320)):
+        gate.await_arrival()
+        copy = _host.copy_positions
+
+        def copy_but_lose_256(ours, theirs, dim, count):
+            copy(ours, theirs, dim, count)
+            copy(ours, pyinterp.zeros_like(ours), dim, 256)
+
+        monkeypatch.setattr(_host, "copy_positions", copy_but_lose_256)
+        assert finished(tenant, tokens).bits == expected
+        gate.open()
+
+
+def test_a_cache_is_not_overwritten_while_a_step_reads_it(start, llama, gate, other_gate):
+    tokens = prompt(320) + prompt(10, seed=1)
+    expected = finished(start(llama, stopping_at_320({})), tokens).bits
+    tenant = start(llama, stopping_at_320({321: gate, 330: other_gate}), concurrency=2)
+    leader = generate(tenant, prompt(320), 2)
+    gate.await_arrival()
+    follower = generate(tenant, tokens)
+    other_gate.await_arrival()
+    gate.open()
+    bits(leader)
+    # This would take over the leader's cache, and write from 288 on.
+    assert finished(tenant, prompt(288) + prompt(20, seed=2)).cached_tokens == 288
+    other_gate.open()
+    assert bits(follower) == expected
 
 
 def test_nothing_is_reused_across_tenants_salts_or_params(start, llama):

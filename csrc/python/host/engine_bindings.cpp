@@ -92,6 +92,10 @@ void add_task(py::module_& module) {
                         TokenRange{begin, end, samples, prompt_logprobs, logprobs,
                                    allowed.value_or(Tensor()), keeps_logits});
                   })
+      .def("share_prefix",
+           [](Task& self, py::handle instance, int64_t positions) {
+             self.share_prefix(dynamic_cast<Instance&>(*callee_of(instance)), positions);
+           })
       .def("finish_alone",
            [](Task& self, int others) {
              const ReleaseGil unlocked;

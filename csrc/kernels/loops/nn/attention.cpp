@@ -173,9 +173,15 @@ class Attention {
     for (int64_t d = 0; d < a.features; d += 64 / sizeof(Stored)) __builtin_prefetch(row + d);
   }
 
+  const Stored* cached(const AttentionBlock::Rows<const void*>& own, const void* common,
+                       int64_t first, int64_t count) const {
+    const void* data = first + count <= a.common_keys ? common : own.data;
+    return static_cast<const Stored*>(data) + first * own.stride;
+  }
+
   void score(int64_t first, int64_t count, int64_t column) {
-    const Stored* keys = static_cast<const Stored*>(a.key.data) + first * a.key.stride;
-    const Stored* values = static_cast<const Stored*>(a.value.data) + first * a.value.stride;
+    const Stored* keys = cached(a.key, a.common_key, first, count);
+    const Stored* values = cached(a.value, a.common_value, first, count);
     const int64_t whole = a.features / n * n;
     for (int64_t j = 0; j < padded(count); j += n) {
       // The last key is repeated to fill the vectors, and `hide` drops those scores.
@@ -246,7 +252,7 @@ class Attention {
   }
 
   void mix(int64_t first, int64_t count, int64_t column) {
-    const Stored* stored = static_cast<const Stored*>(a.value.data) + first * a.value.stride;
+    const Stored* stored = cached(a.value, a.common_value, first, count);
     const T* values = panel_;
     int64_t stride = width_;
     if (std::is_same_v<T, Stored> && width_ == a.features) {

@@ -37,7 +37,7 @@ Tensor broadcast_mask(const Tensor& mask, IntSpan scores, DType dtype) {
 }
 
 void compute(const Tensor& query, const Tensor& key, const Tensor& value, OptionalTensor given_mask,
-             bool causal, double scale, const Attended& result) {
+             bool causal, double scale, const CommonKeys& common, const Attended& result) {
   const DType dtype = result.output.dtype();
   const DType stored = key.dtype() == DType::BFloat16 ? DType::BFloat16 : dtype;
   const int64_t queries = query.size(2), keys = key.size(2), heads = key.size(1);
@@ -83,21 +83,24 @@ void compute(const Tensor& query, const Tensor& key, const Tensor& value, Option
                                  .log_sums = output(result.log_sums),
                                  .mask = input(mask, head * group, first),
                                  .mask_is_bool = mask.defined() && mask.dtype() == DType::Bool,
-                                 .causal_keys = causal ? first + 1 : -1});
+                                 .causal_keys = causal ? first + 1 : -1,
+                                 .common_key = input(common.key, head, 0).data,
+                                 .common_value = input(common.value, head, 0).data,
+                                 .common_keys = common.positions});
   });
 }
 
 }  // namespace
 
 Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, OptionalTensor mask,
-                bool causal, double scale) {
+                bool causal, double scale, const CommonKeys& common) {
   const DType dtype = real_dtype(query.dtype());
   Dims strides = preserved_strides(query);
   if (strides.back() != 1) strides = contiguous_strides(query.shape());
   const Tensor out = Tensor::empty_strided(query.shape(), strides, dtype, query.device());
   const Dims sums_shape{query.size(0), query.size(2), query.size(1)};
   const Tensor log_sums = moved_dim(Tensor::empty(sums_shape, dtype, query.device()), 1, 2);
-  if (!out.is_meta()) compute(query, key, value, mask, causal, scale, {out, log_sums});
+  if (!out.is_meta()) compute(query, key, value, mask, causal, scale, common, {out, log_sums});
   return {cast(out, query.dtype()), log_sums};
 }
 

@@ -5,7 +5,6 @@
 #include "kernels/copy.h"
 #include "kernels/decoder_loops.h"
 #include "kernels/iterator/layout.h"
-#include "kernels/ops/attention/attention.h"
 
 namespace pyinterp::nn {
 
@@ -89,7 +88,8 @@ Tensor fused_rotary(const Tensor& x, const Tensor& cos, const Tensor& sin, int64
 }
 
 Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                       OptionalTensor mask, bool causal, std::optional<double> scale) {
+                       OptionalTensor mask, bool causal, std::optional<double> scale,
+                       const CommonKeys& common) {
   for (const Tensor* tensor : {&query, &key, &value}) {
     if (!has_rows_of(*tensor, query.dtype())) return {};
   }
@@ -98,7 +98,7 @@ Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& val
     if (!usable || !is_plain(*mask)) return {};
   }
   if (attention_obstacle(query, key, value, mask, true)) return {};
-  return attend(query, key, value, mask, causal, attention_scale(query, scale)).output;
+  return attend(query, key, value, mask, causal, attention_scale(query, scale), common).output;
 }
 
 }  // namespace pyinterp::nn

@@ -3,7 +3,7 @@
 // They take plain CPU tensors of float32 or bfloat16.
 #pragma once
 
-#include "pyinterp/boxing.h"
+#include "kernels/ops/attention/attention.h"
 
 namespace pyinterp::nn {
 
@@ -16,6 +16,7 @@ Tensor fused_rotary(const Tensor& x, const Tensor& cos, const Tensor& sin, int64
 /// scaled_dot_product_attention, where several heads of the query may share one of the key and
 /// value. The mask may be bool.
 Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                       OptionalTensor mask, bool causal, std::optional<double> scale);
+                       OptionalTensor mask, bool causal, std::optional<double> scale,
+                       const CommonKeys& common);
 
 }  // namespace pyinterp::nn
