@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pyinterp
-from pyinterp._engine import memory
+from pyinterp._engine import executor, memory
 from scenarios.driver import Run
 from scenarios.signing import Checker
 
@@ -95,6 +95,13 @@ def answer(generation):
     return [(each.token, each.logprob, each.top_logprobs, each.outputs) for each in generation]
 
 
+def is_at_rest(tenant: pyinterp.Tenant) -> bool:
+    replicas = tenant._replicas
+    with executor.lock:
+        is_up = any(each.state == "up" and not each.running for each in replicas._replicas)
+        return is_up and not (replicas._retired or replicas._busy)
+
+
 def start(run: Run, interpreters: int) -> None:
     scratch = run.cleanup.enter_context(tempfile.TemporaryDirectory())
     with tarfile.open(FOLDERS) as archive:
@@ -144,6 +151,9 @@ def start(run: Run, interpreters: int) -> None:
         check.raises(TimeoutError, "timed out", answer, spinning)
         case = rng.choice(CASES)
         check.equal("after a time-out", answer(generate(victim, case)), alone["keep", case])
+        # Its interpreter is replaced in the background, and memory is measured between steps.
+        while not is_at_rest(victim):
+            time.sleep(0.005)
 
     def replace(rng: random.Random, check: Checker) -> None:
         kind, case, drains = rng.choice(list(KINDS)), rng.choice(CASES), rng.random() < 0.5
