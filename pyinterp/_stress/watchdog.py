@@ -17,8 +17,9 @@ from typing import IO
 REPORT_PREFIX = "@stress "
 
 # glibc then fills freed memory at once, so that a use after free shows without a sanitizer.
-# It also gives back the free end of each thread's arena, which would otherwise look like growth.
-TUNABLES = "perturb=165", "tcache_count=0", "trim_threshold=131072"
+# It also gives back the free end of each thread's arena, which would otherwise look like growth,
+# and which one small block in a fast bin would hold on to.
+TUNABLES = "perturb=165", "tcache_count=0", "trim_threshold=131072", "mxfast=0"
 POISON = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{each}" for each in TUNABLES)}
 
 # Resident memory moves by a few MB with nothing leaked. One leaked interpreter keeps about 3 MB.
