@@ -200,7 +200,7 @@ class KVCache:
 
     def _read(self, source: KVCache, length: int) -> Instance:
         assert source.instance is not None
-        self._source, source._readers[self] = source, length
+        source._readers[self], self._source = length, source
         return source.instance
 
     def _leave_source(self) -> None:
