@@ -4,6 +4,7 @@ Any request or start may fail meanwhile, but no answer may be wrong, and afterwa
 It prints how many answers it checked, and how many requests and starts failed.
 """
 
+import errno
 import random
 import resource
 import sys
@@ -71,7 +72,10 @@ def main(seed: int, folder: str) -> None:
         while not stop.is_set():
             try:
                 step(*arguments)
-            except (MemoryError, RuntimeError) as error:
+            except (MemoryError, RuntimeError, OSError) as error:
+                # A tenant's set-up imports modules, and passes on what that raises.
+                if isinstance(error, OSError) and f"[Errno {errno.ENOMEM}]" not in str(error):
+                    raise
                 failed.append(type(error))
                 time.sleep(0.002)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import sys
@@ -47,7 +48,12 @@ def _source(code: object) -> str:
 
 
 def _start(name: str | None) -> _host.Interpreter:
-    return _host.Interpreter(name)
+    try:
+        return _host.Interpreter(name)
+    except OSError as error:  # An import lists folders, for which the C library allocates.
+        if f"[Errno {errno.ENOMEM}]" not in str(error):  # Only its text can cross, this early.
+            raise
+        raise MemoryError("out of memory for a new interpreter") from error
 
 
 class Interpreter:

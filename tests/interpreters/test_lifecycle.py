@@ -321,3 +321,10 @@ def test_an_interpreter_closes_however_many_threads_have_called_it(callers):
             assert list(pool.map(call, [interpreter] * callers)) == [1] * callers
             interpreter._begin_close()
             assert interpreter._native.close(WAIT)
+
+
+def test_a_start_whose_imports_run_out_of_memory_raises_memory_error(tmp_path, monkeypatch):
+    (tmp_path / "pyinterp.py").write_text("import errno; raise OSError(errno.ENOMEM, 'listing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(MemoryError, match="a new interpreter"):
+        pyinterp.Interpreter()
