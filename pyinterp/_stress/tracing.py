@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import cycle, takewhile
 from typing import Any
 
 from pyinterp._engine.request import Body, Request, Work
@@ -54,12 +54,15 @@ def _traces_among_others(subject: Subject, case: Case, was_reused: bool) -> Gene
     assert subject.tenant is not None
     replicas = subject.tenant._replicas
     others = [each for each in subject.records if each.case is not case] or subject.records
+    others = sorted(others, key=common_length, reverse=was_reused)
+    is_concurrent = replicas.queue.slots > replicas.settings.replicas
     # In a batch, a traced request would not make way for another before its step ends.
     with subject.new_tenant(share=False, replicas=1, concurrency=2) as threaded:
-        for turn, other in enumerate(sorted(others, key=common_length, reverse=was_reused)):
+        # Two requests overlap in another way each time, so one round may miss their race.
+        for turn, other in enumerate(cycle(others) if is_concurrent else others):
             start(other.case, f"after {turn}")()
             yield start(case, f"after {turn}")()
-            if replicas.queue.slots > replicas.settings.replicas:
+            if is_concurrent:
                 other_trace = start(other.case, f"beside {turn}", threaded)
                 yield start(case, f"among {turn}", threaded)()
                 other_trace()
