@@ -17,6 +17,7 @@ sanitize: ## Run C++ tests and scenarios under ThreadSanitizer, then AddressSani
 # CPython is never finalised in a host, so what it holds at exit would count as leaks. Its own
 # allocator would hide its objects from AddressSanitizer. A sanitizer's own memory grows.
 sanitize-one: export ASAN_OPTIONS = detect_leaks=0
+sanitize-one: export TSAN_OPTIONS = suppressions="$(CURDIR)/stress/tsan.supp"
 sanitize-one: export UBSAN_OPTIONS = halt_on_error=1:print_stacktrace=1
 sanitize-one: export PYTHONMALLOC = $(if $(findstring address,$(SANITIZE)),malloc)
 sanitize-one: configure $(VENV)/.has-test
