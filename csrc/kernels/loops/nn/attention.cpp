@@ -182,6 +182,8 @@ class Attention {
   void score(int64_t first, int64_t count, int64_t column) {
     const Stored* keys = cached(a.key, a.common_key, first, count);
     const Stored* values = cached(a.value, a.common_value, first, count);
+    // Where one tile spans a row, values are read in order, and asking only holds up the keys.
+    const bool values_are_strided = a.features > kSumVectors * n;
     const int64_t whole = a.features / n * n;
     for (int64_t j = 0; j < padded(count); j += n) {
       // The last key is repeated to fill the vectors, and `hide` drops those scores.
@@ -189,7 +191,7 @@ class Attention {
       for (int i = 0; i < n; ++i) {
         rows[i] = keys + smaller(j + i, count - 1) * a.key.stride;
         prefetch(rows[i] + n * a.key.stride);
-        prefetch(values + (j + i) * a.value.stride);
+        if (values_are_strided) prefetch(values + (j + i) * a.value.stride);
       }
       for (int64_t d = 0; d < whole; d += n) {
         Vec<T> square[n];
